@@ -1,0 +1,1 @@
+"""Tokenizers, features, the TFRecord cache and batching."""
