@@ -1,0 +1,58 @@
+"""What every reader produces: a task and its splits, as streams of examples."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from processors.errors import InputError
+
+Kind = Literal["classification", "regression", "multilabel"]
+Label = str | float | tuple[str, ...] | None
+
+SPLIT_FLAGS = {"train": "--train_file", "dev": "--dev_file", "test": "--predict_file", "unlabeled": "--unlabeled_file"}
+HEADLINE_METRICS = {"classification": "eval_accuracy", "regression": "eval_pearsonr", "multilabel": "eval_micro_f1"}
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A text or a pair of texts.
+
+    The label is one of the task's labels, a number (regression), a tuple of labels (multi-label) or None.
+    """
+
+    id: str
+    text_a: str
+    text_b: str | None = None
+    label: Label = None
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Task:
+    """What is predicted. `labels` is in the order of the model's outputs, and empty for regression."""
+
+    name: str
+    kind: Kind
+    labels: tuple[str, ...]
+    metric: str
+    pairs: bool
+
+
+Stream = Callable[[], Iterator[Example]]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A task with its splits. A split can be called many times; each pass is in file order and checks every row."""
+
+    task: Task
+    splits: Mapping[str, Stream]
+    columns: Mapping[str, str | int] = field(default_factory=dict)
+    missing: Mapping[str, str] = field(default_factory=dict)  # why a split is absent, as a message for the user
+
+    def split(self, name: str) -> Stream:
+        """The stream of a split, or an error that says how to supply it."""
+        if name in self.splits:
+            return self.splits[name]
+        remedy = f"Give it with {SPLIT_FLAGS.get(name, 'one of ' + ', '.join(SPLIT_FLAGS.values()))}."
+        raise InputError(self.missing.get(name, f"There is no {name} data for the task {self.task.name}. {remedy}"))

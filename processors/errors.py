@@ -1,0 +1,39 @@
+"""The error that users see, and the notices that they see only once."""
+
+import logging
+from collections.abc import Sequence
+
+log = logging.getLogger("xltune.input")
+
+
+class InputError(Exception):
+    """A mistake in the user's data or options. The message names the place, the value and the remedy."""
+
+
+class Notices:
+    """Logs each distinct message once, however many passes are made over a split."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def info(self, message: str) -> None:
+        self._say(logging.INFO, message)
+
+    def warn(self, message: str) -> None:
+        self._say(logging.WARNING, message)
+
+    def _say(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.log(level, "%s", message)
+
+
+def shown(value: object, width: int = 60) -> str:
+    """A value as it appears in a message: quoted, on one line and short."""
+    text = repr(value[: width + 1] if isinstance(value, str) else value)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def listed(values: Sequence[object], most: int = 12) -> str:
+    more = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(shown(value, 40) for value in values[:most]) + more

@@ -1,0 +1,53 @@
+"""What a user may say about their tables. Whatever is left unset is detected."""
+
+import codecs
+from dataclasses import dataclass
+
+from processors.errors import InputError, shown
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """One field for each flag of the same name. A column is a name, or a number from 0."""
+
+    text_column: str | None = None
+    text_b_column: str | None = None
+    label_column: str | None = None
+    id_column: str | None = None
+    weight_column: str | None = None
+    label_separator: str | None = None
+    labels: tuple[str, ...] | None = None
+    is_regression: bool | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    quotechar: str | None = None  # "" or "none": quotes are ordinary text
+    header: bool | None = None
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("separator", "label_separator"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, _SEPARATOR_NAMES.get(value.lower(), value) if value else None)
+        if self.quotechar and self.quotechar.lower() == "none":
+            object.__setattr__(self, "quotechar", "")
+
+        if self.separator and (len(self.separator) > 1 or self.separator in "\r\n"):
+            raise InputError(
+                f"--separator={shown(self.separator)} must be one character, or tab, space, comma, semicolon or pipe."
+            )
+        if self.quotechar and (len(self.quotechar) > 1 or self.quotechar.isspace() or self.quotechar == self.separator):
+            raise InputError(
+                f"--quotechar={shown(self.quotechar)} must be one character other than the separator, or none."
+            )
+        if self.is_regression and (self.labels or self.label_separator):
+            raise InputError("--is_regression predicts one number, so leave out --labels and --label_separator.")
+        if self.encoding:
+            try:
+                codecs.lookup(self.encoding)
+                "".encode(self.encoding)  # refuses codecs that are not for text, such as hex
+            except (LookupError, UnicodeError):
+                raise InputError(
+                    f"--encoding={shown(self.encoding)} is unknown. Examples are utf-8, utf-16, cp1252 and gb18030."
+                ) from None
