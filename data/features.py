@@ -1,0 +1,155 @@
+"""Texts to the arrays that the models take, and those to and from each family's padded records.
+
+Shapes: N examples, L = max_seq_length.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, get_args
+
+import numpy as np
+
+from processors import InputError
+
+Truncation = Literal["head", "tail", "head_tail"]
+
+_SINGLE_SPECIALS = 2
+_PAIR_SPECIALS = 3
+# Texts tokenised at a time: enough to keep the cores busy, few enough that their id lists stay small.
+_BLOCK = 16384
+
+
+class Tokenizer(Protocol):
+    tokens: list[str]  # by id
+    cls_id: int
+    sep_id: int
+    mask_id: int | None
+    lower_case: bool
+    fingerprint: str  # of the vocabulary and the casing
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, without special tokens."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Examples in the form that both families' models take: real tokens first, zeros after."""
+
+    input_ids: np.ndarray  # int32 [N, L]
+    segment_ids: np.ndarray  # int32 [N, L]
+    lengths: np.ndarray  # int32 [N]
+    full_lengths: np.ndarray  # int32 [N], with special tokens, before truncation
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordLayout:
+    """How a family orders its tokens and pads its records."""
+
+    cls_position: Literal["first", "last"]
+    cls_segment_id: int
+    padding_side: Literal["left", "right"]
+    padding_segment_id: int
+    mask_dtype: type[np.number]
+    mask_of_real: Literal[0, 1]
+
+    def to_record(self, input_ids: np.ndarray, segment_ids: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        """The family's padded [N, L] features. A length of 0 gives the originals' filler record."""
+        width = input_ids.shape[1]
+        tokens = np.arange(width) < lengths[:, None]  # [N, L]
+        real = tokens[:, ::-1] if self.padding_side == "left" else tokens
+        segments = _move(segment_ids, tokens, real, np.int64)
+        segments[~real & (lengths[:, None] > 0)] = self.padding_segment_id
+        return {
+            "input_ids": _move(input_ids, tokens, real, np.int64),
+            "input_mask": (real == self.mask_of_real).astype(self.mask_dtype),
+            "segment_ids": segments,
+        }
+
+    def from_record(
+        self, input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inverse of `to_record`: input ids, segment ids and lengths. The mask alone says what is real."""
+        real = input_mask == self.mask_of_real  # [N, L]
+        lengths = real.sum(axis=1, dtype=np.int32)
+        tokens = np.arange(real.shape[1]) < lengths[:, None]
+        return _move(input_ids, real, tokens, np.int32), _move(segment_ids, real, tokens, np.int32), lengths
+
+
+BERT_LAYOUT = RecordLayout(
+    cls_position="first",
+    cls_segment_id=0,
+    padding_side="right",
+    padding_segment_id=0,
+    mask_dtype=np.int64,
+    mask_of_real=1,
+)
+XLNET_LAYOUT = RecordLayout(
+    cls_position="last",
+    cls_segment_id=2,
+    padding_side="left",
+    padding_segment_id=4,
+    mask_dtype=np.float32,
+    mask_of_real=0,
+)
+
+
+@dataclass(frozen=True)
+class Featurizer:
+    """Tokenises, truncates and adds the special tokens."""
+
+    tokenizer: Tokenizer
+    layout: RecordLayout
+    max_seq_length: int
+    truncation: Truncation = "head"
+
+    def __post_init__(self) -> None:
+        if self.truncation not in get_args(Truncation):
+            raise InputError(f"--truncation={self.truncation} is unknown. Use {', '.join(get_args(Truncation))}.")
+        if self.max_seq_length < _PAIR_SPECIALS:
+            raise InputError(
+                f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {_PAIR_SPECIALS}."
+            )
+
+    def encode(self, texts_a: Sequence[str], texts_b: Sequence[str | None]) -> Encoded:
+        """An example whose second text is None, or has no tokens, is a single text."""
+        count = len(texts_a)
+        if len(texts_b) != count:
+            raise ValueError(f"{count} first texts, but {len(texts_b)} second texts")
+        input_ids, segment_ids = (np.zeros((count, self.max_seq_length), np.int32) for _ in range(2))
+        lengths, full_lengths = (np.zeros(count, np.int32) for _ in range(2))
+        for start in range(0, count, _BLOCK):
+            firsts = self.tokenizer.encode(texts_a[start : start + _BLOCK])
+            seconds = self.tokenizer.encode([text or "" for text in texts_b[start : start + _BLOCK]])
+            for row, (a, b) in enumerate(zip(firsts, seconds, strict=True), start):
+                ids, segments = self._join(a, b)
+                input_ids[row, : len(ids)] = ids
+                segment_ids[row, : len(ids)] = segments
+                lengths[row] = len(ids)
+                full_lengths[row] = len(a) + len(b) + (_PAIR_SPECIALS if b else _SINGLE_SPECIALS)
+        return Encoded(input_ids, segment_ids, lengths, full_lengths)
+
+    def _join(self, a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
+        sep, cls = self.tokenizer.sep_id, self.tokenizer.cls_id
+        budget = self.max_seq_length - (_PAIR_SPECIALS if b else _SINGLE_SPECIALS)
+        # Where taking one token at a time from the longer side, from B on a tie, ends up.
+        budget_a = min(len(a), max(budget - len(b), (budget + 1) // 2))
+        first = [*self._cut(a, budget_a), sep]
+        second = [*self._cut(b, budget - budget_a), sep] if b else []
+        segments = [0] * len(first) + [1] * len(second)
+        if self.layout.cls_position == "first":
+            return [cls, *first, *second], [self.layout.cls_segment_id, *segments]
+        return [*first, *second, cls], [*segments, self.layout.cls_segment_id]
+
+    def _cut(self, ids: list[int], budget: int) -> list[int]:
+        if len(ids) <= budget:
+            return ids
+        # head_tail keeps 128 + 382 of 510, as in Sun et al. 2019, "How to Fine-Tune BERT for Text Classification?".
+        head = {"head": budget, "tail": 0, "head_tail": (budget + 3) // 4}[self.truncation]
+        return ids[:head] + ids[len(ids) - (budget - head) :]
+
+
+def _move(values: np.ndarray, source: np.ndarray, target: np.ndarray, dtype: type[np.number]) -> np.ndarray:
+    """Moves values from the `source` positions to the `target` ones, of which each row has equally many."""
+    moved = np.zeros(values.shape, dtype)
+    moved[target] = values[source]
+    return moved
