@@ -105,7 +105,7 @@ def model_warnings(
         found.append("The model predicts no label for any dev example.")
     elif (predictions == predictions[0]).all():
         if kind == "classification":
-            answer = f'"{labels[predictions[0]]}"'
+            answer = f'"{labels[int(predictions[0])]}"'
         else:
             answer = "the same labels" if kind == "multilabel" else "the same score"
         found.append(f"The model predicts {answer} for every dev example.")
@@ -115,11 +115,8 @@ def model_warnings(
     elif kind == "multilabel":
         rival, what, name = "the most frequent labels", "micro F1", "eval_micro_f1"
     else:
-        rival, what, name = (
-            f'the majority class, "{labels[np.bincount(targets).argmax()]}"',
-            "accuracy",
-            "eval_accuracy",
-        )
+        majority = labels[int(np.bincount(targets).argmax())]
+        rival, what, name = f'the majority class, "{majority}"', "accuracy", "eval_accuracy"
     ours, theirs = score(kind, logits, targets, threshold)[name], baseline(kind, targets, len(labels))[name]
     if ours >= theirs if lower_is_better(name) else ours <= theirs:
         found.append(f"The model does not beat always answering with {rival}: {what} {ours:.3f} against {theirs:.3f}.")
