@@ -1,0 +1,124 @@
+"""Geometry for the plots in `charts.jinja`.
+
+Positions are percentages of the plot area, from its top left. A plot then stretches to any width while its text and
+strokes keep their size.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xltune.report.calibration import Calibration
+
+_MAX_LINE_POINTS = 200
+_MAX_MARKED_POINTS = 30
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def covering(cls, values: np.ndarray, *, min_step: float = 0.0) -> "Axis":
+        """From one round number to another, in at most six steps."""
+        low, high = float(values.min()), float(values.max())
+        span = high - low if not math.isclose(low, high, rel_tol=1e-6) else abs(high) / 10 or 1.0
+        power = 10.0 ** math.floor(math.log10(span / 5))
+        step = max(next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= span / 5), min_step)
+        first = math.floor(low / step)
+        return cls(first * step, max(math.ceil(high / step), first + 1) * step, step)
+
+    def place(self, values: np.ndarray) -> np.ndarray:
+        return 100 * (np.asarray(values, np.float64) - self.low) / (self.high - self.low)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        steps = round((self.high - self.low) / self.step)
+        return [(round(100 * i / steps, 2), self._name(self.low + i * self.step)) for i in range(steps + 1)]
+
+    def _name(self, value: float) -> str:
+        if abs(value) < self.step / 2:
+            return "0"
+        if not 1e-4 <= self.step < 1e9:
+            return f"{value:.3g}"
+        for unit, suffix in ((1e6, "M"), (1e3, "k")):
+            if self.step >= unit / 2:
+                return f"{value / unit:g}{suffix}"
+        return f"{value:.{max(0, -math.floor(math.log10(self.step) + 1e-9))}f}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    name: str = ""
+    colour: str = "main"  # a class of the style sheet
+    line: str = ""  # path data
+    dots: Sequence[tuple[float, float, float, str]] = ()  # x, y, radius in pixels, tooltip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart:
+    x: Axis
+    y: Axis
+    series: Sequence[Series] = ()
+    cloud: Sequence[tuple[float, str]] = ()  # opacity, path data
+    diagonal: bool = False
+    marker: float | None = None  # x of a vertical line
+
+
+def curves(histories: Mapping[str, Sequence[tuple[int, float]]], marked_step: float | None) -> Chart | None:
+    """A line by step for each of "Dev" and "Training", or None when no history has two finite points."""
+    arrays = {name: np.array(history, np.float64).reshape(-1, 2) for name, history in histories.items()}
+    finite = {name: points[np.isfinite(points[:, 1])] for name, points in arrays.items()}
+    lines = {name: _thinned(points) for name, points in finite.items() if len(points)}
+    if all(len(points) < 2 for points in lines.values()):
+        return None
+    steps, values = np.concatenate(list(lines.values())).T
+    x, y = Axis.covering(np.append(steps, [0, marked_step or 0]), min_step=1), Axis.covering(values)
+    series = []
+    for name, points in lines.items():
+        placed = _placed(x, y, *points.T)
+        tips = (f"Step {step:,.0f}: {value:.4g}" for step, value in points)
+        dots = [(*at, 3.0, tip) for at, tip in zip(placed, tips, strict=True) if len(points) <= _MAX_MARKED_POINTS]
+        series.append(Series(name=name, colour="main" if name == "Dev" else "quiet", line=_line(placed), dots=dots))
+    marker = None if marked_step is None else round(float(x.place(np.array(marked_step))), 1)
+    return Chart(x=x, y=y, series=series, marker=marker)
+
+
+def reliability(bins: Calibration) -> Chart:
+    axis = Axis(0.0, 1.0, 0.2)
+    placed = _placed(axis, axis, bins.stated, bins.observed)
+    dots = [
+        (*at, round(2.5 + 6.5 * math.sqrt(count / bins.counts.max()), 1), f"{count:,} at {stated:.0%}: {true:.0%} true")
+        for at, stated, true, count in zip(placed, bins.stated, bins.observed, bins.counts, strict=True)
+    ]
+    return Chart(x=axis, y=axis, series=[Series(line=_line(placed), dots=dots)], diagonal=True)
+
+
+def scatter(targets: np.ndarray, predictions: np.ndarray) -> Chart:
+    """Points snap to a grid and darken with their number, so that the size of the plot is bounded."""
+    axis = Axis.covering(np.concatenate([targets, predictions]))
+    x, y = np.rint(axis.place(targets)).astype(int), np.rint(100 - axis.place(predictions)).astype(int)
+    cells, counts = np.unique(101 * x + y, return_counts=True)
+    opacities = np.round(0.25 + 0.75 * np.sqrt(counts / counts.max()), 1) if len(cells) > 300 else 0 * counts + 0.7
+    cloud = [
+        (float(opacity), "".join(f"M{cell // 101} {cell % 101}h.01" for cell in cells[opacities == opacity]))
+        for opacity in np.unique(opacities)
+    ]
+    return Chart(x=axis, y=axis, cloud=cloud, diagonal=True)
+
+
+def _thinned(points: np.ndarray) -> np.ndarray:
+    """Means of neighbouring points, which also takes the noise out of a loss recorded at every step."""
+    return np.array([part.mean(axis=0) for part in np.array_split(points, min(len(points), _MAX_LINE_POINTS))])
+
+
+def _placed(x: Axis, y: Axis, xs: np.ndarray, ys: np.ndarray) -> list[tuple[float, float]]:
+    return list(zip(x.place(xs).round(1).tolist(), (100 - y.place(ys)).round(1).tolist(), strict=True))
+
+
+def _line(placed: Sequence[tuple[float, float]]) -> str:
+    return "M" + "L".join(f"{x:g} {y:g}" for x, y in placed)

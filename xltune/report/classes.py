@@ -1,0 +1,101 @@
+"""Scores for each class, and which classes are taken for which. A label of a multilabel task counts as a class."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_MAX_WHOLE_MATRIX = 80
+_PARTIAL_MATRIX = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcomes:
+    """Sparse 0/1 matrices [N, n], so that memory does not grow with the number of classes."""
+
+    hits: Any
+    missed: Any
+    spurious: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassScore:
+    index: int
+    examples: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confusion:
+    classes: list[int]  # the m classes shown, in order
+    counts: np.ndarray  # [m, m], labelled by predicted
+    examples: np.ndarray  # [m]
+    pairs: list[tuple[int, int, int]]  # the most frequent mistakes among all classes: labelled, predicted, count
+
+
+def outcomes(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> Outcomes:
+    from scipy.sparse import csr_matrix
+
+    def indicator(answers: np.ndarray) -> Any:
+        rows, columns = np.nonzero(answers) if answers.ndim == 2 else (np.arange(len(answers)), answers)
+        return csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(answers), n_labels))
+
+    labelled, predicted = indicator(targets), indicator(predictions)
+    hits = labelled.multiply(predicted)
+    return Outcomes(hits=hits, missed=labelled - hits, spurious=predicted - hits)
+
+
+def class_scores(found: Outcomes) -> list[ClassScore]:
+    totals = zip(_totals(found.hits), _totals(found.missed), _totals(found.spurious), strict=True)
+    return [
+        ClassScore(
+            index=index,
+            examples=int(hits + missed),
+            precision=_ratio(hits, hits + spurious),
+            recall=_ratio(hits, hits + missed),
+            f1=_ratio(2 * hits, 2 * hits + missed + spurious),
+        )
+        for index, (hits, missed, spurious) in enumerate(totals)
+    ]
+
+
+def confusion(found: Outcomes, *, regroup: bool, n_pairs: int = 10) -> Confusion:
+    """Hits on the diagonal; elsewhere, the examples on which the row was missed and the column wrongly predicted.
+
+    With `regroup`, classes that are confused with each other become neighbours. When there are too many classes to
+    draw, those involved in the most mistakes are kept.
+    """
+    swaps = (found.missed.T @ found.spurious).tocsr()  # [n, n]
+    hits, missed = _totals(found.hits), _totals(found.missed)
+    shown = np.arange(len(hits))
+    if len(shown) > _MAX_WHOLE_MATRIX:
+        shown = np.sort(np.argsort(-(missed + _totals(found.spurious)), kind="stable")[:_PARTIAL_MATRIX])
+    if regroup:
+        shown = shown[_neighbourly_order(swaps[shown][:, shown].toarray())]
+    cells = swaps.tocoo()
+    largest = np.lexsort((cells.col, cells.row, -cells.data))[:n_pairs]
+    return Confusion(
+        classes=shown.tolist(),
+        counts=swaps[shown][:, shown].toarray().astype(np.int64) + np.diag(hits[shown]),
+        examples=(hits + missed)[shown],
+        pairs=[(int(cells.row[i]), int(cells.col[i]), int(cells.data[i])) for i in largest],
+    )
+
+
+def _neighbourly_order(swaps: np.ndarray) -> np.ndarray:
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    if not swaps.any():
+        return np.arange(len(swaps))
+    mutual = (swaps + swaps.T)[np.triu_indices(len(swaps), 1)]
+    return leaves_list(linkage(mutual.max() - mutual, "average", optimal_ordering=True))
+
+
+def _totals(matrix: Any) -> np.ndarray:
+    return np.asarray(matrix.sum(axis=0), np.int64).ravel()
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None

@@ -1,0 +1,49 @@
+"""What a report is made from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    """A teacher or its student."""
+
+    name: str
+    score: float  # in the report's headline metric
+    agreement: float | None  # with the teacher: a share of the examples, or a correlation for regression
+    parameters: int
+    texts_per_second: float | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Report:
+    """One model's outputs on the N dev examples, and the run that made it."""
+
+    title: str
+    model: str
+    kind: str  # "classification", "regression" or "multilabel"
+    labels: tuple[str, ...]
+    metric: str  # the key of `results` to put in the headline
+    results: Mapping[str, float]
+    logits: np.ndarray  # [N, n]
+    targets: np.ndarray  # [N], or [N, n] for multilabel
+    threshold: float = 0.0
+    lengths: np.ndarray  # [N], tokens before truncation
+    max_seq_length: int
+    texts: Callable[[Sequence[int]], Sequence[str]]  # called at most once, with rows in ascending order
+    ids: Sequence[str]
+    train_loss: Sequence[tuple[int, float]] = ()  # by step
+    dev_history: Sequence[tuple[int, Mapping[str, float]]] = ()  # by step
+    notes: Sequence[str] = ()
+    comparison: Sequence[Contender] = ()  # empty, or the teacher and then the student
+    command: str
+    seed: int
+
+    def __post_init__(self) -> None:
+        sizes = {name: len(getattr(self, name)) for name in ("logits", "targets", "lengths", "ids")}
+        if len(set(sizes.values())) > 1 or not sizes["logits"]:
+            raise ValueError(f"A report needs at least one example and a row for each, but the row counts are {sizes}.")
+        if self.kind != "regression" and self.logits.shape[1] != len(self.labels):
+            raise ValueError(f"There are {len(self.labels)} labels for {self.logits.shape[1]} columns of logits.")

@@ -1,0 +1,112 @@
+"""Gathers the analyses and fills in the template."""
+
+import base64
+import hashlib
+import math
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from xltune import metrics
+from xltune.report import bootstrap, charts, classes, heatmap, lengths, mistakes, wording
+from xltune.report.calibration import calibration
+from xltune.report.contents import Report
+
+_MAX_TABLE_CLASSES = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    name: str
+    title: str
+    value: float
+    baseline: float | None
+
+
+def render(report: Report) -> str:
+    """The whole page, which runs no script and requests nothing."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("xltune.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=wording.number, percent=wording.percent, count=wording.count, clip=wording.clip)
+    style = resources.files("xltune.report").joinpath("style.css").read_text(encoding="utf-8")
+    finite = bool(np.isfinite(report.logits).all())
+    page = environment.get_template("page.html").render(
+        report=report,
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        finite=finite,
+        **_scores(report, finite),
+        **(_examples(report) if finite else {}),
+    )
+    # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
+    return page.encode("utf-8", "replace").decode()
+
+
+def _scores(report: Report, finite: bool) -> dict[str, Any]:
+    """The sections that follow from the recorded results."""
+    baseline = metrics.baseline(report.kind, report.targets, len(report.labels))
+    names = dict.fromkeys((report.metric, *metrics.metric_names(report.kind, len(report.labels)), "eval_loss"))
+    scores = [
+        Score(name=name, title=wording.metric_title(name, report.kind), value=value, baseline=baseline.get(name))
+        for name in names
+        if math.isfinite(value := report.results.get(name, math.nan))
+    ]
+    headline = scores[0] if scores else None
+    interval = None
+    if headline and finite:
+        interval = bootstrap.interval(
+            report.kind, headline.name, report.logits, report.targets, report.threshold, report.seed
+        )
+
+    def history(name: str) -> list[tuple[int, float]]:
+        return [(step, results[name]) for step, results in report.dev_history if name in results]
+
+    step = report.results.get("global_step")
+    curve = next((score for score in scores if score.name != "eval_loss"), None)
+    return {
+        "metric_title": wording.metric_title(report.metric, report.kind),
+        "headline": headline,
+        "lower_is_better": headline and metrics.lower_is_better(headline.name),
+        "interval": interval,
+        "scores": scores,
+        "majority": report.labels[int(np.bincount(report.targets).argmax())] if report.kind == "classification" else "",
+        "step": step,
+        "loss_chart": charts.curves({"Training": report.train_loss, "Dev": history("eval_loss")}, step),
+        "dev_title": curve and curve.title,
+        "dev_chart": curve and charts.curves({"Dev": history(curve.name)}, step),
+    }
+
+
+def _examples(report: Report) -> dict[str, Any]:
+    """The sections that follow from each example's logits."""
+    predictions = metrics.decide(report.kind, report.logits, report.threshold)
+    worst, wrong = mistakes.worst_mistakes(report, predictions)
+    sections = {
+        "mistakes": worst,
+        "wrong": wrong,
+        "bands": lengths.bands(report.kind, predictions, report.targets, report.lengths, report.max_seq_length),
+        "truncated": int((report.lengths > report.max_seq_length).sum()),
+    }
+    if report.kind == "regression":
+        return sections | {"scatter": charts.scatter(report.targets, predictions)}
+
+    found = classes.outcomes(predictions, report.targets, len(report.labels))
+    many = len(report.labels) > _MAX_TABLE_CLASSES
+    matrix = classes.confusion(found, regroup=many)
+    bins = calibration(report.kind, report.logits, report.targets)
+    return sections | {
+        "class_scores": classes.class_scores(found),
+        "matrix": matrix,
+        "shades": heatmap.shades(matrix),
+        "heatmap": heatmap.heatmap(matrix, report.labels) if many else None,
+        "calibration_error": bins.error,
+        "reliability": charts.reliability(bins),
+    }

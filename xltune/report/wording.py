@@ -1,0 +1,51 @@
+"""Numbers and names as the reader sees them."""
+
+import math
+
+_METRICS = {
+    "eval_accuracy": "Accuracy",
+    "eval_macro_f1": "Macro F1",
+    "eval_micro_f1": "Micro F1",
+    "eval_f1": "F1",
+    "eval_mcc": "Matthews correlation",
+    "eval_auc": "ROC AUC",
+    "eval_pearsonr": "Pearson correlation",
+    "eval_spearmanr": "Spearman correlation",
+    "eval_mse": "Mean squared error",
+    "eval_loss": "Loss",
+}
+
+
+def metric_title(name: str, kind: str) -> str:
+    return "Exact match" if (name, kind) == ("eval_accuracy", "multilabel") else _METRICS.get(name, name)
+
+
+def number(value: float | None) -> str:
+    """Three decimals, except where they would be clutter or would pass a value off as exactly 0 or 1."""
+    if value is None or not math.isfinite(value):
+        return "–"
+    if 0 < abs(value) < 0.001 or abs(value) >= 1e9:
+        return f"{value:.1e}"
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{min(value, 0.9999):.4f}" if 0.9995 <= value < 1 else f"{value:.3f}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "–"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def count(value: float, noun: str = "") -> str:
+    return f"{value:,.0f} {noun}{'s' if noun and value != 1 else ''}".rstrip()
+
+
+def clip(text: str, limit: int = 80) -> str:
+    """Shortens from the middle, since long label names tend to differ at their ends."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 3
+    return f"{text[: limit - tail - 1]}…{text[-tail:]}"
