@@ -54,3 +54,18 @@ class XLNetConfig:
 
 
 EncoderConfig = BertConfig | XLNetConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudentConfig:
+    family: ClassVar[str] = "student"
+
+    architecture: Literal["bilstm", "cnn"]
+    vocab_size: int
+    embedding_size: int
+    hidden_size: int = 128  # per direction, or per filter width
+    pairs: bool = False
+    dropout: float = 0.2
+
+
+ModelConfig = BertConfig | XLNetConfig | StudentConfig

@@ -1,0 +1,31 @@
+"""What training and prediction need of a model.
+
+A batch holds `input_ids` and `segment_ids` [B, L] with the real tokens first, `lengths` [B], `is_real_example` [B],
+and the model's own targets.
+"""
+
+from typing import Protocol
+
+import tensorflow as tf
+
+from modeling.layers import Tensors
+from modeling.mode import Mode
+from modeling.specs import Specs
+
+
+class Model(Protocol):
+    @property
+    def specs(self) -> Specs: ...
+
+    @property
+    def lookup_table(self) -> str | None:
+        """The weight of which only the rows named by `input_ids` are read, if there is one."""
+
+    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
+        """Results with one row an example, `loss` among them."""
+
+    def loss_sums(self, outputs: Tensors, batch: Tensors) -> tf.Tensor:
+        """Each term of the training loss, summed over the batch."""
+
+    def loss_counts(self, batch: Tensors) -> tf.Tensor:
+        """What each term is a mean over. Kept apart from the sums, so that a batch can be split in any way."""
