@@ -24,21 +24,24 @@ class Axis:
 
     @classmethod
     def covering(cls, values: np.ndarray, *, min_step: float = 0.0) -> "Axis":
-        """From one round number to another, in at most six steps."""
+        """An axis with a few round ticks and little room to spare."""
         low, high = float(values.min()), float(values.max())
         span = high - low if not math.isclose(low, high, rel_tol=1e-6) else abs(high) / 10 or 1.0
         power = 10.0 ** math.floor(math.log10(span / 5))
         step = max(next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= span / 5), min_step)
-        first = math.floor(low / step)
-        return cls(first * step, max(math.ceil(high / step), first + 1) * step, step)
+        first, last = math.floor(low / step), math.ceil(high / step)
+        if last - first < 4:
+            return cls(first * step, max(last, first + 1) * step, step)
+        return cls(max(first * step, low - step / 4), min(last * step, high + step / 4), step)
 
     def place(self, values: np.ndarray) -> np.ndarray:
         return 100 * (np.asarray(values, np.float64) - self.low) / (self.high - self.low)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        steps = round((self.high - self.low) / self.step)
-        return [(round(100 * i / steps, 2), self._name(self.low + i * self.step)) for i in range(steps + 1)]
+        first, last = math.ceil(self.low / self.step - 1e-6), math.floor(self.high / self.step + 1e-6)
+        values = np.arange(first, last + 1) * self.step
+        return list(zip(self.place(values).round(2).tolist(), map(self._name, values), strict=True))
 
     def _name(self, value: float) -> str:
         if abs(value) < self.step / 2:
@@ -46,9 +49,9 @@ class Axis:
         if not 1e-4 <= self.step < 1e9:
             return f"{value:.3g}"
         for unit, suffix in ((1e6, "M"), (1e3, "k")):
-            if self.step >= unit / 2:
+            if self.step >= unit:
                 return f"{value / unit:g}{suffix}"
-        return f"{value:.{max(0, -math.floor(math.log10(self.step) + 1e-9))}f}"
+        return f"{value:,.{max(0, -math.floor(math.log10(self.step) + 1e-9))}f}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,7 @@ def heatmap(matrix: Confusion, labels: Sequence[str]) -> Heatmap:
             notes.append((column, row, count, f"{names[row]} → {names[column]}: {count:,} of {matrix.examples[row]:,}"))
     return Heatmap(
         names=names,
-        cell=int(np.clip(720 // len(names), 11, 28)),
+        cell=int(np.clip(720 // len(names), 11, 36)),
         margin=_CHARACTER_WIDTH * max(map(len, names)) + 16,
         layers=layers,
         notes=notes,

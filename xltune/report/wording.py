@@ -24,8 +24,10 @@ def number(value: float | None) -> str:
     """Three decimals, except where they would be clutter or would pass a value off as exactly 0 or 1."""
     if value is None or not math.isfinite(value):
         return "–"
-    if 0 < abs(value) < 0.001 or abs(value) >= 1e9:
+    if 0 < abs(value) < 1e-4 or abs(value) >= 1e9:
         return f"{value:.1e}"
+    if 0 < abs(value) < 0.01:
+        return f"{value:#.2g}"
     if abs(value) >= 1000:
         return f"{value:,.0f}"
     return f"{min(value, 0.9999):.4f}" if 0.9995 <= value < 1 else f"{value:.3f}"
