@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from xltune import metrics
+from xltune.report.classes import class_scores, confusion, outcomes
+from xltune.report.heatmap import heatmap
+
+
+@pytest.mark.parametrize(("kind", "n"), [("classification", 30), ("multilabel", 5)])
+def test_class_scores_match_scikit_learn(outputs, kind, n):
+    logits, targets = outputs(kind, 70, n)
+    predictions = metrics.decide(kind, logits)
+    scores = class_scores(outcomes(predictions, targets, n))
+    np.testing.assert_allclose(
+        np.array([(row.precision, row.recall, row.f1, row.examples) for row in scores], float).T,
+        precision_recall_fscore_support(targets, predictions, labels=range(n), average=None, zero_division=np.nan),
+    )
+
+
+@pytest.mark.parametrize(("n", "shown"), [(77, 77), (120, 40)])
+def test_confusion_matches_scikit_learn_in_its_own_order(outputs, n, shown):
+    logits, targets = outputs("classification", 2000, n)
+    full = confusion_matrix(targets, logits.argmax(axis=1))
+    matrix = confusion(outcomes(logits.argmax(axis=1), targets, n), regroup=True)
+    assert len(set(matrix.classes)) == shown
+    np.testing.assert_array_equal(matrix.counts, full[np.ix_(matrix.classes, matrix.classes)])
+    np.fill_diagonal(full, 0)
+    assert [full[row, column] for row, column, _ in matrix.pairs] == sorted(full.ravel(), reverse=True)[:10]
+    involved = full.sum(axis=0) + full.sum(axis=1)
+    assert sorted(involved[matrix.classes]) == sorted(involved)[-shown:]
+
+
+def test_confused_classes_become_neighbours():
+    order = confusion(outcomes(np.array([3, 4, 5]), np.array([0, 1, 2]), 6), regroup=True).classes
+    assert [abs(order.index(i) - order.index(i + 3)) for i in range(3)] == [1, 1, 1]
+
+
+def test_multilabel_confusion_pairs_a_missed_label_with_a_spurious_one():
+    found = outcomes(np.array([[1, 0, 1], [0, 0, 0]]), np.array([[1, 1, 0], [0, 1, 0]]), 3)
+    matrix = confusion(found, regroup=False)
+    assert matrix.counts.tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
+    drawn = heatmap(matrix, "abc")
+    assert drawn.layers == [("main", 5, "M0 0h1v1h-1z"), ("wrong", 4, "M2 1h1v1h-1z")]
+    assert drawn.notes[1] == (2, 1, 1, "b → c: 1 of 2")
