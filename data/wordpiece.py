@@ -7,8 +7,10 @@ Unicode tables), so text is split into words here and only the matching of word 
 import hashlib
 import string
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain
+from functools import reduce
+from operator import iadd
 
 import tokenizers
 
@@ -93,10 +95,13 @@ class WordPiece:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without special tokens."""
         # No rule looks across a space, and most runs between spaces recur, so each is encoded only once.
-        runs = list(set(chain.from_iterable(text.split(" ") for text in texts)))
-        encodings = self._encode_batch([self._spaced_words(run) for run in runs], add_special_tokens=False)
-        ids_of = {run: list(encoding.ids) for run, encoding in zip(runs, encodings, strict=True)}.__getitem__
-        return [list(chain.from_iterable(map(ids_of, text.split(" ")))) for text in texts]
+        # Rows hold references to each run's list of ids, which is filled in afterwards.
+        ids_of: defaultdict[str, list[int]] = defaultdict(list)
+        rows = [tuple(map(ids_of.__getitem__, text.split(" "))) for text in texts]
+        encodings = self._encode_batch([self._spaced_words(run) for run in ids_of], add_special_tokens=False)
+        for ids, encoding in zip(ids_of.values(), encodings, strict=True):
+            ids.extend(encoding.ids)
+        return [reduce(iadd, row, []) for row in rows]
 
     def _spaced_words(self, text: str) -> str:
         if text.isascii() and text.isalnum():
