@@ -1,0 +1,122 @@
+"""Decides whether text is lower-cased, from the user's flag and from what is known of the checkpoint."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from modeling.checkpoints.config_files import ConfigFile
+from modeling.checkpoints.families import Family
+from modeling.checkpoints.storage import file_in, read_json
+from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary, normalizer_steps
+from modeling.errors import ModelError
+
+log = logging.getLogger("xltune.model")
+
+_SPECIAL_TOKEN = re.compile(r"\[.+\]|<.+>")
+# The released cased vocabularies have capitals in about three words of ten.
+_CASED_SHARE = 0.1
+# Tokenizer classes that split words by other rules, though they come with a vocab.txt.
+_OTHER_RULES = ("BertJapaneseTokenizer", "RoFormerTokenizer", "PhobertTokenizer", "BertweetTokenizer")
+
+
+@dataclass(frozen=True)
+class _Policy:
+    default: bool  # the original's
+    trusts_vocabulary: bool
+    refuses_contradiction: bool
+
+
+_POLICIES = {
+    "bert": _Policy(default=True, trusts_vocabulary=True, refuses_contradiction=True),
+    # The original lower-cases for a cased model on request, and people do ask for it.
+    "xlnet": _Policy(default=False, trusts_vocabulary=False, refuses_contradiction=False),
+}
+
+
+@dataclass(frozen=True)
+class Casing:
+    lower_case: bool
+    source: str  # the file that says or shows it
+
+
+def stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | None:
+    """What the configs or the folder's tokenizer files say. Refuses text rules that the originals do not have."""
+    stated = [(file.path, file.content) for file in configs] + ([] if folder is None else _tokenizer_options(folder))
+    casing = next(
+        (Casing(options["do_lower_case"], path) for path, options in stated if _states_casing(path, options)), None
+    )
+    for path, options in stated:
+        if str(options.get("tokenizer_class")).startswith(_OTHER_RULES):
+            raise ModelError(
+                f"{path} asks for {options['tokenizer_class']}, which is not supported. Use another model."
+            )
+        supported = {"tokenize_chinese_chars": True, "keep_accents": False, "remove_space": True}
+        if casing:
+            supported["strip_accents"] = casing.lower_case
+        for key, value in supported.items():
+            if options.get(key) not in (None, value):
+                raise ModelError(
+                    f"{path} sets {key} to {json.dumps(options[key])}, which the original tokenizers cannot do. "
+                    f"Use another model, or set it to {json.dumps(value)} there to accept different token ids."
+                )
+    return casing
+
+
+def choose_casing(
+    family: Family, requested: bool | None, stated: Casing | None, vocabulary: Vocabulary, *, trained: bool
+) -> bool:
+    policy = _POLICIES[family.name]
+    shown = _shown_casing(vocabulary)
+    known = stated or shown
+    if requested is not None:
+        chosen = requested
+    elif known and (stated or policy.trusts_vocabulary):
+        chosen = known.lower_case
+    else:
+        chosen = policy.default
+    if known and chosen != known.lower_case:
+        message = (
+            f"{family.casing_flag} is {chosen}, but {known.source} shows that the model is "
+            f"{'uncased' if known.lower_case else 'cased'}. Set {family.casing_flag}={known.lower_case}."
+        )
+        # Copies of the Chinese model call it cased, though its vocabulary has no capitals.
+        certain = trained and (shown is None or shown.lower_case == known.lower_case)
+        if certain and policy.refuses_contradiction:
+            raise ModelError(message)
+        log.warning("%s", message)
+    return chosen
+
+
+def _states_casing(path: str, options: dict[str, Any]) -> bool:
+    value = options.get("do_lower_case")
+    if value is not None and not isinstance(value, bool):
+        raise ModelError(f"{path} sets do_lower_case to {json.dumps(value)}. It must be true or false.")
+    return value is not None
+
+
+def _tokenizer_options(folder: str) -> list[tuple[str, dict[str, Any]]]:
+    """The options of the folder's Hugging Face tokenizer, under the keys of a tokenizer_config.json."""
+    found = [(path, read_json(path))] if (path := file_in(folder, TOKENIZER_CONFIG)) else []
+    if not (found and _states_casing(*found[0])) and (path := file_in(folder, TOKENIZER_FILE)):
+        steps = {step.get("type"): step for step in normalizer_steps(read_json(path))}
+        bert = steps.get("BertNormalizer", {})
+        options = {
+            "do_lower_case": "Lowercase" in steps or bert.get("lowercase", False),
+            "strip_accents": bert.get("strip_accents"),
+            "tokenize_chinese_chars": bert.get("handle_chinese_chars"),
+        }
+        found.append((path, options))
+    return found
+
+
+def _shown_casing(vocabulary: Vocabulary) -> Casing | None:
+    tokens = [token.lstrip("#▁") for token in vocabulary.tokens if not _SPECIAL_TOKEN.fullmatch(token)]
+    lettered = [token for token in tokens if token.isascii() and token.lower() != token.upper()]
+    if lettered and all(token.islower() for token in lettered):
+        return Casing(True, vocabulary.path)
+    words = [token for token in lettered if len(token) > 1]
+    if sum(not word.islower() for word in words) > _CASED_SHARE * len(words):
+        return Casing(False, vocabulary.path)
+    return None
