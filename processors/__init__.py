@@ -3,6 +3,23 @@
 from processors.corpus import Corpus, Example, Task
 from processors.errors import InputError
 from processors.files import Files
+from processors.holdout import hold_out
+from processors.inspection import data_warnings, inspect_corpus
 from processors.options import TableOptions
+from processors.tables.opening import open_tables
+from processors.tasks.registry import open_task, register_processor
 
-__all__ = ["Corpus", "Example", "Files", "InputError", "TableOptions", "Task"]
+__all__ = [
+    "Corpus",
+    "Example",
+    "Files",
+    "InputError",
+    "TableOptions",
+    "Task",
+    "data_warnings",
+    "hold_out",
+    "inspect_corpus",
+    "open_tables",
+    "open_task",
+    "register_processor",
+]

@@ -1,0 +1,98 @@
+"""The common form of all tables: rows of cells, each a string or a list of strings."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from processors import limits
+from processors.rows import BadRow, Place
+
+Cell = str | tuple[str, ...] | None  # None: the record lacks this key
+Row = tuple[Place, Sequence[Cell] | BadRow]
+
+SAMPLE_ROWS = 1000
+SAMPLE_CHARS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of a source. Without `names`, a title and a header may be among them."""
+
+    source: str
+    rows: Callable[[], Iterator[Row]]
+    names: tuple[str, ...] | None = None
+    layout: str = "table"  # or "folder", "lines" (plain text) or "label_first" (label, space, text)
+
+
+def as_cell(value: Any) -> Cell:
+    """A typed value as it would be written in a CSV file."""
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "tolist"):  # NumPy
+        value = value.tolist()
+    if isinstance(value, list | tuple | set | frozenset):
+        return tuple(map(_as_text, value))
+    return _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    if value is None or (isinstance(value, Real) and value != value):
+        return ""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+def flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Cell]:
+    """A record's cells, with those of nested objects under dotted names."""
+    cells: dict[str, Cell] = {}
+    for key, value in record.items():
+        if isinstance(value, dict | list):
+            _check_depth(value, depth + 1)
+        if isinstance(value, dict):
+            cells.update(flattened(value, f"{prefix}{key}.", depth + 1))
+        else:
+            cells[f"{prefix}{key}"] = as_cell(value)
+    return cells
+
+
+def too_deep() -> BadRow:
+    return BadRow(f"nested deeper than the limit of {limits.JSON_DEPTH} levels. Flatten the record.")
+
+
+def _check_depth(value: dict | list, depth: int) -> None:
+    if depth > limits.JSON_DEPTH:
+        raise too_deep()
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, dict | list):
+            _check_depth(item, depth + 1)
+
+
+def is_blank(cell: Cell) -> bool:
+    return not cell or (isinstance(cell, str) and cell.isspace())
+
+
+def filled(cells: Sequence[Cell]) -> int:
+    return sum(not is_blank(cell) for cell in cells)
+
+
+def used_width(cells: Sequence[Cell]) -> int:
+    """The number of cells, less the empty ones at the end."""
+    width = len(cells)
+    while width and is_blank(cells[width - 1]):
+        width -= 1
+    return width
+
+
+def first_rows(rows: Iterator[Row]) -> list[tuple[int, Sequence[Cell]]]:
+    """The first readable rows that are not blank, each with its position among all rows."""
+    sample: list[tuple[int, Sequence[Cell]]] = []
+    size = 0
+    for position, (_, cells) in enumerate(rows):
+        if not isinstance(cells, BadRow) and used_width(cells):
+            sample.append((position, cells))
+            size += sum(len(cell or "") + 1 for cell in cells)
+            if len(sample) == SAMPLE_ROWS or size > SAMPLE_CHARS * (1 if len(sample) >= 30 else 30):
+                break
+    return sample

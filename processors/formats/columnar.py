@@ -1,0 +1,53 @@
+"""Parquet files and pandas DataFrames."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from processors import limits
+from processors.errors import InputError
+from processors.files import Files
+from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, as_cell
+from processors.formats.records import Values, records_sheet
+
+
+def read_parquet(path: str, files: Files) -> Sheet:
+    import pyarrow
+    import pyarrow.parquet
+
+    def values() -> Values:
+        with files.open(path) as file:
+            try:
+                parquet = pyarrow.parquet.ParquetFile(file)
+                sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]
+                if max(sizes, default=0) > limits.ROW_GROUP_BYTES:
+                    raise InputError(
+                        f"{path} has a row group of {max(sizes):,} bytes, over the limit of "
+                        f"{limits.ROW_GROUP_BYTES:,}. Write it with smaller row groups."
+                    )
+                # Small batches, since one long value in a dictionary is copied for every row that uses it.
+                batches = parquet.iter_batches(batch_size=64, use_threads=False)
+                records = (record for batch in batches for record in batch.to_pylist())
+                yield from ((f"row {number}", record) for number, record in enumerate(records, 1))
+            except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+                raise InputError(f"{path} is damaged or cut off ({error}). Copy or write it again.") from error
+
+    return records_sheet(path, values, [record for _, record in islice(values(), SAMPLE_ROWS // 20)])
+
+
+def read_frame(frame: Any, source: str) -> Sheet:
+    import pandas
+
+    if not isinstance(frame, pandas.DataFrame):
+        raise InputError(f"{source} must be a path or a pandas DataFrame, not a {type(frame).__name__}.")
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+
+    def rows() -> Iterator[Row]:
+        for position, row in enumerate(frame.itertuples(index=False, name=None)):
+            yield (
+                f"row {position}",
+                ["" if value is pandas.NA or value is pandas.NaT else as_cell(value) for value in row],
+            )
+
+    return Sheet(source, rows, tuple(map(str, frame.columns)))

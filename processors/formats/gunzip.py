@@ -1,0 +1,44 @@
+"""Opens a file that may be gzipped, and stops one that unpacks without end."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from processors import limits
+from processors.errors import InputError
+from processors.files import Files
+
+
+@contextmanager
+def open_unpacked(path: str, files: Files) -> Iterator[BinaryIO]:
+    with files.open(path) as file:
+        packed = file.read(2) == b"\x1f\x8b"
+        file.seek(0)
+        yield io.BufferedReader(_Gunzipped(file, path), buffer_size=1 << 16) if packed else file
+
+
+class _Gunzipped(io.RawIOBase):
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file = file
+        self._gzip = gzip.GzipFile(fileobj=file, mode="rb")
+        self._path = path
+        self._unpacked = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = self._gzip.readinto(buffer)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{self._path} is damaged or cut off ({error}). Copy or download it again.") from error
+        self._unpacked += size
+        if self._unpacked > limits.GZIP_FREE_BYTES and self._unpacked > limits.GZIP_RATIO * self._file.tell():
+            raise InputError(
+                f"{self._path} unpacks to more than {limits.GZIP_RATIO} times its size, which is over the limit. "
+                "If it is real data, unpack it yourself."
+            )
+        return size

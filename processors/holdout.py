@@ -1,0 +1,94 @@
+"""Takes a dev split out of the training data."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from processors.corpus import Corpus, Example, Label
+from processors.duplicates import text_digest
+from processors.errors import InputError, log
+
+_SCORE_BANDS = 10
+
+Groups = Mapping[bytes, list[Label]]  # the labels of the examples that share a text
+
+
+def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
+    """The corpus with about `fraction` of each class moved from train to dev.
+
+    Identical texts stay together, every class keeps a training example, and the order of the rows does not matter.
+    """
+    if not 0 < fraction < 1:
+        raise InputError(f"--valid_fraction={fraction} must be above 0 and below 1, for example 0.1.")
+    train = corpus.split("train")
+    groups: dict[bytes, list[Label]] = defaultdict(list)
+    digests = []
+    for example in train():
+        digests.append(text_digest(example))
+        groups[digests[-1]].append(example.label)
+
+    chosen = _choose(groups, fraction, seed, regression=corpus.task.kind == "regression")
+    if not chosen:
+        raise InputError(
+            f"None of the {len(digests):,} training examples can be held out, as each class needs its only text for "
+            "training. Add examples, or give --dev_file."
+        )
+    held = bytes(digest in chosen for digest in digests)
+    log.info("Held out %d of %d training examples for evaluation.", sum(held), len(held))
+
+    def side(is_dev: bool) -> Iterator[Example]:
+        examples = train()
+        count = 0
+        for is_held, example in zip(held, examples, strict=False):
+            count += 1
+            if is_held == is_dev:
+                yield example
+        if count != len(held) or next(examples, None) is not None:
+            raise InputError("The training data changed while it was being read. Run again once it is saved.")
+
+    return replace(corpus, splits={**corpus.splits, "train": partial(side, False), "dev": partial(side, True)})
+
+
+def _classes(labels: list[Label]) -> list[str]:
+    names = (label if isinstance(label, tuple) else (label,) for label in labels)
+    return [name for group in names for name in group if isinstance(name, str)]
+
+
+def _strata(groups: Groups, sizes: Mapping[str, int], *, regression: bool) -> list[list[bytes]]:
+    """Bands of similar scores, or the texts by their rarest class."""
+    if regression:
+        ranked = sorted(groups, key=lambda digest: (min(s for s in groups[digest] if isinstance(s, float)), digest))
+        step = -(-len(ranked) // _SCORE_BANDS)
+        return [ranked[start : start + step] for start in range(0, len(ranked), step)]
+    strata = defaultdict(list)
+    for digest, labels in groups.items():
+        strata[min(((sizes[name], name) for name in _classes(labels)), default=(0, ""))].append(digest)
+    return [strata[key] for key in sorted(strata)]
+
+
+def _choose(groups: Groups, fraction: float, seed: int, *, regression: bool) -> set[bytes]:
+    left = Counter(name for labels in groups.values() for name in _classes(labels))
+
+    def shuffled(digest: bytes) -> bytes:
+        return hashlib.blake2b(f"{seed}:".encode() + digest, digest_size=8).digest()
+
+    def can_spare(digest: bytes) -> bool:
+        taken = Counter(_classes(groups[digest]))
+        return len(chosen) + 1 < len(groups) and all(left[name] > count for name, count in taken.items())
+
+    chosen: set[bytes] = set()
+    owed = 0.0  # carried from one stratum to the next, so that rounding does not add up
+    for stratum in _strata(groups, left, regression=regression):
+        owed = min(owed, 0.5) + fraction * sum(len(groups[digest]) for digest in stratum)
+        for digest in sorted(stratum, key=shuffled):
+            size = len(groups[digest])
+            if size <= owed + 0.5 and can_spare(digest):
+                chosen.add(digest)
+                left.subtract(_classes(groups[digest]))
+                owed -= size
+    if not chosen:
+        spare = sorted(filter(can_spare, groups), key=lambda digest: (len(groups[digest]), shuffled(digest)))
+        chosen.update(spare[:1])
+    return chosen

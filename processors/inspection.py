@@ -1,0 +1,167 @@
+"""Describes a corpus, and finds what in it would spoil training or its scores."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import accumulate, islice
+from typing import Any
+
+from processors.corpus import Corpus, Example, Label, Task
+from processors.duplicates import text_digest
+from processors.errors import listed, shown
+
+_BATCH = 512
+_PIECE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
+_TOKENS_PER_PIECE = 1.1  # rare words split into several tokens
+
+
+class _Tally:
+    """Counts over one split, which keep a digest of each text and not the text."""
+
+    def __init__(self) -> None:
+        self.examples = 0
+        self.empty = 0
+        self.labels: Counter[str] = Counter()
+        self.scores: list[float] = []
+        self.copies: Counter[bytes] = Counter()
+        self.conflicts: dict[bytes, str] = {}  # the id of a row that disagrees with an earlier one
+        self._first_label: dict[bytes, Label] = {}
+
+    def add(self, example: Example) -> None:
+        self.examples += 1
+        label = example.label
+        if isinstance(label, float):
+            self.scores.append(label)
+        elif label is not None:
+            self.labels.update(label if isinstance(label, tuple) else (str(label),))
+        if not example.text_a.strip() and not (example.text_b or "").strip():
+            self.empty += 1
+            return
+        digest = text_digest(example)
+        self.copies[digest] += 1
+        if label is not None and self._first_label.setdefault(digest, label) != label:
+            self.conflicts.setdefault(digest, example.id)
+
+    def overlap(self, other: "_Tally") -> int:
+        """How many of these examples have a text that the other split has too."""
+        return sum(count for digest, count in self.copies.items() if digest in other.copies)
+
+
+def inspect_corpus(
+    corpus: Corpus, *, max_seq_length: int, count_tokens: Callable[[Sequence[Example]], Sequence[int]] | None = None
+) -> dict[str, Any]:
+    """Counts, labels, lengths and faults of every split, ready for `json.dumps`."""
+    tallies, splits = {}, {}
+    for name, stream in corpus.splits.items():
+        tally = tallies[name] = _Tally()
+        lengths: Counter[int] = Counter()
+        for batch in _batches(stream()):
+            lengths.update(map(int, (count_tokens or _estimate_tokens)(batch)))
+            for example in batch:
+                tally.add(example)
+        truncated = sum(count for length, count in lengths.items() if length > max_seq_length)
+        splits[name] = {
+            "examples": tally.examples,
+            "labels": {label: tally.labels[label] for label in corpus.task.labels} if tally.labels else {},
+            **({"scores": _score_summary(tally.scores)} if tally.scores else {}),
+            "tokens": _length_summary(lengths),
+            "truncated": truncated,
+            "truncated_share": round(truncated / max(tally.examples, 1), 4),
+            "empty_texts": tally.empty,
+            "duplicates": tally.examples - tally.empty - len(tally.copies),
+            "conflicting_labels": len(tally.conflicts),
+        }
+    if "train" in tallies:
+        for name in tallies.keys() & {"dev", "test"}:
+            splits[name]["also_in_train"] = tallies[name].overlap(tallies["train"])
+    return {
+        "task": asdict(corpus.task) | {"labels": list(corpus.task.labels)},
+        "columns": dict(corpus.columns),
+        "max_seq_length": max_seq_length,
+        "token_counts": "from the tokenizer" if count_tokens else "estimated from words",
+        "splits": splits,
+        "warnings": _warnings(corpus.task, tallies),
+    }
+
+
+def data_warnings(corpus: Corpus) -> list[str]:
+    """The findings in train and dev that are serious enough to tell before training."""
+    tallies = {name: _Tally() for name in ("train", "dev") if name in corpus.splits}
+    for name, tally in tallies.items():
+        for example in corpus.splits[name]():
+            tally.add(example)
+    return _warnings(corpus.task, tallies)
+
+
+def _warnings(task: Task, tallies: Mapping[str, _Tally]) -> list[str]:
+    found = []
+    for name in ("train", "dev"):
+        if name not in tallies:
+            continue
+        tally = tallies[name]
+        if tally.empty > 0.01 * tally.examples:
+            found.append(f"{tally.empty:,} of {tally.examples:,} {name} texts are empty. Check --text_column.")
+        if task.labels and len(tally.conflicts) > 0.001 * len(tally.copies):
+            found.append(
+                f"{len(tally.conflicts):,} {name} text(s) occur with different labels, for example the one with id "
+                f"{shown(next(iter(tally.conflicts.values())))}. No model can get all of those right."
+            )
+        if task.kind == "classification" and len(tally.labels) == 1:
+            found.append(f"Every {name} example has the label {listed([*tally.labels])}. A single class is not enough.")
+        if len(set(tally.scores)) == 1:
+            found.append(f"Every {name} example has the score {tally.scores[0]}. Check --label_column.")
+
+    train, dev = tallies.get("train"), tallies.get("dev")
+    if train:
+        found += _class_warnings(task, train)
+    if train and dev and (shared := dev.overlap(train)):
+        found.append(f"{shared:,} of {dev.examples:,} dev texts are also in train, which flatters the dev scores.")
+    return found
+
+
+def _class_warnings(task: Task, train: _Tally) -> list[str]:
+    found = []
+    if unseen := [label for label in task.labels if not train.labels[label]]:
+        found.append(f"There is no training example of {listed(unseen)}, so the model cannot learn to predict that.")
+    if train.examples >= 50 and (lone := [label for label in task.labels if train.labels[label] == 1]):
+        found.append(f"There is only one training example of {listed(lone)}. Check for a misspelt label.")
+    if task.kind == "classification" and len(train.labels) > 1:
+        label, count = train.labels.most_common(1)[0]
+        if count > 0.9 * train.examples:
+            found.append(
+                f"{count / train.examples:.0%} of the training examples have the label {shown(label)}, so accuracy "
+                "says little. Consider --class_weights=balanced."
+            )
+    return found
+
+
+def _batches(examples: Iterator[Example]) -> Iterator[list[Example]]:
+    while batch := list(islice(examples, _BATCH)):
+        yield batch
+
+
+def _estimate_tokens(examples: Sequence[Example]) -> list[int]:
+    return [
+        round(_TOKENS_PER_PIECE * len(_PIECE.findall(f"{example.text_a} {example.text_b or ''}")))
+        + (3 if example.text_b else 2)
+        for example in examples
+    ]
+
+
+def _length_summary(lengths: Mapping[int, int]) -> dict[str, float]:
+    if not lengths:
+        return {}
+    ordered = sorted(lengths)
+    running = list(accumulate(lengths[length] for length in ordered))
+    summary: dict[str, float] = {"mean": round(sum(n * count for n, count in lengths.items()) / running[-1], 1)}
+    for name, share in {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}.items():
+        summary[name] = next(n for n, seen in zip(ordered, running, strict=True) if seen >= share * running[-1])
+    return summary
+
+
+def _score_summary(scores: Sequence[float]) -> dict[str, float]:
+    mean = math.fsum(scores) / len(scores)
+    deviation = math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / len(scores))
+    return {"min": min(scores), "max": max(scores), "mean": round(mean, 6), "std": round(deviation, 6)}

@@ -1,0 +1,106 @@
+"""Matches the labels written in a file with a task's own."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+from processors import limits
+from processors.corpus import Label, Task
+from processors.errors import InputError, Notices, listed, shown
+from processors.numerals import parse_number
+from processors.rows import BadRow
+
+_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
+_LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+)"""
+_WRITTEN_LIST = re.compile(rf"\[\s*(?:{_LIST_ITEM}(?:[,\s]+{_LIST_ITEM})*\s*)?\]")
+
+
+def label_name(value: str) -> str:
+    """A label without stray spaces, and a whole number without its ".0"."""
+    name = " ".join(unicodedata.normalize("NFC", value).split())
+    whole = _WHOLE_NUMBER.fullmatch(name)
+    return whole.group(1) if whole else name
+
+
+@lru_cache(maxsize=4 * limits.LABELS)
+def label_key(value: str) -> str:
+    """What the spellings of one label have in common."""
+    return label_name(unicodedata.normalize("NFKC", value).casefold().replace("\u2212", "-"))
+
+
+def label_list(value: object, separator: str | None) -> tuple[str, ...] | None:
+    """The labels in a cell that holds a list of them; None for any other cell."""
+    if isinstance(value, tuple | list | set | frozenset):
+        parts = [str(part) for part in value]
+    elif isinstance(value, str) and value.startswith("[") and _WRITTEN_LIST.fullmatch(value.strip()):
+        parts = [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_LIST_ITEM, value)]
+    elif isinstance(value, str) and separator:
+        parts = value.split(separator)
+    else:
+        return None
+    return tuple(part for part in parts if part.strip())
+
+
+def given_labels(labels: Sequence[object], source: str) -> tuple[str, ...]:
+    """Labels that the user listed, in the user's order."""
+    names = tuple(str(label).strip() for label in labels)
+    if len(names) > limits.LABELS:
+        raise InputError(f"{source} lists {len(names):,} labels, over the limit of {limits.LABELS:,}. Merge some.")
+    if "" in names or len(set(names)) < len(names):
+        raise InputError(f"{source} has an empty or repeated label: {listed(names)}. List each label once.")
+    return names
+
+
+class LabelReader:
+    """Turns the label cells of one file into `Example.label`, or raises BadRow."""
+
+    def __init__(
+        self,
+        task: Task,
+        source: str,
+        notices: Notices,
+        *,
+        separator: str | None = None,
+        decimal_mark: str | None = None,
+        remedy: str = "Correct it.",
+    ) -> None:
+        self._task = task
+        self._source = source
+        self._notices = notices
+        self._separator = separator
+        self._decimal_mark = decimal_mark
+        self._remedy = remedy
+        self._by_key = {label_key(name): name for name in task.labels}
+        self._seen = {name: name for name in task.labels}
+        self._order = {name: position for position, name in enumerate(task.labels)}
+
+    def __call__(self, value: object) -> Label:
+        if self._task.kind == "multilabel":
+            if value is None:
+                raise BadRow("the labels are missing. Give an empty list if none applies.")
+            parts = label_list(value, self._separator)
+            names = {self._name(part) for part in ((str(value),) if parts is None else parts) if part.strip()}
+            return tuple(sorted(names, key=self._order.__getitem__))
+        if isinstance(value, str) and value in self._seen:
+            return self._seen[value]
+
+        parts = label_list(value, None)
+        if parts is not None and len(parts) > 1:
+            raise BadRow(f"{shown(value)} holds several labels, but the task takes one. Keep one.")
+        text = "".join(parts) if parts is not None else "" if value is None else str(value)
+        if not text.strip():
+            raise BadRow("the label is missing. Fill it in.")
+        return parse_number(text, "score", self._decimal_mark) if self._task.kind == "regression" else self._name(text)
+
+    def _name(self, value: str) -> str:
+        if value in self._seen:
+            return self._seen[value]
+        name = self._by_key.get(label_key(value)) if len(value) <= limits.LABEL_CHARS else None
+        if name is None:
+            raise BadRow(f"the label {shown(value)} is not one of {listed(self._task.labels)}. {self._remedy}")
+        if len(self._seen) < 4 * limits.LABELS:
+            self._seen[value] = name
+            if value.strip() != name:
+                self._notices.warn(f"{self._source}: the label {shown(value)} is merged with {shown(name)}.")
+        return name

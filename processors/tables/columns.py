@@ -1,0 +1,266 @@
+"""Decides which columns hold the text, the label, the id and the weight."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from processors.errors import InputError, listed, shown
+from processors.formats import names
+from processors.formats.cells import is_blank
+from processors.formats.names import name_key
+from processors.numerals import is_number
+from processors.options import TableOptions
+from processors.rows import BadRow
+from processors.tables.header import Table, word_count
+
+ROLES = ("text", "text_b", "label", "id", "weight")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Column numbers from 0."""
+
+    text: int
+    text_b: int | None = None
+    label: int | None = None
+    id: int | None = None
+    weight: int | None = None
+
+    def chosen(self) -> dict[str, int]:
+        return {role: index for role, index in asdict(self).items() if index is not None}
+
+    def record(self, table: Table) -> dict[str, str | int]:
+        """What a later file's columns are matched with: names, and positions for a file without a header."""
+        record: dict[str, str | int] = {"layout": table.sheet.layout, "width": table.width}
+        for role, index in self.chosen().items():
+            record |= {role: table.key(index), f"{role}_position": index}
+        return record
+
+
+def choose_columns(
+    table: Table,
+    options: TableOptions,
+    remembered: Mapping[str, str | int],
+    *,
+    labelled: bool,
+    pairs: bool | None,
+    binding: bool,
+) -> Columns:
+    """Flags first, then the training file's columns, then familiar names, then the content.
+
+    `binding` is false for the later files of one command, which need not have the columns that the flags name.
+    """
+    in_use = [index for index in range(table.width) if table.column(index) or isinstance(table.key(index), str)]
+    if labelled and len(in_use) < 2:
+        raise InputError(
+            f"{table.source} has only one column ({_described(table, in_use)}), but a text and a label are needed. "
+            "Add the labels, or set --separator if the columns were not told apart."
+        )
+    if table.sheet.layout == "folder" and not pairs:
+        return Columns(text=1, label=2 if labelled else None, id=0)
+    if len(in_use) < 2 and not pairs:
+        return Columns(text=in_use[0] if in_use else 0)
+
+    roles = [
+        role
+        for role in ROLES
+        if (labelled or role not in ("label", "weight")) and (role != "text_b" or pairs is not False)
+    ]
+    found: dict[str, int] = {}
+    for role in roles:
+        wanted = getattr(options, f"{role}_column")
+        index = None if wanted is None else _given(table, role, str(wanted), binding=binding)
+        if index in found.values():
+            raise InputError(f"{table.source}: --{role}_column={wanted} is named by another flag too. Change one.")
+        if index is not None:
+            found[role] = index
+    for role in roles:
+        index = _recalled(table, role, remembered)
+        if role not in found and index is not None and index not in found.values():
+            found[role] = index
+
+    if table.sheet.layout == "label_first" and not found:
+        found = {"text": 1}
+    _find_texts(table, found, in_use, pairs)
+    if "id" not in found and (index := _obvious_id(table, _free(in_use, found))) is not None:
+        found["id"] = index
+    if labelled and "label" not in found:
+        found["label"] = _find_label(table, _free(in_use, found))
+    return Columns(**found)
+
+
+def _free(columns: Sequence[int], found: Mapping[str, int]) -> list[int]:
+    return [index for index in columns if index not in found.values()]
+
+
+def _described(table: Table, columns: Sequence[int]) -> str:
+    parts = [
+        shown(table.key(index), 40) + "".join(f" (such as {shown(cell, 30)})" for cell in table.column(index)[:1])
+        for index in columns[:12]
+    ]
+    return ", ".join(parts) + (", ..." if len(columns) > 12 else "")
+
+
+def _called(table: Table, name: str) -> list[int]:
+    exact = [index for index, own in enumerate(table.names or ()) if own == name]
+    return exact or [index for index, own in enumerate(table.names or ()) if own and name_key(own) == name_key(name)]
+
+
+def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None:
+    matches = _called(table, wanted)
+    if len(matches) > 1:
+        raise InputError(
+            f"{table.source} has several columns called {shown(wanted)}. "
+            f"Set --{role}_column to one of {listed(matches)}."
+        )
+    if matches:
+        return matches[0]
+    if not binding:
+        return None
+    if re.fullmatch(r"-?[0-9]{1,9}", wanted) and -table.width <= int(wanted) < table.width:
+        return int(wanted) % table.width
+    note = "" if table.names else " No header was found, so give a number from 0, or set --header."
+    raise InputError(
+        f"--{role}_column={wanted} is not a column of {table.source}. "
+        f"Choose from {_described(table, range(table.width))}.{note}"
+    )
+
+
+def _recalled(table: Table, role: str, remembered: Mapping[str, str | int]) -> int | None:
+    name = remembered.get(role)
+    if isinstance(name, str) and table.names:
+        return next(iter(_called(table, name)), None)
+    if name is None or remembered.get("width") != table.width:
+        return None
+    # As many columns need not mean the same ones: "text, label" in training may be "id, text" now.
+    texts = [remembered.get(f"{text_role}_position") for text_role in ("text", "text_b")]
+    prose = [index for index in range(table.width) if _is_prose(table, index)]
+    if prose and not set(prose) & set(texts):
+        return None
+    if role in ("id", "weight") and remembered.get(f"{role}_position") in prose:
+        return None
+    return int(remembered.get(f"{role}_position", name))
+
+
+def _named(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
+    return [index for index in columns if table.names and name_key(table.names[index]) in keys]
+
+
+def _mean_words(table: Table, index: int) -> float:
+    cells = table.column(index)[:200]
+    words = sum(word_count(cell[:500]) for cell in cells if isinstance(cell, str) and re.search(r"[^\W\d]", cell[:500]))
+    return words / max(len(cells), 1)
+
+
+def _distinct_share(table: Table, index: int) -> float:
+    cells = table.column(index)
+    return len(set(cells)) / max(len(cells), 1)
+
+
+def _is_prose(table: Table, index: int) -> bool:
+    words = _mean_words(table, index)
+    return words >= 6 or (words >= 2 and _distinct_share(table, index) > 0.5)
+
+
+def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pairs: bool | None) -> None:
+    free = _free(in_use, found)
+    if "text" not in found and "text_b" not in found and pairs is not False:
+        for first, second in names.PAIRS:
+            a, b = _named(table, free, frozenset([first])), _named(table, free, frozenset([second]))
+            if a and b:
+                found |= {"text": a[0], "text_b": b[0]}
+                return
+
+    not_text = _named(table, free, names.ID | names.LABEL[0])
+    prose = [index for index in free if index not in not_text and _is_prose(table, index)]
+    if pairs:
+        needed = [role for role in ("text", "text_b") if role not in found]
+        if needed and len(prose) != len(needed):
+            raise InputError(
+                f"{table.source}: the task takes pairs of texts. Set --text_column and --text_b_column to two of "
+                f"{_described(table, in_use)}."
+            )
+        found |= dict(zip(needed, prose, strict=False))
+    elif "text" not in found:
+        found["text"] = _single_text(table, [index for index in free if index not in not_text], prose)
+
+
+def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int:
+    wordy = [index for index in free if _mean_words(table, index) > 0.5]
+    for candidates in (
+        _named(table, free, names.TEXT[0]),
+        _named(table, prose or wordy, names.TEXT[1]),
+        prose,
+        [index for index in wordy if _distinct_share(table, index) > 0.6],
+        wordy,
+    ):
+        if len(candidates) == 1:
+            return candidates[0]
+        if candidates:
+            raise InputError(
+                f"{table.source}: the text could be in {_described(table, candidates)}. "
+                "Choose with --text_column, and --text_b_column for pairs."
+            )
+    raise InputError(
+        f"{table.source}: no column looks like text. Set --text_column to one of "
+        f"{_described(table, range(table.width))}."
+    )
+
+
+def _obvious_id(table: Table, free: Sequence[int]) -> int | None:
+    exact = _named(table, free, frozenset(["id"])) or _named(table, free, names.ID)
+    if exact:
+        return exact[0]
+    suffixed = [
+        index
+        for index in free
+        if re.search(r"[\s_-](id|Id|ID)$|[a-z](Id|ID)$", str(table.key(index)))
+        and not re.match(r"label|class|categor|target", str(table.key(index)), re.IGNORECASE)
+        and _distinct_share(table, index) == 1
+    ]
+    return suffixed[0] if len(suffixed) == 1 else None
+
+
+def _find_label(table: Table, free: Sequence[int]) -> int:
+    for tier in names.LABEL:
+        if len(named := _named(table, free, tier)) == 1:
+            return named[0]
+        if named:
+            candidates = named
+            break
+    else:
+        used = [index for index in free if table.column(index)]
+        candidates = used if len(used) < 2 else _label_like(table, used)
+    if len(candidates) == 1:
+        return candidates[0]
+    if candidates:
+        raise InputError(
+            f"{table.source}: the label could be in {_described(table, candidates)}. Choose with --label_column."
+        )
+    raise InputError(
+        f"{table.source}: no column looks like labels. Add one, or set --label_column to one of "
+        f"{_described(table, range(table.width))}."
+    )
+
+
+def _label_like(table: Table, columns: Sequence[int]) -> list[int]:
+    """The columns of scores or of repeated values. All rows count, since a sorted file starts with a single class."""
+    most = 1000
+    values: dict[int, set[object]] = {index: set() for index in columns}
+    rows = 0
+    for _, cells in table.rows():
+        if not isinstance(cells, BadRow) and len(cells) > max(columns):
+            rows += 1
+            for index, seen in values.items():
+                if len(seen) < most and not is_blank(cells[index]):
+                    seen.add(hash(cells[index]))
+
+    def has_scores(index: int) -> bool:
+        cells = [str(cell) for cell in table.column(index)]
+        return sum(map(is_number, cells)) > 0.8 * len(cells) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
+
+    def repeats(index: int) -> bool:
+        count = len(values[index])
+        return count < 0.8 * rows if count < most else _distinct_share(table, index) < 0.8
+
+    return [index for index in columns if len(values[index]) > 1 and (repeats(index) or has_scores(index))]

@@ -1,0 +1,198 @@
+"""Finds where a sheet's data starts: below a header, perhaps under a title, or at the very first row."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from processors import limits
+from processors.errors import InputError, Notices, listed
+from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
+from processors.formats.names import TEXT, Hints, name_key
+from processors.labels import label_key
+from processors.numerals import is_number
+from processors.rows import BadRow, located
+
+_TITLE_ROWS = 20
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+
+Rows = Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Table:
+    sheet: Sheet
+    names: tuple[str, ...] | None
+    start: int  # how many of the sheet's rows lie above the data
+    width: int
+    min_width: int  # a row with fewer fields has lost one
+    sample: Rows  # the first data rows
+
+    @property
+    def source(self) -> str:
+        return self.sheet.source
+
+    def rows(self) -> Iterator[Row]:
+        return islice(self.sheet.rows(), self.start, None)
+
+    def column(self, index: int) -> list[Cell]:
+        """The sample's cells in a column, without the blank ones."""
+        return _column(self.sample, index)
+
+    def key(self, index: int) -> str | int:
+        """A column's name, or its number where it has none."""
+        return self.names[index] if self.names and self.names[index] else index
+
+
+def word_count(text: str) -> int:
+    """Words, with two characters to a word in scripts that have no spaces."""
+    return len(text.split()) + (0 if text.isascii() else len(_UNSPACED_SCRIPT.findall(text)) // 2)
+
+
+def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices) -> Table:
+    sample = first_rows(sheet.rows())
+    rows = [cells for _, cells in sample]
+    if max(map(len, [sheet.names or (), *rows])) > limits.COLUMNS:
+        raise InputError(f"{sheet.source} has more columns than the limit of {limits.COLUMNS:,}. Remove unused ones.")
+    if not rows:
+        _refuse_if_empty(sheet)
+    if sheet.names is not None:
+        return Table(sheet, sheet.names, 0, len(sheet.names), len(sheet.names), rows)
+
+    at = _header_row(sheet, rows, header, hints, notices) if rows else None
+    if at is None:
+        width = _usual([len(row) for row in rows])
+        # Rows may end in an empty field, which others then lack.
+        return Table(sheet, None, 0, width, min(width, _usual([used_width(row) for row in rows])), rows)
+
+    names = [str(cell or "").strip() for cell in rows[at]]
+    body = rows[at + 1 :]
+    if not body and next(islice(sheet.rows(), sample[at][0] + 1, None), None) is None:
+        raise InputError(f"{sheet.source} has a header ({listed(names)}) but no rows. If that is data, set --noheader.")
+    if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
+        names.insert(0, "")  # R writes no name above its row numbers
+    if at:
+        notices.info(f"{sheet.source}: ignoring {at} row(s) above the header.")
+    min_width = min(used_width(names), _usual([len(row) for row in body]))
+    return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
+
+
+def _refuse_if_empty(sheet: Sheet) -> None:
+    for place, cells in sheet.rows():
+        if isinstance(cells, BadRow):
+            raise InputError(f"{located(sheet.source, place)}: {cells}")
+        if cells:
+            return
+    raise InputError(f"{sheet.source} is empty. Check that it is the right file, and was saved in full.")
+
+
+def _usual(counts: Sequence[int]) -> int:
+    return Counter(counts).most_common(1)[0][0] if counts else 1
+
+
+def _column(rows: Rows, index: int) -> list[Cell]:
+    return [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
+
+
+def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, notices: Notices) -> int | None:
+    if header is False:
+        return None
+    if sheet.layout == "lines":
+        first = name_key(str(rows[0][0]))
+        return 0 if header or first in hints.names or first in TEXT[0] else None
+
+    named = _named_row(rows, hints)
+    if named is not None:
+        return named
+    usual = _usual([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
+    at = next((i for i, row in enumerate(rows[:_TITLE_ROWS]) if filled(row) >= max(usual - 1, min(usual, 2))), 0)
+    if header:
+        return at
+    if sheet.layout == "label_first":
+        return None
+    verdict = _judge(rows[at], rows[at + 1 :], hints)
+    if verdict is None:
+        first_row = listed([cell for cell in rows[at] if not is_blank(cell)])
+        if hints.labelled:
+            raise InputError(
+                f"{sheet.source}: cannot tell whether {first_row} is a header or data. Set --header or --noheader."
+            )
+        notices.warn(f"{sheet.source}: the first row ({first_row}) is read as data. If it is a header, set --header.")
+    return at if verdict else None
+
+
+def _named_row(rows: Rows, hints: Hints) -> int | None:
+    """The first row that has the most column names. A class may be called "review" too, but then it recurs."""
+    best, most = None, 0
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if not hints.count_names(row):
+            continue
+        others = [other for other in rows if other != row]
+        names = [str(cell) for i, cell in enumerate(row) if hints.is_name(cell) and cell not in _column(others, i)]
+        if len(names) == 1:
+            under_titles = all(filled(above) < filled(row) for above in rows[:at])
+            plausible = name_key(names[0]) in hints.names or all(_is_name_like(cell, 8) for cell in row)
+            is_title = filled(row) == 1 < _usual([filled(other) for other in others])
+            if (
+                is_title
+                or not plausible
+                or not (under_titles or (filled(row) > 1 and _judge(row, rows[at + 1 :], hints)))
+            ):
+                continue
+            if label_key(names[0]) in hints.labels or _shares_a_value(row, others):
+                continue
+        if len(names) > most:
+            best, most = at, len(names)
+    return best
+
+
+def _shares_a_value(row: Sequence[Cell], others: Rows) -> bool:
+    return any(cell in _column(others, i) for i, cell in enumerate(row))
+
+
+def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
+    if is_blank(cell):
+        return True
+    text = str(cell).strip()
+    return (
+        word_count(text) <= most_words
+        and len(text) <= 15 * most_words
+        and text[-1] not in ".!。！"
+        and not is_number(text)
+    )
+
+
+def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
+    """Whether a row without a familiar name is a header; None if it could be either."""
+    if len(first) > 1 and list(first) in ([*map(str, range(len(first)))], ["", *map(str, range(len(first) - 1))]):
+        return True  # pandas numbers the columns that have no names
+    if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
+        return False
+    if any(label_key(str(cell)[: limits.LABEL_CHARS]) in hints.labels for cell in first if cell):
+        return False
+    body = [row for row in body if row != first]
+    if not body or _shares_a_value(first, body):
+        return False
+
+    columns = [(str(cell), [str(c) for c in _column(body, i)]) for i, cell in enumerate(first) if not is_blank(cell)]
+    columns = [(name, values) for name, values in columns if values]
+    if all(_is_name_like(cell, 20) for cell in first) and any(_is_coded(name, values) for name, values in columns):
+        return True
+    if not all(map(_is_name_like, first)):
+        return False
+    if len(columns) < 2:
+        return None if word_count(str(first[used_width(first) - 1])) == 1 else False
+    repeats = any(len(values) > 3 and Counter(values).most_common()[-1][1] > 1 for _, values in columns)
+    short_rows = sum(all(map(_is_name_like, row)) for row in body) / len(body)
+    if hints.labelled and short_rows < 0.1 and (repeats or len(body) >= 20):
+        return True
+    return None if repeats or short_rows < 0.5 else False
+
+
+def _is_coded(name: str, values: Sequence[str]) -> bool:
+    """Whether a column holds numbers, dates or codes, which `name` is not."""
+    if sum(map(is_number, values)) >= 0.9 * len(values):
+        return True
+    coded = sum(bool(re.fullmatch(r"\S*\d\S*", value.strip()[:40], re.ASCII)) for value in values)
+    return coded == len(values) > 2 and not re.search(r"\d", name)

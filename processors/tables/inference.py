@@ -1,0 +1,128 @@
+"""Works out the kind of task, and its labels, from a table's label column."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from processors import limits
+from processors.corpus import Kind
+from processors.errors import InputError, Notices, listed, shown
+from processors.formats.cells import Cell
+from processors.labels import given_labels, label_key, label_list, label_name
+from processors.numerals import is_number
+from processors.options import TableOptions
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
+_NO_NUMBER = frozenset(["na", "n/a", "nan", "<na>", "null", "none", "-", "?", "\\n"])
+_MANY_SCORES = 20
+
+
+def infer_labels(
+    cells: Iterable[Cell], where: str, options: TableOptions, notices: Notices
+) -> tuple[Kind, tuple[str, ...]]:
+    """The kind and the ordered labels. `where` names the column in messages."""
+    if options.is_regression:
+        return "regression", ()
+    counts, rows, several = _count(cells, options.label_separator, where)
+    kind: Kind = "multilabel" if several or options.label_separator else "classification"
+    if options.labels:
+        return kind, given_labels(options.labels, "--labels")
+    if not counts:
+        raise InputError(f"{where} has no labels. Fill it in, or choose another with --label_column.")
+
+    if kind == "classification":
+        _check_not_joined(counts, where, options, notices)
+        if options.is_regression is None and _are_scores(counts, rows, where):
+            return "regression", ()
+    if len(counts) > limits.LABELS:
+        raise InputError(
+            f"{where} has more different labels than the limit of {limits.LABELS:,}. Check --label_column, "
+            "or set --is_regression for scores."
+        )
+    labels = _ordered(_merged(counts))
+    if kind == "classification" and rows >= 20 and len(labels) > 0.8 * rows:
+        raise InputError(
+            f"{where} has {len(labels):,} different values in {rows:,} rows, so it hardly holds classes. Check "
+            "--label_column, set --is_regression for scores, or list the classes with --labels."
+        )
+    keys = {label_key(label) for label in labels}
+    if alike := [
+        label for label in labels if (bare := label_key(label.strip(".,;'\""))) != label_key(label) and bare in keys
+    ]:
+        notices.warn(f"{where}: {listed(alike)} differ(s) from another label only in punctuation, and stay(s) apart.")
+    return kind, labels
+
+
+def _count(cells: Iterable[Cell], separator: str | None, where: str) -> tuple[Counter[str], int, bool]:
+    """How often each spelling occurs, the number of rows, and whether any row has several labels."""
+    counts: Counter[str] = Counter()
+    rows, several = 0, False
+    for cell in cells:
+        rows += 1
+        parts = label_list(cell, separator)
+        if parts is None:
+            parts = (str(cell),) if cell else ()
+        elif len(parts) > 1:
+            several = True
+            if len(parts) > 2 and set(parts) <= {"0", "1"}:
+                raise InputError(
+                    f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply."
+                )
+        for part in parts:
+            if len(part) > limits.LABEL_CHARS:
+                raise InputError(
+                    f"{where} has the label {shown(part)}, over the limit of {limits.LABEL_CHARS:,} characters. "
+                    "Check --label_column."
+                )
+            if part in counts or (part.strip() and not _SPREADSHEET_ERROR.fullmatch(part.strip())):
+                counts[part] += 1
+        if len(counts) > limits.LABELS:
+            break
+    return counts, rows, several
+
+
+def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptions, notices: Notices) -> None:
+    """Several labels in a cell would otherwise pass for one more class, or for a score with a decimal comma."""
+    for mark in ",;|":
+        joined = [value for value in counts if mark in value]
+        alone = {label_key(value) for value in counts if mark not in value}
+        made_of_labels = [value for value in joined if all(label_key(part) in alone for part in value.split(mark))]
+        if made_of_labels and len(made_of_labels) >= 0.5 * len(joined):
+            scores = ", --is_regression if it is a score" if all(map(is_number, joined)) else ""
+            message = (
+                f"{where} has values such as {shown(made_of_labels[0])}. Set --label_separator='{mark}' if that is "
+                f"several labels{scores}, or --nois_regression to keep it as one class."
+            )
+            if options.is_regression is None:
+                raise InputError(message)
+            notices.warn(message)
+
+
+def _are_scores(counts: Mapping[str, int], rows: int, where: str) -> bool:
+    numbers = {label_key(value) for value in counts if is_number(value)}
+    fractions = sorted(number for number in numbers if re.search(r"[.,]\d*[1-9]|e-", number))
+    if not fractions or sum(n for value, n in counts.items() if is_number(value)) < 0.8 * sum(counts.values()):
+        return False
+    if len(numbers) > _MANY_SCORES or len(numbers) >= max(5, 0.6 * rows):
+        return True
+    raise InputError(
+        f"{where} has {len(numbers)} different numbers, such as {shown(fractions[0])}, which could be scores or "
+        "classes. Set --is_regression or --nois_regression."
+    )
+
+
+def _merged(counts: Mapping[str, int]) -> list[str]:
+    """One name for each label: its most frequent spelling."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for value, count in counts.items():
+        spellings[label_key(value)][label_name(value)] += count
+    numbers = sum(map(is_number, spellings))
+    if numbers > 1 and all(is_number(key) or key in _NO_NUMBER for key in spellings):
+        spellings = {key: found for key, found in spellings.items() if key not in _NO_NUMBER}
+    return [max(found.items(), key=lambda item: (item[1], item[0]))[0] for found in spellings.values()]
+
+
+def _ordered(labels: list[str]) -> tuple[str, ...]:
+    if all(re.fullmatch(r"[+-]?\d+([.,]\d+)?", label) for label in labels):
+        return tuple(sorted(labels, key=lambda label: (float(label.replace(",", ".")), label)))
+    return tuple(sorted(labels))

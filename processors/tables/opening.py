@@ -1,0 +1,116 @@
+"""Opens the tables of one command as one corpus. The first of them sets the columns and the task for the rest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from processors.corpus import HEADLINE_METRICS, SPLIT_FLAGS, Corpus, Task
+from processors.errors import InputError, Notices, listed, shown
+from processors.files import Files
+from processors.formats.detection import read_sheet
+from processors.formats.names import Hints, name_key
+from processors.labels import given_labels, label_key
+from processors.options import TableOptions
+from processors.rows import BadRow
+from processors.tables.columns import ROLES, Columns, choose_columns
+from processors.tables.header import Table, find_table
+from processors.tables.inference import infer_labels
+from processors.tables.streaming import data_rows, example_stream
+
+
+def open_tables(
+    sources: Mapping[str, Any],
+    options: TableOptions,
+    *,
+    files: Files,
+    known: Task | None = None,
+    remembered: Mapping[str, str | int] | None = None,
+) -> Corpus:
+    """The corpus in `sources`, which gives a path or a DataFrame for each split.
+
+    `known` is the task of a trained model, and `remembered` the `columns` of the corpus that it was trained on.
+    """
+    if not sources or not set(sources) <= set(SPLIT_FLAGS):
+        raise InputError(f"Give the data with one or more of {', '.join(SPLIT_FLAGS.values())}.")
+    if known:
+        _check_agrees(known, options)
+    notices = Notices()
+    task, record = known, dict(remembered or {})
+    label_separator = options.label_separator or str(record.get("label_separator", "")) or None
+    remedy = "Correct it: a model's labels are fixed." if known else "Correct it, or list every label with --labels."
+    splits: dict[str, Any] = {}
+
+    for split in (split for split in SPLIT_FLAGS if split in sources):
+        labelled, first = split in ("train", "dev"), not splits
+        hints = _hints(options, record, task, labelled=labelled)
+        sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, files, notices)
+        # --header speaks of the tables; it must not cost a file of plain lines its first one.
+        header = None if sheet.layout == "lines" and not first else options.header
+        table = find_table(sheet, header, hints, notices)
+        pairs = task.pairs if task else None
+        columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, binding=first)
+        notices.info(_choice(table, columns))
+
+        task = task or _infer_task(table, columns, split, options, notices)
+        if first and (labelled or not record):
+            record = columns.record(table) | ({"label_separator": label_separator} if label_separator else {})
+        splits[split] = example_stream(
+            table,
+            columns,
+            task,
+            split,
+            notices,
+            label_separator=label_separator,
+            label_remedy=remedy,
+            skip_bad_rows=options.skip_bad_rows,
+        )
+    assert task is not None
+    return Corpus(task, splits, record)
+
+
+def _check_agrees(known: Task, options: TableOptions) -> None:
+    described = known.kind + (f" with the labels {listed(known.labels)}" if known.labels else "")
+    clashes = {
+        "--labels": options.labels and [*map(label_key, options.labels)] != [*map(label_key, known.labels)],
+        "--is_regression": options.is_regression and known.kind != "regression",
+        "--label_separator": options.label_separator and known.kind != "multilabel",
+        "--text_b_column": options.text_b_column is not None and not known.pairs,
+    }
+    for flag, clash in clashes.items():
+        if clash:
+            raise InputError(
+                f"{flag} does not fit the model's task: {described}, on {'pairs' if known.pairs else 'single texts'}. "
+                "Leave the flag out, or train in a new --output_dir."
+            )
+
+
+def _hints(options: TableOptions, record: Mapping[str, str | int], task: Task | None, *, labelled: bool) -> Hints:
+    wanted = [getattr(options, f"{role}_column") for role in ROLES] + [record.get(role) for role in ROLES]
+    numbered = (str(options.label_column), str(options.text_column)) == ("0", "1")
+    return Hints(
+        labelled=labelled,
+        names=frozenset(name_key(name) for name in wanted if isinstance(name, str) and name.strip("-0123456789")),
+        labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
+        label_first=numbered or record.get("layout") == "label_first",
+    )
+
+
+def _choice(table: Table, columns: Columns) -> str:
+    if table.sheet.layout == "folder":
+        return f"{table.source}: one text a file."
+    chosen = ", ".join(f"{role} in column {shown(table.key(index))}" for role, index in columns.chosen().items())
+    return f"{table.source}: {chosen}{'' if table.names else '; no header'}."
+
+
+def _infer_task(table: Table, columns: Columns, split: str, options: TableOptions, notices: Notices) -> Task:
+    task = Task("custom", "classification", (), HEADLINE_METRICS["classification"], pairs=columns.text_b is not None)
+    if columns.label is None:
+        return replace(task, labels=given_labels(options.labels or (), "--labels"))
+    if table.sheet.layout == "folder" and options.is_regression is None:
+        options = replace(options, is_regression=False)
+    rows = data_rows(table, columns, split, notices)
+    cells = (cells[columns.label] for _, cells in rows if not isinstance(cells, BadRow))
+    where = f"{table.source}, column {shown(table.key(columns.label))},"
+    kind, labels = infer_labels(cells, where, options, notices)
+    notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))
+    return replace(task, kind=kind, labels=labels, metric=HEADLINE_METRICS[kind])

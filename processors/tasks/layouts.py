@@ -1,0 +1,94 @@
+"""Reads the files of a task whose columns are fixed, text for text as the original programs do."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import cast
+
+from processors.corpus import Corpus, Example, Stream, Task
+from processors.errors import InputError, Notices, shown
+from processors.files import Files
+from processors.formats.delimited import Dialect, split_rows
+from processors.formats.text import TextFile
+from processors.labels import LabelReader
+from processors.numerals import is_number
+from processors.rows import BadRow, Place, ShortRow, checked_examples, checked_text
+from processors.tasks.catalog import FileTask, Layout
+
+
+def open_file_task(entry: FileTask, data_dir: str, files: Files, skip_bad_rows: bool) -> Corpus:
+    notices = Notices()
+    splits, missing = {}, {}
+    for split, layout in entry.layouts.items():
+        path = files.join(data_dir, layout.file)
+        if files.exists(path):
+            splits[split] = _stream(entry.task, layout, split, path, files, notices, skip_bad_rows)
+        else:
+            missing[split] = f"{path} does not exist. It is the {split} data of {entry.task.name}: check --data_dir."
+    if not splits:
+        expected = ", ".join(dict.fromkeys(layout.file for layout in entry.layouts.values()))
+        raise InputError(f"--data_dir={data_dir} has none of {entry.task.name}'s files: {expected}. Give their folder.")
+    return Corpus(entry.task, splits, missing=missing)
+
+
+def _stream(task: Task, layout: Layout, split: str, path: str, files: Files, notices: Notices, skip: bool) -> Stream:
+    file = cache(partial(TextFile, path, files, notices))
+    read_label = LabelReader(task, path, notices)
+    is_csv = layout.file.endswith(".csv")
+    last_text = max(layout.text_a, layout.text_b or 0)
+    needed = last_text + 2 if layout.label == -1 else max(last_text, layout.label or 0) + 1
+
+    def is_data(fields: Sequence[str]) -> bool:
+        """Whether a first line is an example, although the layout has a header there."""
+        if len(fields) < needed:
+            return False
+        value = fields[layout.label or 0]
+        return value in task.labels if task.labels and layout.label is not None else is_number(value)
+
+    def rows() -> Iterator[tuple[Place, Sequence[str] | BadRow]]:
+        dialect = Dialect(",", '"', width=needed) if is_csv else Dialect("\t")
+        expect_header = layout.header
+        blanks = 0
+        for line, cells in split_rows(file().lines(), dialect, path, notices):
+            fields = cast(Sequence[str] | BadRow, cells)
+            if isinstance(fields, BadRow):
+                yield line, fields
+            elif not fields:
+                blanks += 1
+            elif expect_header and not is_data(fields):
+                expect_header = False
+            else:
+                if expect_header:
+                    notices.warn(f"{path} has no header, so line {line} is read as an example.")
+                    expect_header = False
+                if layout.only is None or len(fields) < needed or fields[layout.only[0]] == layout.only[1]:
+                    yield line, fields
+        if blanks:
+            notices.warn(f"Skipped {blanks:,} blank line(s) of {path}.")
+
+    def convert(fields: Sequence[str], number: int) -> Example:
+        if len(fields) < needed or (is_csv and len(fields) > needed):
+            raise (BadRow if is_csv else ShortRow)(
+                f"{len(fields)} field(s) where {task.name} has {needed}: {shown(' | '.join(fields))}. Correct the line."
+            )
+        text = fields[layout.text_a]
+        if layout.title is not None:
+            text = _titled(fields[layout.title], text)
+        if is_csv:
+            text = text.replace('""', '"').replace('\\"', '"')
+        label = None if layout.label is None else fields[layout.label]
+        return Example(
+            id=str(number) if layout.id is None else fields[layout.id],
+            text_a=checked_text(text),
+            text_b=None if layout.text_b is None else checked_text(fields[layout.text_b]),
+            label=None if label is None else read_label(layout.renamed.get(label, label)),
+        )
+
+    return lambda: checked_examples(
+        rows(), convert, source=path, split=split, skip_bad_rows=skip, notices=notices, always_skip=(ShortRow,)
+    )
+
+
+def _titled(title: str, body: str) -> str:
+    title = title.strip()
+    stop = "." if title and title[-1] not in ".!?:" else ""
+    return f"{title}{stop} {body.strip()}".strip()
