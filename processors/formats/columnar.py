@@ -12,8 +12,11 @@ from processors.formats.records import Values, records_sheet
 
 
 def read_parquet(path: str, files: Files) -> Sheet:
-    import pyarrow
-    import pyarrow.parquet
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise InputError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
 
     def values() -> Values:
         with files.open(path) as file:

@@ -115,12 +115,12 @@ class _Splitter:
             return False
         if len(fields) < width:
             return True
-        if len(taken) == 1 or width == 1 or any(len(self._plain(line)) != width for _, line in taken if line):
+        if len(taken) == 1 or any(len(self._plain(line)) != width for _, line in taken if line):
             return False
         # Every line is a whole row by itself. Tabs are rare in prose, but two lines with a comma each are not.
         if self._dialect.separator == "\t":
             return True
-        if len(taken) > 2 and not any(self._dialect.separator + " " in line for _, line in taken):
+        if (width == 1 or len(taken) > 2) and not any(self._dialect.separator + " " in line for _, line in taken):
             self._warn(
                 f"lines {taken[0][0]} to {taken[-1][0]}: read as one quoted field, though each looks like a row. "
                 "If they are rows, set --quotechar=none."

@@ -45,7 +45,7 @@ PAIRS = tuple(
         ("#1 String", "#2 String"),
     ]
 )
-_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight"))
+_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight")) - {"y"}  # "y" is also "yes"
 
 
 @dataclass(frozen=True)

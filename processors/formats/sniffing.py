@@ -62,13 +62,20 @@ def _first_lines(lines: Iterator[tuple[int, str]]) -> Lines:
 
 
 def _sniff(sample: Lines, suffix: str, separator: str | None, quote: str | None, hints: Hints) -> Dialect:
-    if separator == " ":
-        return Dialect(" ", quote or "", width=0 if quote else 2)
-    if separator:
-        return _best_quoting(sample, separator, quote, hints).dialect
-
     is_table = suffix in (".csv", ".tsv")
     one_column = Dialect("\n", quote if quote is not None else '"' * is_table, width=1)
+    if separator:
+        # A separator that was given for the training file must not cut up plain lines to predict.
+        if separator == " " and not quote:
+            plain = (
+                not hints.labelled
+                and hints.labels
+                and not _starts_with_labels(sample, replace(hints, label_first=True))
+            )
+            return one_column if plain else Dialect(" ", width=2)
+        plain = not hints.labelled and sum(separator in line for _, line in sample) <= len(sample) / 2 and not is_table
+        trial = _best_quoting(sample, separator, quote, hints)
+        return one_column if plain or trial.dialect.width < 2 else trial.dialect
     if not sample or (not hints.labelled and hints.is_name(sample[0][1].strip('"'))):
         return one_column
     if all(line.lstrip().startswith("__label__") for _, line in sample):
@@ -76,23 +83,24 @@ def _sniff(sample: Lines, suffix: str, separator: str | None, quote: str | None,
 
     trials = [_best_quoting(sample, mark, quote, hints) for mark in _SEPARATORS if any(mark in s for _, s in sample)]
     trials = [trial for trial in trials if trial.dialect.width > 1]
-    # A file to predict may well be plain sentences, so a weak pattern does not make it a table.
-    sure = [
-        trial
-        for trial in trials
-        if (trial.named and trial.fit > 0.5)
-        or (
-            trial.fit >= 0.8
-            and not trial.prose
-            and (hints.labelled or is_table or trial.dialect.separator == "\t" or _has_plain_column(sample, trial))
-        )
-    ]
+    sure = [trial for trial in trials if _is_convincing(trial, sample, is_table=is_table, labelled=hints.labelled)]
     if sure:
         return max(sure, key=lambda trial: (trial.named, trial.fit)).dialect
     if not is_table and _starts_with_labels(sample, hints):
         return Dialect(" ", width=2)
     likely = [trial for trial in trials if trial.named or (hints.labelled and trial.fit >= 0.5)]
     return max(likely, key=lambda trial: (trial.named, trial.fit)).dialect if likely else one_column
+
+
+def _is_convincing(trial: _Trial, sample: Lines, *, is_table: bool, labelled: bool) -> bool:
+    """A file to predict may well be plain sentences, so a weak pattern does not make it a table."""
+    if trial.named:
+        return trial.fit > 0.5
+    if trial.fit < 0.8:
+        return False
+    if trial.prose:
+        return is_table and len(sample) >= 8 and _has_plain_column(sample, trial)
+    return labelled or is_table or trial.dialect.separator == "\t" or _has_plain_column(sample, trial)
 
 
 def _best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints) -> _Trial:
@@ -156,7 +164,7 @@ def _has_plain_column(sample: Lines, trial: _Trial) -> bool:
     """Whether a column holds single words throughout, as ids and labels do and parts of sentences do not."""
     rows = [row for row in _rows(sample, trial.dialect) if row and len(row) == trial.dialect.width]
     return len(rows) > 2 and any(
-        all(re.fullmatch(r"[\w.:-]+", cell, re.ASCII) for cell in column) for column in zip(*rows, strict=True)
+        all(re.fullmatch(r"[\w.:-]+", cell.strip(), re.ASCII) for cell in column) for column in zip(*rows, strict=True)
     )
 
 

@@ -192,6 +192,7 @@ def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int
         _named(table, prose or wordy, names.TEXT[1]),
         prose,
         [index for index in wordy if _distinct_share(table, index) > 0.6],
+        [index for index in wordy if _mean_words(table, index) >= 3],
         wordy,
     ):
         if len(candidates) == 1:

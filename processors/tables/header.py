@@ -147,8 +147,13 @@ def _named_row(rows: Rows, hints: Hints) -> int | None:
     return best
 
 
+def _loose(cell: Cell) -> str:
+    text = str(cell)
+    return label_key(text) if len(text) <= 100 else text
+
+
 def _shares_a_value(row: Sequence[Cell], others: Rows) -> bool:
-    return any(cell in _column(others, i) for i, cell in enumerate(row))
+    return any(_loose(cell) in map(_loose, _column(others, i)) for i, cell in enumerate(row) if not is_blank(cell))
 
 
 def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
@@ -169,7 +174,7 @@ def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
         return True  # pandas numbers the columns that have no names
     if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
         return False
-    if any(label_key(str(cell)[: limits.LABEL_CHARS]) in hints.labels for cell in first if cell):
+    if any(_loose(cell) in hints.labels for cell in first if cell):
         return False
     body = [row for row in body if row != first]
     if not body or _shares_a_value(first, body):
@@ -182,12 +187,17 @@ def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
     if not all(map(_is_name_like, first)):
         return False
     if len(columns) < 2:
-        return None if word_count(str(first[used_width(first) - 1])) == 1 else False
-    repeats = any(len(values) > 3 and Counter(values).most_common()[-1][1] > 1 for _, values in columns)
-    short_rows = sum(all(map(_is_name_like, row)) for row in body) / len(body)
-    if hints.labelled and short_rows < 0.1 and (repeats or len(body) >= 20):
+        return None if not hints.labelled and word_count(str(first[used_width(first) - 1])) == 1 else False
+    # The chance that a row of data is this short and also has a class that no other row has.
+    short = (sum(all(map(_is_name_like, row)) for row in body) + 1) / (len(body) + 1)
+    novel = min((_lone_values(values) + 1) / (len(values) + 1) for _, values in columns)
+    if short * novel < 0.025 and (hints.labelled or novel < 0.5):
         return True
-    return None if repeats or short_rows < 0.5 else False
+    return None if min(short, novel) < 0.5 else False
+
+
+def _lone_values(values: Sequence[str]) -> int:
+    return sum(count == 1 for count in Counter(map(_loose, values)).values())
 
 
 def _is_coded(name: str, values: Sequence[str]) -> bool:

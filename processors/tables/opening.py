@@ -11,11 +11,11 @@ from processors.formats.detection import read_sheet
 from processors.formats.names import Hints, name_key
 from processors.labels import given_labels, label_key
 from processors.options import TableOptions
-from processors.rows import BadRow
+from processors.rows import BadRow, located
 from processors.tables.columns import ROLES, Columns, choose_columns
 from processors.tables.header import Table, find_table
 from processors.tables.inference import infer_labels
-from processors.tables.streaming import data_rows, example_stream
+from processors.tables.streaming import data_rows, example_stream, rows_with_text
 
 
 def open_tables(
@@ -50,6 +50,7 @@ def open_tables(
         pairs = task.pairs if task else None
         columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, binding=first)
         notices.info(_choice(table, columns))
+        _check_has_text(table, columns, split, notices)
 
         task = task or _infer_task(table, columns, split, options, notices)
         if first and (labelled or not record):
@@ -102,14 +103,28 @@ def _choice(table: Table, columns: Columns) -> str:
     return f"{table.source}: {chosen}{'' if table.names else '; no header'}."
 
 
+def _check_has_text(table: Table, columns: Columns, split: str, notices: Notices) -> None:
+    if any(rows_with_text(table, columns, split, notices)):
+        return
+    place, first = next(data_rows(table, columns, split, notices), (0, None))
+    if isinstance(first, BadRow):
+        raise InputError(f"{located(table.source, place)}: {first}")
+    if first is None:
+        raise InputError(f"{table.source} has no rows of data. Check that it is the right file.")
+    message = f"{table.source}: column {shown(table.key(columns.text))} has no text. Check --text_column."
+    if split != "test":
+        raise InputError(message)
+    notices.warn(message)
+
+
 def _infer_task(table: Table, columns: Columns, split: str, options: TableOptions, notices: Notices) -> Task:
     task = Task("custom", "classification", (), HEADLINE_METRICS["classification"], pairs=columns.text_b is not None)
     if columns.label is None:
         return replace(task, labels=given_labels(options.labels or (), "--labels"))
     if table.sheet.layout == "folder" and options.is_regression is None:
         options = replace(options, is_regression=False)
-    rows = data_rows(table, columns, split, notices)
-    cells = (cells[columns.label] for _, cells in rows if not isinstance(cells, BadRow))
+    # A row without a text, such as a title or a note, does not make a class.
+    cells = (cells[columns.label] for cells in rows_with_text(table, columns, split, notices))
     where = f"{table.source}, column {shown(table.key(columns.label))},"
     kind, labels = infer_labels(cells, where, options, notices)
     notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))

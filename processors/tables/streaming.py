@@ -1,5 +1,6 @@
 """Turns a table's rows into examples, once its columns and its task are known."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from processors.corpus import Example, Stream, Task
@@ -11,10 +12,12 @@ from processors.rows import BadRow, checked_examples, checked_text
 from processors.tables.columns import Columns
 from processors.tables.header import Table
 
+_TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe", "gesamt")
+
 
 def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Row]:
     """The rows that stand for examples, with a BadRow for each one of the wrong width."""
-    keyed = table.sheet.names is not None  # every record of such a format is meant
+    keyed = table.sheet.names is not None
     needed = max(columns.chosen().values()) + 1
     least = needed if columns.label is None else max(needed, table.min_width)
     # Without ids, predictions are matched with their input by position, so an empty row keeps its place.
@@ -26,7 +29,9 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
             yield place, cells
             continue
         width = used_width(cells)
-        if not width and not (keyed and split != "train" and split != "dev") and not (keep_empty and len(cells) == 1):
+        # A record, or a line that is just "", is an empty text and not a gap.
+        explicit = (keyed and columns.label is None) or (keep_empty and len(cells) == 1)
+        if not width and not explicit:
             if keep_empty and (cells or table.width == 1):
                 held.append((place, [""] * table.width))
             continue
@@ -38,6 +43,14 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
             yield place, _wrong_width(cells, table.width)
         else:
             yield place, cells
+
+
+def rows_with_text(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Sequence[Cell]]:
+    for _, cells in data_rows(table, columns, split, notices):
+        if not isinstance(cells, BadRow) and (
+            not is_blank(cells[columns.text]) or (columns.text_b is not None and not is_blank(cells[columns.text_b]))
+        ):
+            yield cells
 
 
 def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
@@ -72,7 +85,7 @@ def example_stream(
             if split != "test":
                 raise BadRow(f"the record has no {shown(table.key(index))}. Add it.")
             notices.warn(f"{table.source}: records without {shown(table.key(index))} are read as empty texts.")
-        return checked_text("" if cells[index] is None else cells[index]).strip()
+        return unicodedata.normalize("NFC", checked_text("" if cells[index] is None else cells[index]).strip())
 
     def weight(cell: Cell) -> float:
         value = parse_number(cell or "", "weight", weight_mark)
@@ -81,6 +94,8 @@ def example_stream(
         return value
 
     def convert(cells: Sequence[Cell], number: int) -> Example:
+        if columns.label and is_blank(cells[columns.text]) and str(cells[0]).strip().lower() in _TOTALS:
+            raise BadRow(f"{shown(cells[0])} with no text looks like a row of totals. Remove it.")
         own_id = None if columns.id is None else cells[columns.id]
         return Example(
             id=str(number) if is_blank(own_id) else checked_text(str(own_id)).strip(),
