@@ -4,7 +4,6 @@ import logging
 import os
 
 import huggingface_hub
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_file
 from modeling.checkpoints.families import FAMILIES
@@ -58,7 +57,9 @@ def _fetch(name: str, file: str) -> str | None:
     try:
         return huggingface_hub.hf_hub_download(name, file)
     except Exception as error:  # Which errors a failed request raises depends on the hub library's HTTP client.
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+        # The status decides, because the library reports a mirror's plain 404 as a failure to connect.
+        responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+        if any(getattr(response, "status_code", None) == 404 for response in responses):
             return None
         raise ModelError(
             f"--init_checkpoint={name} is not a local path, and its {file} could not be fetched from the Hugging Face "

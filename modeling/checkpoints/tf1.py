@@ -29,6 +29,8 @@ def read_checkpoint(prefix: str) -> Weights:
         shapes = {name: tuple(shape) for name, shape in sorted(reader.get_variable_to_shape_map().items())}
         dtypes = reader.get_variable_to_dtype_map()
     except _READ_ERRORS:
+        if "[" in prefix:
+            raise ModelError(f"TensorFlow takes the [ in {prefix} for a pattern. Use a path without one.") from None
         raise ModelError(f"{prefix}.index is cut off or corrupt. Download or copy the checkpoint again.") from None
 
     def read(name: str) -> np.ndarray:

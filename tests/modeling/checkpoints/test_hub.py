@@ -1,0 +1,75 @@
+import shutil
+from types import SimpleNamespace
+
+import huggingface_hub.constants
+import pytest
+
+from modeling.checkpoints import locate
+from modeling.errors import ModelError
+
+
+class NotFoundError(Exception):
+    response = SimpleNamespace(status_code=404)
+
+
+@pytest.fixture
+def served(huggingface_folder):
+    return huggingface_folder("bert")
+
+
+@pytest.fixture
+def requests(served, tmp_path, monkeypatch):
+    """Serves one folder as `owner/tiny` into an empty cache, and lists the files asked for."""
+    repository = tmp_path / "cache/models--owner--tiny"
+    asked = []
+
+    def download(name, file):
+        asked.append(file)
+        if name != "owner/tiny":
+            raise OSError("no such model")
+        if not (served / file).exists():
+            raise NotFoundError(file)
+        for folder in ("refs", "snapshots/abc"):
+            (repository / folder).mkdir(parents=True, exist_ok=True)
+        (repository / "refs/main").write_text("abc")
+        return str(shutil.copy(served / file, repository / "snapshots/abc"))
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return asked
+
+
+def test_needed_files_are_fetched_once(requests):
+    assert locate("owner/tiny").config == locate("owner/tiny").config
+    assert requests == ["config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"]
+
+
+def test_optional_files_may_be_absent_on_a_mirror(served, requests, monkeypatch):
+    download = huggingface_hub.hf_hub_download
+
+    def mirror(name, file):
+        if file.startswith("tokenizer"):
+            raise OSError("cannot connect") from NotFoundError(file)
+        return download(name, file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", mirror)
+    assert locate("owner/tiny").vocabulary == (served / "vocab.txt").read_bytes()
+
+
+def test_other_architecture_is_refused_before_its_weights_are_fetched(served, requests, edit_json):
+    edit_json(served / "config.json", model_type="distilbert")
+    with pytest.raises(ModelError, match="distilbert"):
+        locate("owner/tiny")
+    assert requests == ["config.json"]
+
+
+def test_pickled_weights_are_not_fetched(served, requests):
+    (served / "model.safetensors").rename(served / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="pickled"):
+        locate("owner/tiny")
+    assert "pytorch_model.bin" not in requests
+
+
+def test_unknown_name_may_be_either_mistake(requests):
+    with pytest.raises(ModelError, match=r"owner/tinny is not a local path, and .* hub"):
+        locate("owner/tinny")
