@@ -100,7 +100,12 @@ def _is_convincing(trial: _Trial, sample: Lines, *, is_table: bool, labelled: bo
         return False
     if trial.prose:
         return is_table and len(sample) >= 8 and _has_plain_column(sample, trial)
-    return labelled or is_table or trial.dialect.separator == "\t" or _has_plain_column(sample, trial)
+    mark = trial.dialect.separator
+    if labelled or mark == "\t":
+        return True
+    if len(sample) > 2:
+        return is_table or _has_plain_column(sample, trial)
+    return is_table and (mark == "," or not any(mark + " " in line for _, line in sample))
 
 
 def _best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints) -> _Trial:
@@ -112,7 +117,7 @@ def _best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints
     if quote is None and _quotes_are_text(sample, separator):
         dialects.sort(key=lambda dialect: dialect.quote != "")
     trials = [_try(sample, dialect, hints) for dialect in dialects]
-    return max(trials, key=lambda trial: (trial.dialect.width > 1, trial.fit))
+    return max(trials, key=lambda trial: (hints.labelled and trial.dialect.width > 1, trial.fit))
 
 
 def _quotes_are_text(sample: Lines, separator: str) -> bool:
@@ -163,9 +168,8 @@ def _is_prose(sample: Lines, dialect: Dialect) -> bool:
 def _has_plain_column(sample: Lines, trial: _Trial) -> bool:
     """Whether a column holds single words throughout, as ids and labels do and parts of sentences do not."""
     rows = [row for row in _rows(sample, trial.dialect) if row and len(row) == trial.dialect.width]
-    return len(rows) > 2 and any(
-        all(re.fullmatch(r"[\w.:-]+", cell.strip(), re.ASCII) for cell in column) for column in zip(*rows, strict=True)
-    )
+    word = re.compile(r"[\w.:-]+", re.ASCII)
+    return any(all(word.fullmatch(cell.strip()) for cell in column) for column in zip(*rows, strict=True))
 
 
 def _starts_with_labels(sample: Lines, hints: Hints) -> bool:
