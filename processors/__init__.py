@@ -7,7 +7,7 @@ from processors.holdout import hold_out
 from processors.inspection import data_warnings, inspect_corpus
 from processors.options import TableOptions
 from processors.tables.opening import open_tables
-from processors.tasks.registry import open_task, register_processor
+from processors.tasks.registry import open_task, register_processor, task_named
 
 __all__ = [
     "Corpus",
@@ -22,4 +22,5 @@ __all__ = [
     "open_tables",
     "open_task",
     "register_processor",
+    "task_named",
 ]

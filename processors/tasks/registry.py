@@ -15,6 +15,7 @@ from processors.files import Files
 from processors.labels import LabelReader, given_labels
 from processors.rows import BadRow, checked_examples, checked_text
 from processors.tasks.catalog import FILE_TASKS
+from processors.tasks.imdb import TASK as IMDB
 from processors.tasks.imdb import open_imdb
 from processors.tasks.layouts import open_file_task
 
@@ -67,6 +68,14 @@ def register_processor(
         raise InputError(f"{call}: splits={shown(splits)} must be some of {', '.join(SPLIT_FLAGS)}.")
     task = Task(name.lower(), kind, given_labels(labels, call), metric or HEADLINE_METRICS[kind], pairs)
     _registered[_key(name)] = _Processor(task, read, tuple(splits))
+
+
+def task_named(name: str) -> Task | None:
+    """A task's kind and labels, without opening its files."""
+    key = _key(name)
+    if key in _registered:
+        return _registered[key].task
+    return IMDB if key == "imdb" else FILE_TASKS[_BUILT_IN[key]].task if key in _BUILT_IN else None
 
 
 def open_task(name: str, data_dir: str | None, *, files: Files, skip_bad_rows: bool = False) -> Corpus:
