@@ -89,7 +89,9 @@ class Packed:
     def _group(self, members: tf.Tensor, length: tf.Tensor) -> Group:
         lengths = tf.gather(self.lengths, members)
         positions = tf.minimum(tf.range(length), lengths[:, None] - 1)  # padding repeats the last token
-        return Group(tf.gather(self.starts, members)[:, None] + positions, tf.sequence_mask(lengths, length, tf.float32))
+        return Group(
+            tf.gather(self.starts, members)[:, None] + positions, tf.sequence_mask(lengths, length, tf.float32)
+        )
 
     def _route(self, heads: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Indexes from [T*H] rows to the groups' rows and back, and which of the groups' rows are real."""

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import ENGINES
+
 # No test may reach a cloud metadata server, whatever a library tries.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -23,3 +25,9 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set XLTUNE_TEST_DATA to a folder of the public data sets")
     return Path(folder)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    """Each engine that this TensorFlow has."""
+    return request.param

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from processors import InputError, Task
+
 
 def metric_names(kind: str, n_labels: int) -> tuple[str, ...]:
     """The keys that `score` can return."""
@@ -18,6 +20,15 @@ def metric_names(kind: str, n_labels: int) -> tuple[str, ...]:
     if kind == "multilabel":
         return ("eval_micro_f1", "eval_macro_f1", "eval_accuracy")
     return ("eval_accuracy", "eval_macro_f1", "eval_mcc", *(("eval_f1", "eval_auc") if n_labels == 2 else ()))
+
+
+def checked_metric(given: str | None, task: Task) -> str:
+    """The metric that `--select_metric` names, with or without its prefix. Default: the task's headline one."""
+    names = ("eval_loss", *metric_names(task.kind, len(task.labels)))
+    metric = f"eval_{given.removeprefix('eval_')}" if given else task.metric
+    if metric not in names:
+        raise InputError(f"--select_metric={given} is not a metric of this task. Use one of {', '.join(names)}.")
+    return metric
 
 
 def lower_is_better(name: str) -> bool:

@@ -1,0 +1,149 @@
+"""The TFRecord cache of a split: the originals' padded records, and a stamp that says what they were made from."""
+
+import dataclasses
+import hashlib
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from data import files, records
+from data.features import Featurizer
+from data.store import Batch, Store
+from data.token_records import TokenSchema, read_labelled
+from processors import Example, InputError, Task
+
+log = logging.getLogger("xltune.data")
+FORMAT = 1
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Split:
+    store: Store
+    full_lengths: np.ndarray  # before truncation
+    examples: Callable[[], Iterator[Example]] | None = None  # ready records have no text
+
+    def ids(self) -> Iterator[str]:
+        return (example.id for example in self.examples()) if self.examples else map(str, range(len(self.store)))
+
+
+def in_chunks(items: Iterable[T], size: int = records.CHUNK) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def label_ids(examples: list[Example], task: Task) -> np.ndarray:
+    """A class, a score or a 0/1 row for each example. One without a label gets zeros, as in the originals."""
+    if task.kind == "regression":
+        return np.array([example.label or 0.0 for example in examples], np.float32)
+    number = {label: index for index, label in enumerate(task.labels)}
+    if task.kind == "classification":
+        return np.array([0 if e.label is None else number[str(e.label)] for e in examples], np.int32)
+    rows = np.zeros((len(examples), len(number)), np.int32)
+    for row, example in zip(rows, examples, strict=True):
+        row[[number[label] for label in example.label] if isinstance(example.label, tuple) else []] = 1
+    return rows
+
+
+def encode(examples: list[Example], featurizer: Featurizer) -> tuple[Batch, np.ndarray]:
+    """The examples' tokens, and their lengths before truncation."""
+    encoded = featurizer.encode([e.text_a for e in examples], [e.text_b for e in examples])
+    tokens = {"input_ids": encoded.input_ids, "segment_ids": encoded.segment_ids, "lengths": encoded.lengths}
+    return tokens, encoded.full_lengths
+
+
+def content_fingerprint(examples: Iterable[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(repr((len(example.text_a), example.text_b, example.label, example.weight)).encode())
+        digest.update(example.text_a.encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+def featurizer_fingerprint(featurizer: Featurizer) -> str:
+    layout = dataclasses.asdict(featurizer.layout) | {"mask_dtype": np.dtype(featurizer.layout.mask_dtype).name}
+    return files.fingerprint(featurizer.tokenizer.fingerprint, layout, featurizer.max_seq_length, featurizer.truncation)
+
+
+def stamp_if_current(path: str, fingerprint: str) -> dict | None:
+    stamp = files.read_stamp(path + ".json")
+    current = stamp.get("format") == FORMAT and stamp.get("fingerprint") == fingerprint and files.gfile.exists(path)
+    return stamp if current and stamp.get("sha256") == files.checksum(path) else None
+
+
+def write_stamp(path: str, fingerprint: str, **facts: object) -> dict:
+    stamp = {"format": FORMAT, "fingerprint": fingerprint, "sha256": files.checksum(path), **facts}
+    files.write_json(path + ".json", stamp, indent=None)
+    return stamp
+
+
+def cached_split(
+    path: str,
+    examples: Callable[[], Iterator[Example]],
+    *,
+    name: str,
+    task: Task,
+    featurizer: Featurizer,
+    schema: TokenSchema,
+    passes: int = 1,
+    overwrite: bool = False,
+    opened: dict[str, tuple[str, Split]],
+) -> Split:
+    """Reads and checks every example, and tokenises them unless `path` was made from exactly these.
+
+    `opened` holds the call's other splits by fingerprint: IMDB's test set, for one, is both scored and predicted.
+    """
+    made_from = (content_fingerprint(examples()), featurizer_fingerprint(featurizer), task.kind, task.labels, passes)
+    fingerprint = files.fingerprint(*made_from)
+    stamp = None if overwrite else stamp_if_current(path, fingerprint)
+    if fingerprint in opened:
+        twin_path, twin = opened[fingerprint]
+        if stamp is None:
+            with files.replacing(path) as temporary:
+                files.gfile.copy(twin_path, temporary)
+            write_stamp(path, fingerprint, full_lengths=twin.full_lengths.tolist())
+        return dataclasses.replace(twin, examples=examples)
+    if stamp is None:
+        full_lengths: list[int] = []
+        every_pass = (_records(examples(), task, featurizer, [] if n else full_lengths) for n in range(passes))
+        records.write_records(path, itertools.chain.from_iterable(every_pass))
+        stamp = write_stamp(path, fingerprint, full_lengths=full_lengths)
+        log.info("Cached %s examples of %s in %s", f"{len(full_lengths):,}", name, path)
+    else:
+        log.info("Reusing %s", path)
+    lengths = np.array(stamp["full_lengths"], np.int32)
+    if not len(lengths):
+        raise InputError(f"There are no examples in {name}.")
+    split = Split(Store(_first(read_labelled([path], schema, task), len(lengths)), name), lengths, examples)
+    opened[fingerprint] = path, split
+    return split
+
+
+def _records(examples: Iterable[Example], task: Task, featurizer: Featurizer, lengths: list[int]) -> Iterator[bytes]:
+    done = 0
+    for chunk in in_chunks(examples):
+        tokens, full_lengths = encode(chunk, featurizer)
+        columns = featurizer.layout.to_record(**tokens) | {
+            "label_ids": label_ids(chunk, task),
+            "is_real_example": np.ones(len(chunk), np.int64),
+            "example_index": done + np.arange(len(chunk)),
+        }
+        if any(example.weight != 1 for example in chunk):
+            columns["weight"] = np.array([example.weight for example in chunk], np.float32)
+        yield from records.serialize(columns)
+        lengths += full_lengths.tolist()
+        done += len(chunk)
+
+
+def _first(chunks: Iterable[Batch], count: int) -> Iterator[Batch]:
+    """The first pass: every epoch is shuffled afresh, so the copies that --num_passes asks for add nothing."""
+    for chunk in chunks:
+        yield {name: values[:count] for name, values in chunk.items()}
+        count -= len(chunk["lengths"])
+        if count <= 0:
+            return

@@ -1,0 +1,154 @@
+"""TFRecord files of `tf.train.Example`, read and written in chunks of arrays."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from data import files
+from processors import InputError
+
+CHUNK = 1024
+_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One feature of a chunk of records, each of which may hold any number of values."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    def dense(self, width: int | None = None, fill: float = 0) -> np.ndarray:
+        width = int(self.counts.max()) if width is None else width
+        rows = np.full((len(self.counts), width), fill, self.values.dtype)
+        rows[np.arange(width) < self.counts[:, None]] = self.values
+        return rows
+
+
+@dataclass(frozen=True)
+class Chunk:
+    path: str
+    first: int  # the place of its first record in the file, from 0
+    serialized: np.ndarray
+    features: Mapping[str, Feature]
+
+    def __len__(self) -> int:
+        return len(self.serialized)
+
+    def require(self, name: str) -> Feature:
+        if name not in self.features:
+            found = ", ".join(sorted(parse(self.serialized[0], self.path).features.feature))
+            raise InputError(f"{self.path} has no feature '{name}'. Its records hold: {found}.")
+        return self.features[name]
+
+    def refuse(self, bad: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
+        """Raises for the first record that is `bad`. Its entry of `values` takes the place of {} in the message."""
+        if bad.any():
+            row = int(np.argmax(bad))
+            problem = problem if values is None else problem.replace("{}", str(values[row]), 1)
+            raise InputError(f"{self.path}, record {self.first + row + 1}: {problem}")
+
+
+def dataset(path: str) -> tf.data.Dataset:
+    """The records of a file, plain or gzipped."""
+    with files.gfile.GFile(path, "rb") as file:
+        compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
+    return tf.data.TFRecordDataset(path, compression)
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.DataLossError:
+        raise InputError(f"{path} is cut off or damaged, or is not a TFRecord file. Copy or write it again.") from None
+
+
+def serialized_chunks(path: str, size: int = CHUNK) -> Iterator[np.ndarray]:
+    with reading(path):
+        yield from dataset(path).batch(size).as_numpy_iterator()
+
+
+def parse(serialized: bytes, path: str) -> tf.train.Example:
+    try:
+        return tf.train.Example.FromString(serialized)
+    except DecodeError:
+        raise InputError(f"{path} holds records that are not tf.train.Example.") from None
+
+
+def read_chunks(path: str, names: Collection[str] | None = None, size: int = CHUNK) -> Iterator[Chunk]:
+    """Parses the named features, or those of each chunk's first record. A chunk lacks what none of its records has."""
+    first = 0
+    for serialized in serialized_chunks(path, size):
+        schema = _schema(serialized, names, path)
+        try:
+            with tf.device("CPU"):
+                parsed = tf.io.parse_example(serialized, schema) if schema else {}
+        except tf.errors.InvalidArgumentError:
+            raise InputError(
+                f"{path}, records {first + 1} to {first + len(serialized)}: a feature changes its type, or a record "
+                "is not a tf.train.Example. Write all records with one schema."
+            ) from None
+        features = {name: Feature(t.values.numpy(), np.diff(t.row_splits.numpy())) for name, t in parsed.items()}
+        yield Chunk(path, first, serialized, features)
+        first += len(serialized)
+
+
+def _schema(serialized: np.ndarray, names: Collection[str] | None, path: str) -> dict[str, tf.io.RaggedFeature]:
+    """Each feature has the type that it has in the first record that holds it."""
+    names = parse(serialized[0], path).features.feature if names is None else names
+    schema = {}
+    for name in names:
+        key = name.encode()
+        for record in serialized:
+            if key in record and (kind := parse(record, path).features.feature[name].WhichOneof("kind")):
+                schema[name] = tf.io.RaggedFeature(_DTYPES[kind])
+                break
+    return schema
+
+
+def set_feature(example: tf.train.Example, name: str, values: Any) -> None:
+    """Sets a feature to a number, a string, or an array or list of either."""
+    feature, array = example.features.feature[name], np.asarray(values)
+    feature.Clear()
+    if array.dtype.kind in "biu":
+        feature.int64_list.value.extend(array.astype(np.int64, copy=False).ravel().tolist())
+    elif array.dtype.kind == "f" and (array.size or isinstance(values, np.ndarray)):
+        feature.float_list.value.extend(array.ravel().tolist())
+    else:
+        texts = np.asarray(values, object).ravel()  # as objects: numpy's own strings drop trailing NULs
+        feature.bytes_list.value.extend(
+            text if isinstance(text, bytes) else text.encode(errors="replace") for text in texts
+        )
+
+
+def serialize(columns: Mapping[str, Any], bases: Iterable[bytes] | None = None) -> Iterator[bytes]:
+    """One record for each row of the columns. With `bases`, the columns are added to those records."""
+    starts = iter(() if bases is None else bases)
+    for row in zip(*columns.values(), strict=True):
+        example = tf.train.Example.FromString(next(starts, b""))
+        for name, values in zip(columns, row, strict=True):
+            set_feature(example, name, values)
+        yield example.SerializeToString(deterministic=True)
+
+
+def write_records(path: str, records: Iterable[bytes], scratch_folder: str | None = None) -> int:
+    """Writes the whole file or none of it, and returns the number of records."""
+    count = 0
+    with contextlib.ExitStack() as stack:
+        temporary = stack.enter_context(files.replacing(path, scratch_folder))
+        writer = stack.enter_context(tf.io.TFRecordWriter(temporary))
+        for record in records:
+            writer.write(record)
+            count += 1
+    return count
+
+
+def evenly_spaced(count: int, total: int) -> set[int]:
+    """The places of `count` records out of `total`, as MLPerf's BERT benchmark picks its evaluation set."""
+    return {number * total // count for number in range(count)}

@@ -1,0 +1,101 @@
+"""The public functions. Each imports TensorFlow only when it has work for it."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from modeling.errors import ModelError
+from processors import InputError
+from xltune import console, demo, runtime
+from xltune.settings.parsing import build_settings, check_request, parse_flags
+
+if TYPE_CHECKING:
+    import pandas
+
+    from xltune.loaded import LoadedModel
+
+Path = str | os.PathLike[str]
+
+
+def run(**flags: Any) -> dict[str, Any]:
+    """Does what the command does with the same flags, and returns the scores.
+
+    They are those of `eval_results.json`, with the student's under "student", pretraining's under "pretrained", and
+    the findings of `do_inspect` under "inspection". The `_file` flags also take pandas DataFrames. A mistake of the
+    caller's raises `UserError`.
+    """
+    given = parse_flags(flags)
+    settings = build_settings(demo.with_demo_flags(given) if given.get("demo") else given)
+    check_request(settings)
+    results: dict[str, Any] = {}
+    with _as_user():
+        if settings.stages.do_inspect:
+            from xltune.stages.inspect import inspect
+
+            results["inspection"] = inspect(settings)
+            print(json.dumps(results["inspection"], indent=2), flush=True)
+        if settings.needs_model:
+            runtime.tensorflow()
+            from xltune.pipeline import run_stages
+
+            results |= run_stages(settings)
+    return results
+
+
+def load(folder: Path) -> "LoadedModel":
+    """Opens a run or an export, of a teacher or a student, for `predict`, `predict_proba` and `embed`."""
+    runtime.tensorflow()
+    from xltune.loaded import LoadedModel
+
+    with _as_user():
+        return LoadedModel(os.path.expanduser(folder))
+
+
+def read_results(folder: Path) -> "pandas.DataFrame":
+    """The dump of a run folder or a result folder, one row an example."""
+    runtime.tensorflow()
+    from xltune.results.dump import as_frame
+
+    return as_frame(os.path.expanduser(folder))
+
+
+def create_labels(
+    input: Path | Sequence[Path],
+    output: Path,
+    preprocess_fn: Callable[[Any], Any],
+    embedding_fn: Callable[[Any], Any],
+    label_fn: Callable[[Any], Any],
+    write_fn: Callable[[Any, Any, Any], Any] | None = None,
+    batch_size: int = 64,
+    parallel_calls: int = 1,
+) -> list[str]:
+    """Labels TFRecord shards with your own functions, a batch at a time, and returns the paths written.
+
+    Args:
+        input: TFRecord files, as globs, a comma list or a list.
+        output: The folder that gets one shard for each input shard, under the same name.
+        preprocess_fn: One serialized record to tensors. It runs in `tf.data`, on `parallel_calls` records at once.
+        embedding_fn: A batch of those tensors, padded with zeros where their shapes differ, to embeddings.
+        label_fn: The embeddings to one label a record, or to a dict of such arrays.
+        write_fn: (`tf.train.Example`, its embedding, its label) to the `tf.train.Example` or bytes to write. By default
+            the record gains the feature `predicted_label`, or one feature for each key of the dict.
+    """
+    runtime.tensorflow()
+    from xltune.labelling import label_with_functions
+
+    patterns = os.fspath(input) if isinstance(input, str | os.PathLike) else ",".join(map(str, input))
+    functions = (preprocess_fn, embedding_fn, label_fn, write_fn)
+    with _as_user():
+        return label_with_functions(patterns, os.fspath(output), *functions, batch_size, parallel_calls)
+
+
+@contextlib.contextmanager
+def _as_user() -> Iterator[None]:
+    """Logs to standard error, and gives callers one kind of error to catch."""
+    try:
+        with console.logging_to_stderr():
+            yield
+    except ModelError as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Engines place variables, feed batches and call the shared step. They decide nothing."""

@@ -1,0 +1,88 @@
+"""From the hardware flags to devices. A TPU resolver is built only when the user asked for a TPU."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from processors import InputError
+from xltune.engines.workers import cluster_size
+from xltune.settings.groups import HardwareFlags
+
+log = logging.getLogger("xltune")
+
+
+def uses_tpu(hardware: HardwareFlags) -> bool:
+    return bool(hardware.tpu) if hardware.use_tpu is None else hardware.use_tpu
+
+
+def tpu_address(hardware: HardwareFlags) -> str:
+    """Never empty: without an argument the resolver asks a metadata server, even on a TPU VM."""
+    return hardware.tpu or hardware.master or os.environ.get("TPU_NAME") or "local"
+
+
+def tpu_resolver(hardware: HardwareFlags) -> tf.distribute.cluster_resolver.TPUClusterResolver:
+    with reaching_tpu(hardware):
+        return tf.distribute.cluster_resolver.TPUClusterResolver(
+            tpu_address(hardware), hardware.tpu_zone, hardware.gcp_project, job_name=hardware.tpu_job_name or "worker"
+        )
+
+
+@contextlib.contextmanager
+def reaching_tpu(hardware: HardwareFlags) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OpError, RuntimeError, ValueError, ImportError) as error:
+        raise no_tpu(hardware, error) from None
+
+
+def no_tpu(hardware: HardwareFlags, error: Exception) -> InputError:
+    reason = str(getattr(error, "message", error)).strip().split("\n")[0][:200]
+    return InputError(
+        f"No TPU could be started at --tpu={tpu_address(hardware)} ({reason}). On a TPU VM, install "
+        "requirements-tpu.txt and pass --tpu=local; without a TPU, leave the TPU flags out."
+    )
+
+
+def strategies(hardware: HardwareFlags) -> tuple[tf.distribute.Strategy, tf.distribute.Strategy]:
+    """The strategy over all devices, and the one over this worker's."""
+    if uses_tpu(hardware):
+        resolver = tpu_resolver(hardware)
+        with reaching_tpu(hardware):
+            tf.config.experimental_connect_to_cluster(resolver)
+            tf.tpu.experimental.initialize_tpu_system(resolver)
+            strategy = tf.distribute.TPUStrategy(resolver)
+        return strategy, strategy
+    wanted, gpus = hardware.num_core_per_host, tf.config.list_physical_devices("GPU")
+    if cluster_size() > 1:
+        strategy = _join_cluster()
+        return strategy, _over(strategy.extended.worker_devices)
+    if wanted and wanted > 1 and not gpus:
+        with contextlib.suppress(RuntimeError):  # TensorFlow has already fixed its devices
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * wanted)
+        log.info("There is no GPU, so --num_core_per_host=%d means virtual CPU devices, which are no faster.", wanted)
+    devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")][:wanted]
+    if wanted and len(devices) < wanted:
+        log.warning("--num_core_per_host=%d, but there are %d device(s). Results are the same.", wanted, len(devices))
+    strategy = _over(tuple(devices))
+    return strategy, strategy
+
+
+def _over(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    if len(devices) == 1:
+        return tf.distribute.get_strategy()
+    on_cpu = "CPU" in devices[0]  # the default all-reduce is NCCL, which is for GPUs
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice() if on_cpu else None)
+
+
+@functools.cache
+def _join_cluster() -> tf.distribute.MultiWorkerMirroredStrategy:
+    log.info("Waiting for the %d workers of TF_CONFIG", cluster_size())
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except RuntimeError as error:
+        raise InputError(f"Could not join the workers of TF_CONFIG: {error} Start xltune in a new process.") from None

@@ -1,0 +1,167 @@
+"""The shared steps as `TPUEstimatorSpec`s, with the hooks that report back to the supervisor."""
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from data import files
+from data.store import Batch
+from modeling.checkpoints import Weights
+from modeling.layers import Tensors
+from modeling.model import Model
+from processors import InputError
+from xltune.scoring import Evaluation
+from xltune.training.model_fn import Compute, predict_step, train_step
+from xltune.training.state import STEP, TrainState
+from xltune.training.supervisor import Supervisor
+
+v1 = tf.compat.v1
+Spec = v1.estimator.tpu.TPUEstimatorSpec
+_LOAD_BYTES = 1 << 26  # few session calls, since each prunes the graph anew, and little memory
+
+
+class TrainGraph:
+    def __init__(self, supervisor: Supervisor, compute: Compute, *, on_tpu: bool) -> None:
+        self.supervisor, self.on_tpu, self._compute = supervisor, on_tpu, compute
+
+    def model_fn(self, features: Tensors) -> Any:
+        job = self.supervisor.job
+        self.state = TrainState(job, self.supervisor.values, _make_variable, compact=not self.on_tpu)
+        loss = train_step(job, self.state, features, self._compute, _sum_across_cores if self.on_tpu else list)
+        return Spec("train", loss=loss, train_op=loss.op, scaffold_fn=lambda: _scaffold(self.state.starting_values))
+
+    def saver(self, estimator_dir: str, judge: Callable[[], None] | None) -> "_Saver":
+        return _Saver(self, estimator_dir, judge)
+
+
+class _Saver(tf.compat.v1.train.CheckpointSaverHook):
+    """Saves when the supervisor says so. `train_and_evaluate` listens to it, and evaluates after a save."""
+
+    def __init__(self, graph: TrainGraph, estimator_dir: str, judge: Callable[[], None] | None) -> None:
+        super().__init__(estimator_dir, save_steps=1, save_graph_def=False)
+        self._graph, self._supervisor, self._judge = graph, graph.supervisor, judge
+        self._started = False
+
+    def begin(self) -> None:
+        self._loss = v1.get_collection(v1.GraphKeys.LOSSES)[-1]
+        self._prefix = v1.placeholder(tf.string, [])
+        self._write = self._graph.state.write(self._prefix)
+        for listener in self._listeners:
+            listener.begin()
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        if self._started:  # a second session would start from the first one's values, at the wrong batch
+            raise InputError("The connection to the device was lost. Run the same command again to go on.")
+        self._started = True
+        for listener in self._listeners:
+            listener.after_save(session, self._supervisor.step)  # it takes its first call for the initial save
+
+    def before_run(self, context: Any) -> Any:
+        return v1.train.SessionRunArgs(self._loss)
+
+    def after_run(self, context: Any, values: Any) -> None:
+        supervisor, session = self._supervisor, context.session
+        steps = int(session.run(v1.train.get_global_step())) - supervisor.step if self._graph.on_tpu else 1
+        if supervisor.advance(steps, float(values.results)):
+            supervisor.save(lambda prefix: session.run(self._write, {self._prefix: prefix}))
+            if self._judge and supervisor.evaluation_due:
+                saved = supervisor.folder.checkpoints.prefix(supervisor.step)
+                v1.train.update_checkpoint_state(
+                    self._checkpoint_dir, saved if files.is_remote(saved) else os.path.abspath(saved)
+                )
+                for listener in self._listeners:
+                    listener.after_save(session, supervisor.step)
+                self._judge()
+        if supervisor.done:
+            context.request_stop()
+
+    def end(self, session: Any) -> None:
+        """The last step has already been saved."""
+
+
+class EvalGraph(tf.compat.v1.train.SessionRunHook):
+    """Gathers every example's outputs on the host, so that the scores come from the shared metrics."""
+
+    def __init__(self, model: Model, evaluation: Evaluation, compute: Compute) -> None:
+        self._model, self._evaluation, self._compute = model, evaluation, compute
+        self.outputs: Batch = {}
+
+    def model_fn(self, features: Tensors) -> Any:
+        outputs = predict_step(self._model, _weights(self._model)[1], features, self._compute)
+        wanted = {key: outputs[key] for key in (*self._evaluation.keys, "index", "is_real_example")}
+        return Spec("eval", loss=tf.reduce_mean(outputs["loss"]), eval_metrics=(self._gather, wanted))
+
+    def _gather(self, **outputs: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Operation]]:
+        size = len(self._evaluation.batches.store)
+        rows = tf.where(outputs["is_real_example"] > 0, outputs["index"], size)  # fillers go to a spare row
+        self._buffers = {
+            key: v1.get_local_variable(f"outputs/{key}", (size + 1, *t.shape[1:]), t.dtype, v1.zeros_initializer())
+            for key, t in outputs.items()
+        }
+        updates = [
+            tf.raw_ops.ResourceScatterUpdate(resource=self._buffers[k].handle, indices=rows, updates=t)
+            for k, t in outputs.items()
+        ]
+        return {"examples": (tf.constant(size), tf.group(updates))}
+
+    def end(self, session: Any) -> None:
+        self.outputs = session.run(self._buffers)
+
+
+def predict_graph(model: Model, weights: Weights, compute: Compute) -> Callable[[Tensors], Any]:
+    def model_fn(features: Tensors) -> Any:
+        variables, tensors = _weights(model)
+
+        def values() -> Iterable[tuple[tf.Variable, np.ndarray]]:
+            return ((variable, weights[name]) for name, variable in variables.items())
+
+        predictions = predict_step(model, tensors, features, compute)
+        return Spec("infer", predictions=predictions, scaffold_fn=lambda: _scaffold(values))
+
+    return model_fn
+
+
+def _make_variable(name: str, shape: tuple[int, ...], dtype: tf.DType) -> tf.Variable:
+    if name == STEP:
+        return v1.train.get_global_step()
+    return v1.get_variable(name, shape, dtype, v1.zeros_initializer(), trainable=False, use_resource=True)
+
+
+def _weights(model: Model) -> tuple[dict[str, tf.Variable], Tensors]:
+    variables = {name: _make_variable(name, spec.shape, tf.float32) for name, spec in model.specs.items()}
+    return variables, {name: variable.read_value() for name, variable in variables.items()}
+
+
+def _scaffold(values: Callable[[], Iterable[tuple[tf.Variable, np.ndarray]]]) -> Any:
+    """Warm start. Values are fed to the variables' initialisers, and so never become constants of the graph."""
+
+    def load(_: Any, session: Any) -> None:
+        waiting: list[tuple[tf.Variable, np.ndarray]] = []
+        unset = {variable.name: variable for variable in session.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)}
+
+        def flush() -> None:
+            session.run([v.initializer for v, _ in waiting], {v.initializer.inputs[1]: value for v, value in waiting})
+            waiting.clear()
+
+        for variable, value in values():
+            waiting.append((unset.pop(variable.name), value))
+            if sum(value.nbytes for _, value in waiting) > _LOAD_BYTES:
+                flush()
+        flush()
+        session.run([variable.initializer for variable in unset.values()])
+
+    nothing_missing = tf.constant([], tf.string)
+    return v1.train.Scaffold(
+        init_op=tf.no_op(),
+        init_fn=load,
+        ready_op=nothing_missing,
+        ready_for_local_init_op=nothing_missing,
+        saver=v1.train.Saver([v1.train.get_global_step()]),  # unused; the default one is slow to build
+    )
+
+
+def _sum_across_cores(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+    return [v1.tpu.cross_replica_sum(tensor) for tensor in tensors]

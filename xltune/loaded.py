@@ -1,0 +1,96 @@
+"""A trained model, ready for texts."""
+
+import posixpath
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from data.batching import Padding, SortedBatches, in_input_order
+from data.cache import encode, in_chunks
+from data.store import Store
+from modeling.classifier import ENCODERS
+from processors import Example, InputError
+from xltune import metrics
+from xltune.engines.strategy import StrategyEngine
+from xltune.origins import open_origin, task_of_head
+from xltune.results.predictions import answers
+from xltune.settings.groups import ModelFlags
+from xltune.storage.run_folder import RunFolder
+from xltune.text_model import TextModel, new_head
+from xltune.training.model_fn import Compute
+from xltune.warm_start import trained_weights
+
+Texts = Iterable[str] | Iterable[tuple[str, str]]
+_CHUNK = 8192
+
+
+class LoadedModel:
+    """Each method takes a list of texts, or of (first, second) pairs, and keeps their order."""
+
+    def __init__(self, folder: str) -> None:
+        parent, name = posixpath.split(folder.rstrip("/"))
+        if name in ("saved_model", "huggingface") and RunFolder(parent or ".").record:
+            folder = parent or "."
+        origin = open_origin(folder, ModelFlags())
+        task = origin.task or task_of_head(origin, None)
+        if task is None:
+            raise InputError(
+                f"{folder} has no trained head. Give the folder of a fine-tuned run, a student or an export."
+            )
+        self._model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
+        self._knows_pairs = origin.head is not None
+        self._weights = trained_weights(self._model, origin)
+        record = RunFolder(folder).record
+        self._threshold = record.flags.get("predict_threshold", 0.0) if record else 0.0
+        one_device = tf.distribute.get_strategy()
+        self._engine = StrategyEngine(one_device, one_device, Compute())
+        list(
+            self._engine.predict(self._model.network, self._weights, [])
+        )  # reads the weights now: the folder may change
+
+    @property
+    def labels(self) -> list[str]:
+        """In the order of the columns of `predict_proba`. Empty for regression."""
+        return list(self._model.task.labels)
+
+    def predict(self, texts: Texts) -> list[Any]:
+        """For each text a label, a score (regression) or a list of labels (multi-label)."""
+        return answers(self._model.task, self.logits(texts), self._threshold)
+
+    def predict_proba(self, texts: Texts) -> np.ndarray:
+        """[texts, labels]."""
+        if self._model.task.kind == "regression":
+            raise InputError("A regression model has no probabilities. Use predict.")
+        return metrics.probabilities(self._model.task.kind, self.logits(texts))
+
+    def logits(self, texts: Texts) -> np.ndarray:
+        """[texts, labels], or [texts, 1] for regression."""
+        return self._run(texts, "logits", self._model.head.outputs)
+
+    def embed(self, texts: Texts) -> np.ndarray:
+        """[texts, width]: the pooled vector that the head reads."""
+        config = self._model.backbone.config
+        return self._run(texts, "pooled", ENCODERS[config.family].width(config))
+
+    def _run(self, texts: Texts, key: str, width: int) -> np.ndarray:
+        if isinstance(texts, str) or hasattr(texts, "columns"):
+            raise InputError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
+        backbone, parts = self._model.backbone, [np.zeros((0, width), np.float32)]
+        for examples in in_chunks(map(self._example, enumerate(texts)), _CHUNK):
+            store = Store([encode(examples, backbone.featurizer)[0]])
+            batches = SortedBatches(store, size=256 if backbone.is_student else 32, padding=Padding())
+            outputs = self._engine.predict(self._model.network, self._weights, batches.batches())
+            parts.append(in_input_order(outputs, len(store), [key])[key])
+        return np.concatenate(parts)
+
+    def _example(self, numbered: tuple[int, Any]) -> Example:
+        number, item = numbered
+        parts, pairs = list(item) if isinstance(item, tuple | list) else [item], self._model.task.pairs
+        allowed = (1 + pairs,) if self._knows_pairs else (1, 2)
+        if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
+            raise InputError(
+                f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
+            )
+        return Example(str(number), *parts)

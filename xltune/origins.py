@@ -1,0 +1,129 @@
+"""Where a call's model comes from: a released checkpoint, a Hugging Face model, or a run folder."""
+
+import dataclasses
+import logging
+import posixpath
+import re
+from dataclasses import dataclass
+
+from data import files
+from modeling.checkpoints import Weights, locate, read_checkpoint
+from modeling.checkpoints.tf1 import prefix_of
+from modeling.classifier import Head
+from processors import InputError, Task, task_named
+from processors.corpus import HEADLINE_METRICS, Kind
+from xltune.families import FAMILIES, Family
+from xltune.settings.groups import ModelFlags
+from xltune.storage.run_folder import RunFolder
+from xltune.text_model import Backbone, TextModel
+
+log = logging.getLogger("xltune")
+UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face
+
+
+@dataclass(frozen=True)
+class Origin:
+    backbone: Backbone
+    weights: Weights | None
+    task: Task | None = None  # what its head was trained for, if it says
+    head: Head | None = None
+    kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
+
+
+def names_model(flags: ModelFlags) -> bool:
+    return bool(flags.init_checkpoint or flags.bert_config_file or flags.model_config_path)
+
+
+def open_origin(path: str | None, flags: ModelFlags) -> Origin:
+    """The model at `path`, or random weights without one, as the flags modify it."""
+    if path:
+        prefix = prefix_of(path)
+        folder = RunFolder((posixpath.dirname(prefix) or ".") if prefix else path)
+        if folder.record and (not prefix or posixpath.basename(prefix).startswith("model.ckpt-")):
+            return run_origin(folder, read_checkpoint(prefix) if prefix else folder.selected(), flags)
+    implied = next(
+        (f for f in FAMILIES.values() if getattr(flags, f.config_flag) or getattr(flags, f.vocabulary_flag)), None
+    )
+    found = locate(
+        path,
+        config_path=getattr(flags, implied.config_flag) if implied else None,
+        vocabulary_path=getattr(flags, implied.vocabulary_flag) if implied else None,
+        lower_case=flags.do_lower_case,
+        family=implied.name if implied else None,
+    )
+    backbone = Backbone(
+        family=FAMILIES[found.config.family],
+        config=found.config,
+        vocabulary=found.vocabulary,
+        lower_case=found.lower_case,
+        max_seq_length=min(128, getattr(found.config, "max_position_embeddings", 128)),
+    )
+    kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
+    kind = kinds.get(found.problem_type)
+    task = _task(kind or "classification", found.labels) if found.labels and len(found.labels) > 1 else None
+    return Origin(_modified(backbone, flags), found.weights, task, kind=kind)
+
+
+def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) -> Origin:
+    assert folder.record
+    description = folder.record.model
+    model = TextModel.read(folder.path, description) if "task" in description else None
+    backbone = model.backbone if model else Backbone.read(folder.path, description)
+    for family in FAMILIES.values():
+        path = getattr(flags, family.vocabulary_flag)
+        if path and (not files.gfile.exists(path) or files.read_bytes(path).split() != backbone.vocabulary.split()):
+            raise InputError(
+                f"--{family.vocabulary_flag}={path} is not the vocabulary that {folder.path} was trained with. "
+                "Leave the flag out: the folder has its own copy."
+            )
+    if flags.do_lower_case not in (None, backbone.lower_case):
+        raise InputError(
+            f"{folder.path} was trained with --do_lower_case={str(backbone.lower_case).lower()} (also called "
+            "--uncased), and would misread text with the other casing. Leave the flag out."
+        )
+    return Origin(_modified(backbone, flags), weights, model.task if model else None, model.head if model else None)
+
+
+def head_scopes(family: Family, weights: Weights) -> list[str]:
+    """The scopes of the classifier heads in a checkpoint. BERT's head has none, which counts as `UNSCOPED`."""
+    pattern = re.compile(re.escape(family.head_bias).replace(r"\{scope\}", "([^/]+)"))
+    return [match[1] if match.groups() else UNSCOPED for name in weights if (match := pattern.fullmatch(name))]
+
+
+def task_of_head(origin: Origin, labels: tuple[str, ...] | None) -> Task | None:
+    """What can be told from a checkpoint's only head, when nothing else says what it predicts."""
+    family = origin.backbone.family
+    scopes = head_scopes(family, origin.weights) if origin.weights else []
+    if len(scopes) != 1 or not origin.weights:
+        return None
+    (outputs,) = origin.weights.shapes[family.head_bias.format(scope=scopes[0])]
+    name = scopes[0].partition("_")[2]
+    if not labels and name and (named := task_named(name)) and max(1, len(named.labels)) == outputs:
+        return named
+    if outputs == 1:
+        return _task("regression", (), name)
+    if not labels:
+        log.warning("%s does not name its labels, so they are numbered. Name them with --labels.", origin.weights.path)
+    return _task(origin.kind or "classification", labels or tuple(map(str, range(outputs))), name)
+
+
+def _task(kind: Kind, labels: tuple[str, ...], name: str = "") -> Task:
+    return Task(name or "custom", kind, labels, HEADLINE_METRICS[kind], pairs=False)
+
+
+def _modified(backbone: Backbone, flags: ModelFlags) -> Backbone:
+    fields = {} if backbone.is_student else backbone.family.config_fields
+    options = {flag for family in FAMILIES.values() for flag in family.config_fields}
+    given = {flag: getattr(flags, flag) for flag in sorted(options) if getattr(flags, flag) is not None}
+    if idle := [f"--{flag}" for flag in given if flag not in fields]:
+        log.warning("%s: no effect on a %s model.", ", ".join(idle), backbone.title)
+    changes = {fields[flag]: value for flag, value in given.items() if flag in fields}
+    length = flags.max_seq_length or backbone.max_seq_length
+    if length > (positions := getattr(backbone.config, "max_position_embeddings", length)):
+        raise InputError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
+    return dataclasses.replace(
+        backbone,
+        config=dataclasses.replace(backbone.config, **changes),
+        max_seq_length=length,
+        truncation=flags.truncation or backbone.truncation,
+    )

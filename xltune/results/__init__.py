@@ -1,0 +1,1 @@
+"""The files that stages write for people and for other programs."""

@@ -1,0 +1,41 @@
+"""A SavedModel that takes token ids in the family's record layout, of any batch size and length."""
+
+import posixpath
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from data import files
+from modeling.mode import Mode
+from xltune.text_model import TextModel
+
+
+def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:
+    layout, kind = model.backbone.family.layout, model.task.kind
+    module = tf.Module()
+    module.weights = [tf.Variable(value, name=name, trainable=False) for name, value in values.items()]
+    mask_dtype = tf.float32 if np.dtype(layout.mask_dtype).kind == "f" else tf.int32
+
+    def serve(input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor) -> dict[str, tf.Tensor]:
+        real = tf.cast(tf.equal(input_mask, layout.mask_of_real), tf.int32)
+        real_first = tf.argsort(-real, stable=True)
+        batch = {
+            "input_ids": tf.gather(input_ids * real, real_first, batch_dims=1),
+            "segment_ids": tf.gather(segment_ids * real, real_first, batch_dims=1),
+            "lengths": tf.maximum(tf.reduce_sum(real, 1), 1),
+        }
+        weights = {name: variable.read_value() for name, variable in zip(values, module.weights, strict=True)}
+        outputs = model.network.forward(weights, batch, Mode())
+        served = {"logits": outputs["logits"], "embedding": outputs["pooled"]}
+        if kind != "regression":
+            served["probabilities"] = (tf.nn.softmax if kind == "classification" else tf.sigmoid)(outputs["logits"])
+        return served
+
+    inputs = {"input_ids": tf.int32, "input_mask": mask_dtype, "segment_ids": tf.int32}
+    signature = [tf.TensorSpec([None, None], dtype, name) for name, dtype in inputs.items()]
+    module.serve = tf.function(serve, input_signature=signature, autograph=False)
+    tf.saved_model.save(module, path, module.serve, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    extra = posixpath.join(path, "assets.extra")
+    model.backbone.write_files(extra)
+    files.write_json(posixpath.join(extra, "model.json"), model.describe())

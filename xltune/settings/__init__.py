@@ -1,0 +1,1 @@
+"""Flags, as frozen and checked dataclasses. Nothing here imports TensorFlow."""

@@ -1,0 +1,234 @@
+"""Every flag, by topic. The docstrings and help texts become `--help` and `flags.md`.
+
+A default of None means that the value is found elsewhere: in the model's family, the checkpoint or the run folder.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xltune.settings.fields import Table, flag
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stages:
+    """Stages. Give any mix; they run in this order."""
+
+    do_inspect: bool = flag(False, "Print counts, labels, lengths and faults of the data as JSON. Needs no model.")
+    do_pretrain: bool = flag(False, "Adapt BERT to the training and unlabelled texts with the masked-LM loss.")
+    do_train: bool = flag(False, "Fine-tune, or go on from the run folder's last checkpoint.")
+    do_eval: bool = flag(False, "Score every dev example, and write `report.html`.", aliases=("do_valid",))
+    do_predict: bool = flag(False, "Write a prediction for each row of `--predict_file` or `--eval_split`.")
+    do_dump: bool = flag(False, "Write train and dev logits and the embedding table.", aliases=("do_test",))
+    do_label: bool = flag(False, "Run the model over unlabelled text or records, into `labeled/` of the results.")
+    do_distill: bool = flag(False, "Train a small student from the result folder, into `student/`.")
+    do_export: bool = flag(False, "Write a SavedModel and a Hugging Face folder.")
+    demo: bool = flag(False, "Fine-tune BERT-Tiny on IMDB reviews, then dump, distil and report.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folders:
+    """Folders."""
+
+    output_dir: str | None = flag(None, "The run folder: cache, scores and, by default, all else.", path=True)
+    model_dir: str | None = flag(None, "Checkpoints and `run.json`. Default: `output_dir`.", path=True)
+    predict_dir: str | None = flag(None, "Prediction files. Default: `output_dir`.", path=True)
+    result_dir: str | None = flag(None, "The dump and labelled shards. Default: `output_dir/result`.", path=True)
+    export_dir: str | None = flag(None, "Exports. Default: `output_dir/export`.", path=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    """Model. Family, config, vocabulary and casing are found from the checkpoint; these flags override them."""
+
+    init_checkpoint: str | None = flag(
+        None,
+        "A TF1 prefix or one of its files, a folder, a Hugging Face folder or a hub name.",
+        aliases=("ckpt_path",),
+        path=True,
+    )
+    bert_config_file: str | None = flag(None, "BERT's config.", path=True)
+    vocab_file: str | None = flag(None, "BERT's WordPiece vocabulary.", path=True)
+    model_config_path: str | None = flag(None, "XLNet's config.", path=True)
+    spiece_model_file: str | None = flag(None, "XLNet's SentencePiece model.", path=True)
+    do_lower_case: bool | None = flag(None, "Lower-case the text.", aliases=("uncased",))
+    max_seq_length: int | None = flag(None, "Tokens an example, special ones included. Default: 128.", least=3)
+    truncation: Literal["head", "tail", "head_tail"] | None = flag(
+        None, "What is kept of a longer text; `head_tail` is a quarter and three quarters. Default: `head`."
+    )
+    dropout: float | None = flag(None, "Dropout on hidden states. Default: the config's, or 0.1.", least=0, below=1)
+    dropatt: float | None = flag(None, "Dropout on attention. Default: the config's, or 0.1.", least=0, below=1)
+    head_dropout: float | None = flag(
+        None, "Dropout before the head. Default: 0.1 for BERT, `dropout` for XLNet.", least=0, below=1
+    )
+    clamp_len: int | None = flag(None, "XLNet: the largest relative distance. Default: -1, no limit.")
+    summary_type: Literal["last", "first", "mean", "attn"] | None = flag(
+        None, "XLNet: how tokens become one vector. Default: `last`."
+    )
+    use_summ_proj: bool | None = flag(None, "XLNet: put that vector through a tanh layer. Default: true.")
+    init: Literal["normal", "uniform"] | None = flag(None, "XLNet: how new weights are drawn. Default: `normal`.")
+    init_std: float | None = flag(None, "XLNet: the deviation for `normal`. Default: 0.02.", least=0)
+    init_range: float | None = flag(None, "XLNet: the bound for `uniform`. Default: 0.1.", least=0)
+    cls_scope: str | None = flag(None, "XLNet: the name of the classification head. Default: the task's.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags:
+    """Data: a named task, your own files, or ready TFRecords."""
+
+    task_name: str | None = flag(None, "`imdb`, a GLUE task, `xnli`, a Zhang set or a registered processor.")
+    data_dir: str | None = flag(None, "The task's folder. For IMDB also its archive, or none to download.", path=True)
+    eval_split: Literal["dev", "test"] | None = flag(None, "The split to predict; also to score, if it has labels.")
+    train_file: Table | None = flag(None, "Labelled training data.", path=True)
+    dev_file: Table | None = flag(None, "Labelled data to score on.", path=True)
+    predict_file: Table | None = flag(None, "Texts to predict.", path=True)
+    unlabeled_file: Table | None = flag(None, "Texts for `--do_label` and `--do_pretrain`.", path=True)
+    valid_fraction: float | None = flag(
+        None, "The share of training data held out when there is no dev data. Default: 0.1.", least=0, below=1
+    )
+    train_records: str | None = flag(None, "TFRecords to train on: globs or a comma list.", path=True)
+    dev_records: str | None = flag(None, "TFRecords to score on.", path=True)
+    overwrite_data: bool = flag(False, "Tokenise again even if the cache matches.")
+    num_passes: int = flag(1, "Copies of the training set in its cache file. Training is unchanged.", least=1)
+    shuffle_buffer: int = flag(2048, "Has no effect: every epoch shuffles the whole set.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFlags:
+    """Your own files. Each of these is detected when it is unambiguous. A column is a name, or a number from 0."""
+
+    text_column: str | None = flag(None, "The text.")
+    text_b_column: str | None = flag(None, "The second text of a pair.")
+    label_column: str | None = flag(None, "The label or score.")
+    id_column: str | None = flag(None, "Copied into `predictions.csv`.")
+    weight_column: str | None = flag(None, "Each example's weight in the training loss.")
+    label_separator: str | None = flag(None, "Splits a cell into several labels, which makes the task multi-label.")
+    labels: tuple[str, ...] | None = flag(None, "All labels, in the order of the model's outputs.")
+    is_regression: bool | None = flag(None, "Labels are scores.")
+    encoding: str | None = flag(None, "Such as `utf-8`, `utf-16` or `cp1252`.")
+    separator: str | None = flag(None, "One character, or `tab`, `space`, `comma`, `semicolon` or `pipe`.")
+    quotechar: str | None = flag(None, "One character, or `none`.")
+    header: bool | None = flag(None, "The first row names the columns.")
+    skip_bad_rows: bool = flag(False, "Skip and count training rows that cannot be read, rather than stop.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingFlags:
+    """Training. A run folder refuses other values for these than it was started with, except for more steps."""
+
+    train_batch_size: int | None = flag(None, "Examples an update, over all devices and accumulation.", least=1)
+    learning_rate: float | None = flag(None, "The peak rate.", least=0)
+    train_steps: int | None = flag(None, "Updates to make. Give this or epochs.", least=1)
+    num_train_epochs: float | None = flag(None, "Passes over the data.", aliases=("n_train_epoch",), above=0)
+    warmup_steps: int | None = flag(None, "Steps of linear warm-up. Give this or a proportion.", least=0)
+    warmup_proportion: float | None = flag(None, "Warm-up as a share of all steps.", least=0, most=1)
+    decay_method: Literal["poly", "cos"] = flag("poly", "The rate falls in a line, or by half a cosine.")
+    min_lr_ratio: float = flag(0.0, "The last rate as a share of the peak.", least=0, most=1)
+    weight_decay: float | None = flag(None, "Decoupled weight decay.", least=0)
+    adam_epsilon: float | None = flag(None, "Adam's epsilon.", above=0)
+    clip: float = flag(1.0, "The largest global gradient norm; 0 for no clipping.", least=0)
+    lr_layer_decay_rate: float = flag(1.0, "Each layer's factor against the layer above.", above=0, most=1)
+    lr_layer_decay_mode: Literal["gradient", "update"] | None = flag(
+        None, "Whether that factor scales the gradient, which Adam nearly cancels, or the learning rate."
+    )
+    class_weights: Literal["balanced"] | None = flag(None, "Give each class the same total weight in the loss.")
+    seed: int = flag(0, "Fixes new weights, data order, dropout and the held-out split.", least=0, below=2**31)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlFlags:
+    """Run control, for fine-tuning, pretraining and distillation alike."""
+
+    grad_accum_steps: int = flag(1, "Compute each batch in this many parts. Less memory, the same update.", least=1)
+    save_steps: int | None = flag(
+        None,
+        "Save and evaluate this often, and at the end. Default: 1000, or each epoch if that is sooner and a "
+        "checkpoint is chosen by its score.",
+        aliases=("save_checkpoints_steps",),
+        least=1,
+    )
+    max_save: int | None = flag(
+        None, "Checkpoints to keep besides the best; 0 for all.", aliases=("keep_checkpoint_max",), least=0
+    )
+    select_checkpoint: Literal["last", "best"] | None = flag(
+        None, "The checkpoint that later stages use. Default: `last`, or `best` with early stopping."
+    )
+    select_metric: str | None = flag(
+        None, "What `best` means, such as `eval_loss`. Default: the task's headline metric."
+    )
+    early_stopping_patience: int = flag(0, "Stop after this many evaluations without a new best; 0 never.", least=0)
+    stop_after_steps: int | None = flag(None, "End this call after so many steps. The schedule is unchanged.", least=1)
+    save_summary_steps: int = flag(100, "Steps between points of the TensorBoard curves.", least=1)
+    log_step_count_steps: int = flag(100, "Steps between progress lines, when not on a terminal.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictionFlags:
+    """Evaluation and prediction. Batch sizes change speed and memory, not results."""
+
+    eval_batch_size: int | None = flag(None, "For evaluation.", aliases=("dev_batch_size",), least=1)
+    predict_batch_size: int | None = flag(
+        None, "For prediction, the dump and labelling.", aliases=("test_batch_size",), least=1
+    )
+    eval_all_ckpt: bool = flag(False, "Score every checkpoint; report and dump the best.")
+    predict_ckpt: str | None = flag(None, "Use this checkpoint for every stage after training.", path=True)
+    predict_threshold: float = flag(
+        0.0, "Two classes: choose the second if its logit leads by more than this. Multi-label: the logit to exceed."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareFlags:
+    """Hardware. Several machines are set up by the `TF_CONFIG` environment variable."""
+
+    engine: Literal["auto", "estimator", "strategy"] = flag(
+        "auto", "`TPUEstimator` (TensorFlow 2.15 only) or `tf.distribute`. `auto` takes the first where it can serve."
+    )
+    use_tpu: bool | None = flag(None, "Run on a TPU. Default: true if `--tpu` is given.")
+    tpu: str | None = flag(None, "`local` on a TPU VM, a TPU's name or its `grpc://` address.", aliases=("tpu_name",))
+    tpu_zone: str | None = flag(None, "The zone of a named TPU.")
+    gcp_project: str | None = flag(None, "The project of a named TPU.")
+    master: str | None = flag(None, "A TPU's address, in place of `--tpu`.")
+    tpu_job_name: str | None = flag(None, "The name of the TPU workers' job.")
+    num_hosts: int = flag(1, "TPU hosts, for the `estimator` engine.", least=1)
+    num_core_per_host: int | None = flag(
+        None, "TPU cores a host (default 8), or GPUs to use (default all), or virtual CPU devices.", least=1
+    )
+    num_tpu_cores: int | None = flag(None, "TPU cores in all, for the `estimator` engine.", least=1)
+    iterations: int = flag(1000, "Steps in one TPU loop.", aliases=("iterations_per_loop",), least=1)
+    use_bfloat16: bool = flag(False, "Compute the encoder in bfloat16. Weights and updates stay float32.")
+    seq_bucket_lengths: tuple[int, ...] | None = flag(
+        None, "Use static shapes: pad each batch to the first of these lengths that fits.", least=1
+    )
+    emit_position_ids: bool = flag(False, "Feed BERT's position ids with each batch, rather than make them on device.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainingFlags:
+    """Pretraining."""
+
+    pretrain_records: str | None = flag(None, "TFRecords in BERT's pretraining schema, in place of texts.", path=True)
+    pretrain_steps: int = flag(1000, "Updates to make.", least=1)
+    pretrain_batch_size: int = flag(32, "Examples an update.", least=1)
+    pretrain_learning_rate: float = flag(1e-4, "The peak rate.", least=0)
+    pretrain_warmup_proportion: float = flag(0.1, "Warm-up as a share of all steps.", least=0, most=1)
+    masked_lm_prob: float = flag(0.15, "The share of tokens to predict.", above=0, below=1)
+    max_predictions_per_seq: int | None = flag(None, "The most masks in a record. Default: what it needs.", least=1)
+    num_eval_examples: int | None = flag(None, "Records held out. Default: a tenth, up to 1000.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillationFlags:
+    """Labelling and distillation."""
+
+    label_records: str | None = flag(None, "TFRecord shards of token ids to label, in place of texts.", path=True)
+    label_embeddings: bool = flag(False, "Also write each example's pooled embedding.")
+    student: Literal["bilstm", "cnn"] = flag("bilstm", "The student's architecture.")
+    student_hidden_size: int = flag(128, "Units a direction, or filters a width.", least=1)
+    student_dropout: float = flag(0.2, "The student's dropout.", least=0, below=1)
+    distill_alpha: float = flag(0.1, "The hard labels' share of the loss; 1 ignores the teacher.", least=0, most=1)
+    distill_temperature: float | None = flag(
+        None, "Match probabilities softened by this. Default: squared error on logits; 2 for multi-label.", above=0
+    )
+    distill_steps: int | None = flag(None, "Updates to make. Default: 3 epochs, and at least 600.", least=1)
+    distill_batch_size: int = flag(64, "Examples an update.", least=1)
+    distill_learning_rate: float = flag(2e-3, "The peak rate.", least=0)

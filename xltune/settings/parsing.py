@@ -1,0 +1,151 @@
+"""Flag values to `Settings`, with every check that needs no file."""
+
+import dataclasses
+import difflib
+import os
+import posixpath
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from processors import InputError
+from xltune.settings import groups
+from xltune.settings.fields import Flag, flags_of
+
+# Each pair says one thing in two ways.
+EITHER = (("train_steps", "num_train_epochs"), ("warmup_steps", "warmup_proportion"))
+_CLASHES = (
+    *EITHER,
+    ("train_file", "train_records"),
+    ("train_file", "task_name"),
+    ("train_file", "data_dir"),
+    ("dev_file", "dev_records"),
+    ("dev_file", "valid_fraction"),
+    ("dev_records", "valid_fraction"),
+    ("train_records", "valid_fraction"),
+    ("tpu", "master"),
+    *(
+        (bert, xlnet)
+        for bert in ("bert_config_file", "vocab_file")
+        for xlnet in ("model_config_path", "spiece_model_file")
+    ),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    stages: groups.Stages
+    folders: groups.Folders
+    model: groups.ModelFlags
+    data: groups.DataFlags
+    table: groups.TableFlags
+    training: groups.TrainingFlags
+    control: groups.ControlFlags
+    prediction: groups.PredictionFlags
+    hardware: groups.HardwareFlags
+    pretraining: groups.PretrainingFlags
+    distillation: groups.DistillationFlags
+    given: Mapping[str, Any]  # the flags that were set, by their main names
+
+    @property
+    def output_dir(self) -> str:
+        return str(self.folders.output_dir or self.folders.model_dir)
+
+    @property
+    def model_dir(self) -> str:
+        return self.folders.model_dir or self.output_dir
+
+    @property
+    def predict_dir(self) -> str:
+        return self.folders.predict_dir or self.output_dir
+
+    @property
+    def result_dir(self) -> str:
+        return self.folders.result_dir or posixpath.join(self.output_dir, "result")
+
+    @property
+    def export_dir(self) -> str:
+        return self.folders.export_dir or posixpath.join(self.output_dir, "export")
+
+    @property
+    def names_training_data(self) -> bool:
+        return any(name in self.given for name in ("task_name", "train_file", "train_records"))
+
+    @property
+    def needs_model(self) -> bool:
+        return any(on for name, on in dataclasses.asdict(self.stages).items() if name != "do_inspect")
+
+
+GROUPS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Settings) if field.name != "given"}
+FLAGS: dict[str, Flag] = {flag.name: flag for group in GROUPS.values() for flag in flags_of(group)}
+_BY_ANY_NAME = {name: flag for flag in FLAGS.values() for name in (flag.name, *flag.aliases)}
+
+
+def parse_flags(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked values by main name, without the unset ones."""
+    given: dict[str, Any] = {}
+    for name, value in values.items():
+        if name not in _BY_ANY_NAME:
+            close = difflib.get_close_matches(name, _BY_ANY_NAME, n=1)
+            raise InputError(
+                f"There is no flag --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
+            )
+        flag = _BY_ANY_NAME[name]
+        if (parsed := flag.parse(value)) is None:
+            continue
+        if flag.name in given and given[flag.name] != parsed:
+            raise InputError(f"--{flag.name} and --{flag.aliases[0]} are one flag, but are given different values.")
+        given[flag.name] = parsed
+    return given
+
+
+def build_settings(given: Mapping[str, Any]) -> Settings:
+    for first, second in _CLASHES:
+        if first in given and second in given:
+            raise InputError(f"--{first} and --{second} cannot be used together. Leave one out.")
+    buckets = given.get("seq_bucket_lengths", ())
+    if list(buckets) != sorted(set(buckets)):
+        raise InputError(f"--seq_bucket_lengths={','.join(map(str, buckets))} must rise, as in 64,128.")
+    parts = {
+        field: group(**{name: value for name, value in given.items() if FLAGS[name].group is group})
+        for field, group in GROUPS.items()
+    }
+    return Settings(**parts, given=given)
+
+
+def check_request(settings: Settings) -> None:
+    if not settings.needs_model and not settings.stages.do_inspect:
+        raise InputError("There is nothing to do. Give a stage such as --do_train or --do_eval, or try --demo.")
+    if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
+        raise InputError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
+
+
+def over(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, completed by what it does not say in `fallback`."""
+    said = set(given).union(*(pair for pair in EITHER if set(pair) & set(given)))
+    return {name: value for name, value in fallback.items() if name not in said} | dict(given)
+
+
+def storable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags as JSON that means the same from any working folder. DataFrames are left out."""
+
+    def anchored(name: str, value: Any) -> Any:
+        if not FLAGS[name].path or (name == "init_checkpoint" and not os.path.exists(os.path.dirname(value) or value)):
+            return value
+        parts = value.split(",") if name.endswith("_records") else [value]
+        return ",".join(part if "://" in part else os.path.abspath(part.strip()) for part in parts)
+
+    return {name: anchored(name, value) for name, value in given.items() if not hasattr(value, "columns")}
+
+
+def command(flags: Mapping[str, Any]) -> str:
+    """A shell command with these storable flags."""
+
+    def word(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return f"--{name}" if value else f"--no{name}"
+        text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        return f"--{name}={shlex.quote(text)}"
+
+    return " ".join(["xltune", *(word(name, flags[name]) for name in FLAGS if name in flags)])

@@ -1,0 +1,133 @@
+"""`--do_label`: the teacher's logits for unlabelled text or records."""
+
+import logging
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from data import files, records
+from data.batching import in_input_order
+from data.cache import content_fingerprint, encode, in_chunks
+from data.store import Batch, Store
+from data.token_records import TOKEN_FEATURES
+from modeling.checkpoints import Weights
+from processors import Example, InputError
+from xltune import metrics
+from xltune.labelling import Shard, index_folder, shard_names, write_shards
+from xltune.results.predictions import answers
+from xltune.session import Session
+from xltune.stages.dump import teacher_fingerprint
+from xltune.stages.evaluate import check_finite
+from xltune.text_model import Backbone
+
+log = logging.getLogger("xltune")
+TEXTS_PER_SHARD = 10_000  # what a killed job loses at most, and the unit that workers share out
+_CHUNK = 4096  # rows that are sorted by length together
+_ADDED = ("logit", "predicted_label", "predicted_label_ids", "embedding")
+
+Chunk = tuple[list[bytes], Batch]  # records, and their tokens
+
+
+def labeled_dir(result_dir: str) -> str:
+    return posixpath.join(result_dir, "labeled")
+
+
+def check(session: Session) -> None:
+    """Texts are read through once. Of records, which may be vast, the start of each shard is."""
+    if patterns := session.settings.distillation.label_records:
+        paths = files.expand(patterns, "--label_records")
+        shard_names(paths, labeled_dir(session.settings.result_dir))
+        for path in paths:
+            for chunk in records.read_chunks(path, (*TOKEN_FEATURES, *_ADDED)):
+                session.backbone.schema.tokens(chunk)
+                if clashing := set(_ADDED) & set(chunk.features):
+                    log.warning(
+                        "%s already has %s, which the labelled copy replaces.", path, ", ".join(sorted(clashing))
+                    )
+                break
+    elif not sum(1 for _ in session.inputs.stream("unlabeled")()):
+        raise InputError(f"There are no texts to label in {session.inputs.name('unlabeled')}.")
+
+
+def label(session: Session, weights: Weights) -> None:
+    settings, model, workers = session.settings, session.model, session.workers
+    flags, folder, threshold = (
+        settings.distillation,
+        labeled_dir(settings.result_dir),
+        settings.prediction.predict_threshold,
+    )
+    keys = ("logits", "pooled") if flags.label_embeddings else ("logits",)
+
+    def convert(chunk: Chunk) -> Iterator[bytes]:
+        serialized, tokens = chunk
+        batches = session.sorted_batches(Store([tokens], "the data to label"), "predict_batch_size")
+        results = session.engine.predict(model.network, weights, batches.batches(session.engine.local_replicas))
+        outputs = in_input_order(results, len(serialized), keys)
+        check_finite(logits := outputs["logits"], weights)
+        added = {
+            "logit": logits,
+            "predicted_label": answers(model.task, logits, threshold),
+            "predicted_label_ids": metrics.decide(model.task.kind, logits, threshold),
+        }
+        return records.serialize(
+            added | ({"embedding": outputs["pooled"]} if flags.label_embeddings else {}), serialized
+        )
+
+    with workers.chief_first():
+        if workers.is_chief:
+            files.remove_unfinished(index_folder(folder))
+    stem = re.sub(r"[^\w.-]", "_", posixpath.basename(session.inputs.name("unlabeled").rstrip("/")).split(".")[0])
+    stem = "unlabeled" if stem in ("", "the_unlabeled_split") else stem
+    shards = (
+        _record_shards(flags.label_records, folder, model.backbone)
+        if flags.label_records
+        else _text_shards(session, stem)
+    )
+    made_by = {
+        "teacher": teacher_fingerprint(model, weights),
+        "embeddings": flags.label_embeddings,
+        "threshold": threshold,
+    }
+    names = write_shards(shards, folder, convert, made_by=made_by, share=workers.share)
+    workers.wait()
+    if workers.is_chief and not flags.label_records:
+        for name in set(files.names_in(folder)) - set(names):  # the tail of a text file that has become shorter
+            if re.fullmatch(re.escape(stem) + r"-\d{5}\.tfrecord", name):
+                files.remove(posixpath.join(folder, name))
+    workers.wait()
+    session.written["Labelled shards"] = folder
+
+
+def _record_shards(patterns: str, folder: str, backbone: Backbone) -> Iterator[Shard]:
+    def chunks(path: str) -> Iterator[Chunk]:
+        for chunk in records.read_chunks(path, TOKEN_FEATURES, _CHUNK):
+            yield list(chunk.serialized), backbone.schema.tokens(chunk)
+
+    paths = files.expand(patterns, "--label_records")
+    for path, name in zip(paths, shard_names(paths, folder), strict=True):
+        yield Shard(name, partial(chunks, path), partial(files.checksum, path))
+
+
+def _text_shards(session: Session, stem: str) -> Iterator[Shard]:
+    featurizer = session.backbone.featurizer
+
+    def chunks(examples: list[Example], first: int) -> Iterator[Chunk]:
+        for part in in_chunks(examples, _CHUNK):
+            tokens, _ = encode(part, featurizer)
+            columns = {
+                "id": [e.id for e in part],
+                "text": [e.text_a for e in part],
+                "example_index": range(first, first + len(part)),
+            }
+            if session.model.task.pairs:
+                columns["text_b"] = [example.text_b or "" for example in part]
+            yield list(records.serialize(featurizer.layout.to_record(**tokens) | columns)), tokens
+            first += len(part)
+
+    def fingerprint(examples: list[Example]) -> str:
+        return files.fingerprint(content_fingerprint(examples), [example.id for example in examples])
+
+    for number, examples in enumerate(in_chunks(session.inputs.stream("unlabeled")(), TEXTS_PER_SHARD)):
+        name = f"{stem}-{number:05d}.tfrecord"
+        yield Shard(name, partial(chunks, examples, number * TEXTS_PER_SHARD), partial(fingerprint, examples))

@@ -1,0 +1,167 @@
+"""`--do_train`: fine-tuning."""
+
+import dataclasses
+import logging
+
+import numpy as np
+
+from data.batching import Finish, TrainingBatches
+from data.store import Batch, Store
+from modeling.checkpoints import Weights
+from processors import InputError, Task, data_warnings
+from xltune.families import Family
+from xltune.origins import Origin, names_model, open_origin
+from xltune.session import Session
+from xltune.settings.groups import TrainingFlags
+from xltune.settings.parsing import build_settings, over, storable
+from xltune.settings.recall import worth_storing
+from xltune.stages.evaluate import evaluation_of
+from xltune.storage.checkpoints import fingerprint_of
+from xltune.storage.run_folder import RunRecord
+from xltune.training.fit import Plan, check_batch, fit, selects_best
+from xltune.training.optimizer import Optimizer, Schedule
+from xltune.training.state import Job
+from xltune.warm_start import head_sources, starting_weights
+
+log = logging.getLogger("xltune")
+
+
+def check(session: Session) -> None:
+    if session.backbone.is_student:
+        raise InputError(
+            "--do_train is for BERT and XLNet. A student is trained by --do_distill, in its teacher's folder."
+        )
+    flags, control, task = _flags(session), session.settings.control, session.model.task
+    check_batch("train_batch_size", flags.train_batch_size or 1, session.engine, control.grad_accum_steps)
+    if flags.class_weights and task.kind == "regression":
+        raise InputError("--class_weights needs classes, but the task is regression. Use --weight_column.")
+    if task.kind == "classification" and len(task.labels) < 2:
+        raise InputError(
+            f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels."
+        )
+    _ = session.select_metric
+    session.padding(session.backbone).check(session.splits.train.store)
+    if _evaluates(session):
+        session.padding(session.backbone).check(session.splits.dev.store)
+
+
+def train(session: Session) -> bool:
+    """True if the run is finished."""
+    settings, model, flags, split = session.settings, session.model, _flags(session), session.splits.train
+    origin = open_origin(session.pretrained_dir, settings.model) if settings.stages.do_pretrain else session.origin
+    store, size = split.store, flags.train_batch_size or 1
+    job = Job(
+        model=model.network,
+        optimizer=optimizer_for(flags, model.backbone.family, len(store)),
+        batches=TrainingBatches(
+            store,
+            size=size,
+            seed=flags.seed,
+            padding=session.padding(model.backbone),
+            finish=_weigh(store, model.task, flags),
+        ),
+        seed=flags.seed,
+        accumulation=settings.control.grad_accum_steps,
+    )
+    description = model.describe()
+    identity = {
+        "training data": store.fingerprint,
+        "labels": model.task.labels,
+        "model": {key: value for key, value in description.items() if key != "task"},
+        **{
+            f"--{name}": value
+            for name, value in dataclasses.asdict(flags).items()
+            if name not in ("train_steps", "num_train_epochs")
+        },
+    }
+    if names_model(settings.model) or not session.folder.record:
+        identity["starting weights"] = fingerprint_of(origin.weights) if origin.weights else "random"
+    record = RunRecord(
+        model=description,
+        flags=storable(worth_storing(settings.given)),
+        columns=session.inputs.columns,
+        identity=identity,
+        select_metric=session.select_metric,
+    )
+
+    def start() -> Weights:
+        _warn(session, flags, origin)
+        return starting_weights(
+            model.network.specs, origin.weights, flags.seed, head_sources(model, origin, training=True)
+        )
+
+    evaluation = evaluation_of(session, model, session.splits.dev.store) if _evaluates(session) else None
+    plan = Plan(title="Training", job=job, backbone=model.backbone, record=record, start=start, evaluation=evaluation)
+    finished = fit(plan, session.folder, settings.control, session.engine, session.scorer)
+    session.written["Checkpoints"] = session.folder.path
+    return finished
+
+
+def optimizer_for(flags: TrainingFlags, family: Family, examples: int) -> Optimizer:
+    """`flags` has the family's defaults filled in."""
+    assert flags.learning_rate is not None and flags.weight_decay is not None and flags.adam_epsilon
+    steps = flags.train_steps or max(1, int(examples / (flags.train_batch_size or 1) * (flags.num_train_epochs or 1)))
+    return Optimizer(
+        schedule=Schedule(
+            peak=flags.learning_rate,
+            steps=steps,
+            warmup_steps=flags.warmup_steps or int(steps * (flags.warmup_proportion or 0)),
+            decay_method=flags.decay_method,
+            min_lr_ratio=flags.min_lr_ratio,
+            decay_includes_warmup=family.decay_includes_warmup,
+        ),
+        weight_decay=flags.weight_decay,
+        epsilon=flags.adam_epsilon,
+        clip=flags.clip,
+        corrects_bias=family.corrects_bias_without_decay and flags.weight_decay == 0,
+        layer_decay_rate=flags.lr_layer_decay_rate,
+        layer_decay_mode=str(flags.lr_layer_decay_mode),
+    )
+
+
+def example_weights(columns: Batch, task: Task, *, balanced: bool) -> np.ndarray:
+    """Weights with a mean of 1, so that the loss keeps its scale. Several labels count by their mean rarity."""
+    weights, labels = columns["weight"].astype(np.float64), columns["label_ids"]
+    if balanced and task.kind == "multilabel":
+        rarity, count = 1 / np.maximum(weights @ labels, 1e-30), labels.sum(1)
+        weights *= np.where(
+            count > 0, labels @ rarity / np.maximum(count, 1), 1 / max(weights[count == 0].sum(), 1e-30)
+        )
+    elif balanced:
+        weights /= np.maximum(np.bincount(labels, weights), 1e-30)[labels]
+    if not weights.any():
+        raise InputError("Every training example has the weight 0, so there is nothing to learn from.")
+    return (weights / weights.mean()).astype(np.float32)
+
+
+def _flags(session: Session) -> TrainingFlags:
+    return build_settings(over(session.settings.given, session.backbone.family.defaults)).training
+
+
+def _evaluates(session: Session) -> bool:
+    control = session.settings.control
+    judged = selects_best(control) or control.early_stopping_patience > 0
+    return judged or (session.settings.stages.do_eval and session.inputs.has("dev"))
+
+
+def _weigh(store: Store, task: Task, flags: TrainingFlags) -> Finish:
+    weights = example_weights(store.columns(), task, balanced=bool(flags.class_weights))
+    return lambda batch, rows, _: batch.update(weight=weights[rows])
+
+
+def _warn(session: Session, flags: TrainingFlags, origin: Origin) -> None:
+    split = session.splits.train
+    if split.examples:
+        for warning in data_warnings(session.inputs.corpus("train", *["dev"] * _evaluates(session))):
+            log.warning(warning)
+    if (share := np.mean(split.full_lengths > origin.backbone.max_seq_length)) >= 0.005:
+        log.info(
+            "%.0f%% of the training examples are cut to --max_seq_length=%d",
+            100 * share,
+            origin.backbone.max_seq_length,
+        )
+    if flags.lr_layer_decay_rate != 1 and flags.lr_layer_decay_mode == "gradient":
+        log.warning(
+            "As in the original XLNet, --lr_layer_decay_rate scales gradients, which Adam nearly cancels. For a true "
+            "rate per layer, add --lr_layer_decay_mode=update."
+        )

@@ -1,0 +1,1 @@
+"""Run folders: what they record, and their checkpoints."""

@@ -1,0 +1,98 @@
+"""The `model.ckpt-N` files of a folder."""
+
+import hashlib
+import logging
+import posixpath
+import re
+from collections.abc import Callable
+
+from data import files
+from modeling.checkpoints import Weights, read_checkpoint
+from modeling.errors import ModelError
+
+log = logging.getLogger("xltune")
+_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
+
+
+class Checkpoints:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._damaged: set[int] = set()
+
+    def prefix(self, step: int) -> str:
+        return posixpath.join(self.folder, f"model.ckpt-{step}")
+
+    def steps(self) -> list[int]:
+        """The index is renamed into place last, so a checkpoint without one does not count."""
+        return sorted({step for step, suffix in self._files() if suffix == "index"} - self._damaged)
+
+    def read(self, step: int) -> Weights:
+        return read_checkpoint(self.prefix(step))
+
+    def newest(self) -> Weights | None:
+        """The last checkpoint that is whole. One cut short by a copy or by another program is passed over."""
+        steps = self.steps()
+        for step in reversed(steps):
+            try:
+                return self.read(step)
+            except ModelError as error:
+                if step == steps[0]:
+                    raise
+                log.warning("Passing over %s. %s", self.prefix(step), error)
+                self._damaged.add(step)
+        return None
+
+    def save(self, step: int, write: Callable[[str], object]) -> None:
+        save_as(self.prefix(step), write)
+        self._damaged.discard(step)
+        self._list(self.steps())
+
+    def prune(self, keep_last: int, also: int | None) -> None:
+        steps = self.steps()
+        kept = [step for step in steps if not keep_last or step in steps[-keep_last:] or step == also]
+        if kept != steps:
+            self._list(kept)
+        for step, suffix in sorted(self._files(), key=lambda file: file[1] != "index"):
+            if step not in kept and step < steps[-1]:
+                files.remove(f"{self.prefix(step)}.{suffix}")
+
+    def clear(self) -> None:
+        for step, suffix in self._files():
+            files.remove(f"{self.prefix(step)}.{suffix}")
+
+    def _files(self) -> list[tuple[int, str]]:
+        return [(int(match[1]), match[2]) for name in files.names_in(self.folder) if (match := _FILE.fullmatch(name))]
+
+    def _list(self, steps: list[int]) -> None:
+        """The state file that `tf.train.latest_checkpoint` and the originals read."""
+        lines = [f'model_checkpoint_path: "model.ckpt-{steps[-1]}"\n']
+        lines += [f'all_model_checkpoint_paths: "model.ckpt-{step}"\n' for step in steps]
+        files.write_text(posixpath.join(self.folder, "checkpoint"), "".join(lines))
+
+
+def save_as(prefix: str, write: Callable[[str], object]) -> None:
+    """Has `write` save under a scratch prefix, and renames the files: the index last."""
+    scratch = files.temporary_name(posixpath.dirname(prefix))
+    try:
+        with files.writing(prefix):
+            files.gfile.makedirs(scratch)
+            write(posixpath.join(scratch, "model"))
+            files.remove(f"{prefix}.index")
+            for suffix in ("data-00000-of-00001", "index"):
+                files.publish(posixpath.join(scratch, f"model.{suffix}"), f"{prefix}.{suffix}")
+    finally:
+        files.remove(scratch)
+
+
+def step_of(weights: Weights) -> int:
+    return int(weights["global_step"]) if "global_step" in weights else 0
+
+
+def fingerprint_of(weights: Weights) -> str:
+    """A TF1 index holds a checksum of every tensor, so it stands for the whole checkpoint."""
+    if files.gfile.exists(index := f"{weights.path}.index"):
+        return files.checksum(index)
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(name.encode() + weights[name].tobytes())
+    return digest.hexdigest()

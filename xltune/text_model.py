@@ -1,0 +1,131 @@
+"""A model with all that it needs to read text and name its answers, and that description as JSON."""
+
+import dataclasses
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from data import files
+from data.features import Featurizer, Truncation
+from data.token_records import TokenSchema
+from modeling import xlnet
+from modeling.checkpoints import describe
+from modeling.classifier import Classifier, Head
+from modeling.configs import BertConfig, ModelConfig, StudentConfig, XLNetConfig
+from processors import InputError, Task
+from xltune.families import FAMILIES, Family
+
+_CONFIGS: dict[str, Any] = {config.family: config for config in (BertConfig, XLNetConfig, StudentConfig)}
+_STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backbone:
+    """Everything below the head. A student has its teacher's family, since it reads the same tokens."""
+
+    family: Family
+    config: ModelConfig
+    vocabulary: bytes = field(repr=False)
+    lower_case: bool
+    max_seq_length: int = 128
+    truncation: Truncation = "head"
+
+    @cached_property
+    def featurizer(self) -> Featurizer:
+        tokenizer = self.family.tokenizer(self.vocabulary, lower_case=self.lower_case)
+        return Featurizer(tokenizer, self.family.layout, self.max_seq_length, self.truncation)
+
+    @property
+    def schema(self) -> TokenSchema:
+        segments = getattr(self.config, "type_vocab_size", xlnet.SEGMENTS)
+        return TokenSchema(
+            layout=self.family.layout,
+            vocab_size=self.config.vocab_size,
+            segments=segments,
+            max_length=self.max_seq_length,
+        )
+
+    @property
+    def is_student(self) -> bool:
+        return isinstance(self.config, StudentConfig)
+
+    @property
+    def title(self) -> str:
+        if isinstance(self.config, StudentConfig):
+            return {"bilstm": "BiLSTM", "cnn": "CNN"}[self.config.architecture] + " student"
+        return self.family.title
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return {**self.family.defaults, **(_STUDENT_DEFAULTS if self.is_student else {})}
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "family": self.family.name,
+            "architecture": self.config.family,
+            "config": dataclasses.asdict(self.config),
+            "vocabulary_sha256": files.checksum_of(self.vocabulary),
+            **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
+        }
+
+    def write_files(self, folder: str) -> None:
+        """The vocabulary, and for a teacher the config that the original programs read."""
+        contents = {self.family.vocabulary_file: self.vocabulary}
+        if not isinstance(self.config, StudentConfig):
+            contents = describe(self.config, self.vocabulary, self.lower_case)
+        for name, content in contents.items():
+            files.write_bytes(posixpath.join(folder, name), content)
+
+    @classmethod
+    def read(cls, folder: str, description: Mapping[str, Any]) -> "Backbone":
+        family = FAMILIES[description["family"]]
+        path = posixpath.join(folder, family.vocabulary_file)
+        vocabulary = files.read_bytes(path) if files.gfile.exists(path) else b""
+        if files.checksum_of(vocabulary) != description["vocabulary_sha256"]:
+            raise InputError(
+                f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it."
+            )
+        return cls(
+            family=family,
+            config=_CONFIGS[description["architecture"]](**description["config"]),
+            vocabulary=vocabulary,
+            **{name: description[name] for name in ("lower_case", "max_seq_length", "truncation")},
+        )
+
+
+@dataclass(frozen=True)
+class TextModel:
+    backbone: Backbone
+    task: Task
+    head: Head
+
+    @cached_property
+    def network(self) -> Classifier:
+        return Classifier(self.backbone.config, self.head)
+
+    def describe(self) -> dict[str, Any]:
+        return self.backbone.describe() | {"task": dataclasses.asdict(self.task), "head": dataclasses.asdict(self.head)}
+
+    @classmethod
+    def read(cls, folder: str, description: Mapping[str, Any]) -> "TextModel":
+        return cls(Backbone.read(folder, description), stored_task(description), Head(**description["head"]))
+
+
+def stored_task(description: Mapping[str, Any]) -> Task:
+    return Task(**description["task"] | {"labels": tuple(description["task"]["labels"])})
+
+
+def new_head(backbone: Backbone, task: Task, *, scope: str | None = None, dropout: float | None = None) -> Head:
+    """A head under the name that the family's original gives it."""
+    family = backbone.family
+    scope = f"regression_{task.name}" if task.kind == "regression" else f"classification_{scope or task.name}"
+    return Head(
+        kind=task.kind,
+        outputs=max(1, len(task.labels)),
+        kernel=family.head_kernel.format(scope=scope),
+        bias=family.head_bias.format(scope=scope),
+        transposed=family.head_transposed,
+        dropout=getattr(backbone.config, "dropout", 0.1) if dropout is None else dropout,
+    )

@@ -1,0 +1,171 @@
+"""Starts or resumes a run in a folder. Fine-tuning, pretraining and distillation all come through here."""
+
+import dataclasses
+import importlib.metadata
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from modeling.checkpoints import Weights
+from processors import InputError
+from xltune.engines.base import Engine
+from xltune.scoring import Evaluation, Scorer
+from xltune.settings.groups import ControlFlags
+from xltune.storage.checkpoints import step_of
+from xltune.storage.run_folder import RunFolder, RunRecord
+from xltune.text_model import Backbone
+from xltune.training.state import Job
+from xltune.training.supervisor import Control, Supervisor
+from xltune.warm_start import check_complete
+
+log = logging.getLogger("xltune")
+_SAVE_STEPS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    title: str
+    job: Job
+    backbone: Backbone
+    record: RunRecord  # its model, flags, columns, identity and select_metric
+    start: Callable[[], Weights]  # not called on a resume
+    evaluation: Evaluation | None
+
+
+def selects_best(flags: ControlFlags) -> bool:
+    return flags.select_checkpoint == "best" or (not flags.select_checkpoint and flags.early_stopping_patience > 0)
+
+
+def check_batch(flag: str, size: int, engine: Engine, accumulation: int) -> None:
+    replicas = engine.local_replicas * engine.workers.share.count
+    if size % (parts := replicas * accumulation):
+        raise InputError(
+            f"--{flag}={size} cannot be divided among {replicas} device(s) and --grad_accum_steps={accumulation}. "
+            f"It is the whole batch of one update: use a multiple of {parts}, such as {-(-size // parts) * parts}."
+        )
+
+
+def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer: Scorer) -> bool:
+    """Trains until the schedule, the patience or this call ends. True if the run is finished."""
+    job, earlier, checkpoint = plan.job, folder.record, folder.checkpoints.newest()
+    step, schedule = step_of(checkpoint) if checkpoint else 0, job.optimizer.schedule
+    record = dataclasses.replace(
+        plan.record,
+        versions=versions(),
+        identity=json.loads(json.dumps(plan.record.identity)),
+        steps=schedule.steps,
+        warmup_steps=schedule.warmup_steps,
+        select_checkpoint="best" if selects_best(flags) else "last",
+        dev_fingerprint=plan.evaluation.batches.store.fingerprint if plan.evaluation else None,
+    )
+    if earlier:
+        record = _continued(earlier, record, step, folder.path)
+        schedule = dataclasses.replace(schedule, warmup_steps=record.warmup_steps)
+        job = dataclasses.replace(job, optimizer=dataclasses.replace(job.optimizer, schedule=schedule))
+    if checkpoint:
+        check_complete(job.model.specs, checkpoint)
+    start = checkpoint or plan.start()
+
+    judged = selects_best(flags) or flags.early_stopping_patience > 0
+    epoch = max(1, len(job.batches.store) // job.batches.size)
+    control = Control(
+        save_steps=flags.save_steps or (min(_SAVE_STEPS, epoch) if judged else _SAVE_STEPS),
+        max_save=plan.backbone.defaults["max_save"] if flags.max_save is None else flags.max_save,
+        patience=flags.early_stopping_patience,
+        last_step=min(schedule.steps, step + (flags.stop_after_steps or schedule.steps)),
+        summary_steps=flags.save_summary_steps,
+        log_steps=flags.log_step_count_steps,
+    )
+    folder.record = record
+    folder.update_best()
+    engine.workers.wait()  # everyone has read the folder before the chief changes it
+    if engine.workers.is_chief:
+        plan.backbone.write_files(folder.path)
+        folder.write_record()
+    supervisor = Supervisor(
+        job, folder, control, start=start, step=step, evaluation=plan.evaluation, scorer=scorer, workers=engine.workers
+    )
+    if supervisor.evaluation_due:  # the last call was killed between a save and its evaluation
+        supervisor.evaluate()
+    if supervisor.done:
+        log.info(
+            "%s in %s is already finished, at step %s. More steps would extend it.",
+            plan.title,
+            folder.path,
+            f"{step:,}",
+        )
+        return True
+    if checkpoint:
+        log.info("Resuming from %s", checkpoint.path)
+        if any(f"{name}/{job.optimizer.slots[0]}" not in checkpoint for name in job.model.specs):
+            log.warning("That checkpoint has no moments for this optimiser, so they start again from zero.")
+    size = job.batches.size
+    log.info(
+        "%s: %s steps of %d, on %s examples", plan.title, f"{schedule.steps:,}", size, f"{len(job.batches.store):,}"
+    )
+    with supervisor.running(plan.title):
+        engine.train(supervisor)
+    if supervisor.out_of_patience:
+        log.info("Stopped early: %s has not improved in %d evaluation(s)", record.select_metric, control.patience)
+    elif supervisor.step < schedule.steps:
+        log.info(
+            "Stopped at step %d of %d (--stop_after_steps). Run the command again to go on.",
+            supervisor.step,
+            schedule.steps,
+        )
+    return supervisor.out_of_patience or supervisor.step >= schedule.steps
+
+
+def versions() -> dict[str, str]:
+    try:
+        own = importlib.metadata.version("xltune")
+    except importlib.metadata.PackageNotFoundError:
+        own = "not installed"
+    return {"xltune": own, "tensorflow": tf.__version__}
+
+
+def _continued(earlier: RunRecord, now: RunRecord, step: int, path: str) -> RunRecord:
+    """The record to go on with, if this call is the same run. What the call leaves open is as before."""
+    if not earlier.identity:
+        raise InputError(
+            f"{path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
+        )
+    identity = earlier.identity | now.identity
+    differences = list(_differences(earlier.identity, identity))
+    if now.steps < earlier.steps:
+        differences.append(f"the number of steps was {earlier.steps}, and is now {now.steps}")
+    if differences:
+        raise InputError(
+            f"{path} holds another run: {'; '.join(differences[:6])}. Use a new folder, or delete this one."
+        )
+    same_dev = now.dev_fingerprint in (None, earlier.dev_fingerprint)
+    if not same_dev and earlier.history:
+        log.warning("The dev data has changed, so the earlier checkpoints' scores no longer count.")
+    return dataclasses.replace(
+        now,
+        flags=now.flags if "starting weights" in now.identity else earlier.flags | now.flags,
+        identity=identity,
+        warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
+        dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,
+        history=[scores for scores in earlier.history if scores["global_step"] <= step and same_dev],
+        train_loss=[point for point in earlier.train_loss if point[0] <= step],
+    )
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name, old in before.items():
+        new = now.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new)
+        elif old != new:
+            is_hash = isinstance(old, str) and len(old) == 64
+            yield f"the {name} differ(s)" if is_hash else f"{name} was {_brief(old)}, and is now {_brief(new)}"
+
+
+def _brief(value: Any) -> str:
+    text = "unset" if value is None else str(value)
+    return text if len(text) <= 80 else text[:77] + "..."

@@ -1,0 +1,71 @@
+"""One replica's work on one batch. Both engines build their graphs from these two functions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from modeling.layers import Tensors
+from modeling.mode import Mode
+from modeling.model import Model
+from xltune.training.state import STEP, Job, TrainState
+
+AllSum = Callable[[list[tf.Tensor]], list[tf.Tensor]]  # across replicas
+
+
+@dataclass(frozen=True)
+class Compute:
+    padded: bool = False
+    bfloat16: bool = False
+
+    def mode(self, noise: tuple[int, tf.Tensor, tf.Tensor] | None = None) -> Mode:
+        return Mode(self.padded, tf.bfloat16 if self.bfloat16 else tf.float32, noise)
+
+
+def predict_step(model: Model, weights: Tensors, batch: Tensors, compute: Compute) -> dict[str, tf.Tensor]:
+    return model.forward(weights, batch, compute.mode()) | {key: batch[key] for key in ("index", "is_real_example")}
+
+
+def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, all_sum: AllSum = list) -> tf.Tensor:
+    """Makes one update, and returns the whole batch's loss before it: NaN if a gradient is not finite."""
+    step = state.variables[STEP].read_value()
+    weights = {name: state.variables[name].read_value() for name in state.weight_names}
+    batch = {**batch, "input_ids": state.table_rows(batch["input_ids"])}
+    (counts,) = all_sum([job.model.loss_counts(batch)])
+
+    def loss_and_gradients(part: Tensors) -> list[tf.Tensor]:
+        own = {name: tf.identity(weight) for name, weight in weights.items()} if job.accumulation > 1 else weights
+        # A part's first row tells it from every other part of the step, on whichever replica.
+        mode = compute.mode((job.seed, tf.cast(step, tf.int32), part["index"][0]))
+        sums = job.model.loss_sums(job.model.forward(own, part, mode), part)
+        loss = tf.reduce_sum(tf.math.divide_no_nan(sums, counts))
+        gradients = tf.gradients(loss, list(own.values()))
+        pairs = zip(own.values(), gradients, strict=True)
+        return [loss, *(tf.zeros_like(weight) if g is None else tf.convert_to_tensor(g) for weight, g in pairs)]
+
+    if job.accumulation == 1:
+        totals = loss_and_gradients(batch)
+    else:
+        totals = _accumulate(loss_and_gradients, batch, job.accumulation, [tf.constant(0.0), *weights.values()])
+    loss, *gradients = all_sum(totals)
+    updates, norm, shrinks = job.optimizer.apply(state.variables, dict(zip(weights, gradients, strict=True)), step)
+    with tf.control_dependencies(updates):
+        finished = state.finish_step(step, shrinks)
+    with tf.control_dependencies(finished):
+        return tf.where(tf.math.is_finite(norm), loss, math.nan)
+
+
+def _accumulate(
+    compute: Callable[[Tensors], list[tf.Tensor]], batch: Tensors, parts: int, like: list[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Sums `compute` over equal parts of the batch, strictly one after another, so that one part is in memory."""
+    size = (batch["index"].shape[0] or tf.size(batch["index"])) // parts
+
+    def add(number: tf.Tensor, totals: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        part = {key: tf.gather(values, number * size + tf.range(size)) for key, values in batch.items()}
+        pairs = zip(totals, compute(part), strict=True)
+        return number + 1, [total + tf.ensure_shape(value, total.shape) for total, value in pairs]
+
+    start = (0, [tf.zeros_like(tensor) for tensor in like])
+    return tf.while_loop(lambda number, _: number < parts, add, start, parallel_iterations=1)[1]

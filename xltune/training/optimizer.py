@@ -1,0 +1,103 @@
+"""The originals' two forms of Adam, and their learning-rate schedules."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+BETA_1, BETA_2 = 0.9, 0.999
+_LAYER = re.compile(r"/(?:encoder|transformer)/layer_(\d+)/")
+_NOT_DECAYED = re.compile(r"LayerNorm|layer_norm|(?<!r_[wrs]_)bias")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    peak: float
+    steps: int
+    warmup_steps: int = 0
+    decay_method: str = "poly"
+    min_lr_ratio: float = 0.0
+    decay_includes_warmup: bool = False
+
+    def rate(self, step: Any, ops: Any = tf) -> Any:
+        """The rate of a step, counted from 0: a float tensor with `ops=tf`, or a number with `ops=numpy`."""
+        start = 0 if self.decay_includes_warmup else self.warmup_steps
+        done = ops.minimum((step - start) / max(1, self.steps - start), 1.0)
+        left = 1 - done if self.decay_method == "poly" else (1 + ops.cos(math.pi * done)) / 2
+        decayed = self.min_lr_ratio + (1 - self.min_lr_ratio) * left
+        return self.peak * ops.where(step < self.warmup_steps, step / max(1, self.warmup_steps), decayed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    schedule: Schedule
+    weight_decay: float = 0.0
+    epsilon: float = 1e-8
+    clip: float = 1.0
+    corrects_bias: bool = True
+    layer_decay_rate: float = 1.0
+    layer_decay_mode: str = "update"
+
+    @property
+    def slots(self) -> tuple[str, str]:
+        """The suffixes of the two moments in a checkpoint."""
+        return ("Adam", "Adam_1") if self.corrects_bias else ("adam_m", "adam_v")
+
+    def powers(self, step: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What TF1's Adam holds beside the moments when it is about to take this step."""
+        count = tf.cast(step + 1, tf.float32)
+        return {"beta1_power": BETA_1**count, "beta2_power": BETA_2**count} if self.corrects_bias else {}
+
+    def apply(
+        self, variables: Mapping[str, tf.Variable], gradients: Mapping[str, tf.Tensor], step: tf.Tensor
+    ) -> tuple[list[tf.Operation], tf.Tensor, dict[str, tf.Tensor]]:
+        """Updates one replica's copy of the variables. Returns the updates, the norm, and the share each decayed by."""
+        norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients.values()]))
+        clipping = self.clip / tf.maximum(norm, self.clip) if self.clip else tf.ones_like(norm)
+        base_rate, factors = self.schedule.rate(tf.cast(step, tf.float32)), self._layer_factors(gradients)
+        powers = self.powers(step) or {"beta1_power": 0.0, "beta2_power": 0.0}  # zeros switch the correction off
+        updates, shrinks = [], {}
+        for name, gradient in gradients.items():
+            scale, rate = clipping, base_rate
+            if factors[name] != 1 and self.layer_decay_mode == "gradient":
+                scale *= factors[name]
+            elif factors[name] != 1:
+                rate *= factors[name]
+            weight, first, second = (variables[key] for key in (name, *(f"{name}/{slot}" for slot in self.slots)))
+            decay = []
+            if self.weight_decay and not _NOT_DECAYED.search(name):
+                shrinks[name] = rate * self.weight_decay
+                with tf.control_dependencies([norm]):  # by then no gradient needs the old value
+                    decay = [assign(weight, weight.value() * (1 - shrinks[name]))]
+            with tf.control_dependencies(decay):
+                update = tf.raw_ops.ResourceApplyAdam(
+                    var=weight.handle,
+                    m=first.handle,
+                    v=second.handle,
+                    grad=gradient * scale,
+                    lr=rate,
+                    beta1=BETA_1,
+                    beta2=BETA_2,
+                    epsilon=self.epsilon,
+                    **powers,
+                )
+            updates.append(update)
+        return updates, norm, shrinks
+
+    def _layer_factors(self, names: Iterable[str]) -> dict[str, float]:
+        layers = {name: int(match[1]) if (match := _LAYER.search(name)) else None for name in names}
+        top = max((layer for layer in layers.values() if layer is not None), default=-1)
+        factors = {}
+        for name, layer in layers.items():
+            if layer is None:  # embeddings lie below the first layer, but XLNet's original does not scale them
+                layer = -1 if "embedding" in name and self.layer_decay_mode == "update" else top
+            factors[name] = self.layer_decay_rate ** (top - layer)
+        return factors
+
+
+def assign(variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
+    """Through the handle, so that each replica sets its own copy: all compute the same value."""
+    return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)

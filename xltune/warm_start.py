@@ -1,0 +1,122 @@
+"""Fits a checkpoint's weights to a model. Whatever does not fit is an error, or is said to be new."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import numpy as np
+
+from modeling.checkpoints import Weights
+from modeling.specs import Specs
+from processors import InputError
+from xltune.origins import UNSCOPED, Origin, head_scopes
+from xltune.text_model import TextModel
+
+log = logging.getLogger("xltune")
+Sources = dict[str, Callable[[], np.ndarray]]
+
+# Pretraining may leave these untrained or absent; any other weight must come from the checkpoint.
+_MAY_BE_NEW = re.compile(r"bert/pooler/|model/sequnece_summary/|cls/|output_(weights|bias)$|.*/logit/")
+_ENCODER_LAYER = re.compile(r".*/(encoder|transformer)/layer_\d+/.*(kernel|gamma)$")
+
+
+def starting_weights(specs: Specs, checkpoint: Weights | None, seed: int, head: Sources | None = None) -> Weights:
+    """The weights to train from. `head` holds those of the classifier, if the checkpoint's can be kept."""
+    sources = _matching(specs, checkpoint, lambda name: not _MAY_BE_NEW.match(name)) if checkpoint else {}
+    if head is not None:
+        sources = {name: read for name, read in sources.items() if "logit/" not in name and "/" in name} | head
+    new = [name for name in specs if name not in sources]
+    if checkpoint:
+        log.info("Loaded %d of %d weights from %s; new: %s", len(sources), len(specs), checkpoint.path, _scopes(new))
+    else:
+        log.info("No --init_checkpoint: all %d weights start at random", len(specs))
+    sources |= {name: partial(specs[name].draw, name, seed) for name in new}
+    return _weights(checkpoint.path if checkpoint else "random weights", specs, sources)
+
+
+def trained_weights(model: TextModel, origin: Origin) -> Weights:
+    """The weights to predict with. A head that was never trained would give noise, and is refused."""
+    checkpoint, head = origin.weights, head_sources(model, origin, training=False)
+    if not checkpoint or not head:
+        found = head_scopes(model.backbone.family, checkpoint) if checkpoint else []
+        others = (
+            f" It has {_heads(model, checkpoint, found)}: check --task_name and --cls_scope."
+            if checkpoint and found
+            else ""
+        )
+        raise InputError(
+            f"{checkpoint.path if checkpoint else 'A model of random weights'} has no trained head "
+            f"{model.head.kernel} with {model.head.outputs} output(s), so its answers would be noise.{others} Add "
+            "--do_train, or give the folder of a fine-tuned run."
+        )
+    encoder = {name: spec for name, spec in model.network.specs.items() if name not in head}
+    sources = _matching(encoder, checkpoint, lambda _: True) | head
+    weights = _weights(checkpoint.path, model.network.specs, sources)
+    if "global_step" in checkpoint:
+        sources["global_step"], weights.shapes["global_step"] = partial(checkpoint.__getitem__, "global_step"), ()
+    return weights
+
+
+def check_complete(specs: Specs, checkpoint: Weights) -> None:
+    _matching(specs, checkpoint, lambda _: True)
+
+
+def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources:
+    """The checkpoint's head, with its outputs in the order of the model's labels. Empty if it has none that fits."""
+    checkpoint, family, head, task = origin.weights, model.backbone.family, model.head, model.task
+    candidates = [(h.kernel, h.bias) for h in (origin.head, head) if h]
+    candidates.append((family.head_kernel.format(scope=UNSCOPED), family.head_bias.format(scope=UNSCOPED)))
+    shapes = tuple(model.network.specs[name].shape for name in (head.kernel, head.bias))
+    names = next(
+        (pair for pair in candidates if checkpoint and tuple(map(checkpoint.shapes.get, pair)) == shapes), None
+    )
+    if not checkpoint or not names or (origin.task and origin.task.kind != task.kind):
+        return {}
+    order = list(range(head.outputs))
+    if origin.task and origin.task.labels != task.labels:
+        theirs, ours = ([label.casefold() for label in labels] for labels in (origin.task.labels, task.labels))
+        if sorted(theirs) == sorted(ours):
+            order = [theirs.index(label) for label in ours]
+        elif training:
+            return {}
+        else:
+            pairs = ", ".join(f"{old} as {new}" for old, new in zip(origin.task.labels, task.labels, strict=True))
+            log.warning("The model's labels are not the data's, and are matched by position: %s.", pairs)
+    return {
+        head.kernel: lambda: checkpoint[names[0]].take(order, axis=0 if head.transposed else 1),
+        head.bias: lambda: checkpoint[names[1]][order],
+    }
+
+
+def _matching(specs: Specs, checkpoint: Weights, required: Callable[[str], bool]) -> Sources:
+    fits = {name for name, spec in specs.items() if checkpoint.shapes.get(name) == spec.shape}
+    if wrong := [name for name in specs if name not in fits and required(name)]:
+        rows = [
+            f"  {name}: the model needs {list(specs[name].shape)}, the checkpoint has "
+            + (str(list(checkpoint.shapes[name])) if name in checkpoint else "none")
+            for name in wrong[:8]
+        ]
+        spare = [name for name in checkpoint if name not in specs and not re.search(r"(?i)adam|_power$|_step$", name)]
+        rows += [f"  and {len(wrong) - 8} more"] * (len(wrong) > 8)
+        rows += [f"  in the checkpoint only: {', '.join(spare[:6])}{', ...' * (len(spare) > 6)}"] * bool(spare)
+        table = "\n".join(rows)
+        raise InputError(
+            f"{checkpoint.path} does not fit the model:\n{table}\nUse the config and flags it was made with."
+        )
+    if unused := [name for name in checkpoint if name not in specs and _ENCODER_LAYER.match(name)]:
+        log.warning("%s has more layers than the config. Unused: %s and others.", checkpoint.path, unused[0])
+    return {name: partial(checkpoint.__getitem__, name) for name in fits}
+
+
+def _weights(path: str, specs: Specs, sources: Sources) -> Weights:
+    return Weights(path, {name: spec.shape for name, spec in specs.items()}, lambda name: sources[name]())
+
+
+def _scopes(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(name.rpartition("/")[0] or name for name in names)) or "none"
+
+
+def _heads(model: TextModel, checkpoint: Weights, scopes: list[str]) -> str:
+    biases = [model.backbone.family.head_bias.format(scope=scope) for scope in scopes]
+    return " and ".join(f"{name} with {checkpoint.shapes[name][0]}" for name in biases)
