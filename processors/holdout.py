@@ -36,7 +36,7 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
             "training. Add examples, or give --dev_file."
         )
     held = bytes(digest in chosen for digest in digests)
-    log.info("Held out %d of %d training examples for evaluation.", sum(held), len(held))
+    log.info("Held out %d of %d training examples for evaluation (--valid_fraction).", sum(held), len(held))
 
     def side(is_dev: bool) -> Iterator[Example]:
         examples = train()

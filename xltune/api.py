@@ -58,7 +58,8 @@ def read_results(folder: Path) -> "pandas.DataFrame":
     runtime.tensorflow()
     from xltune.results.dump import as_frame
 
-    return as_frame(os.path.expanduser(folder))
+    with _as_user():
+        return as_frame(os.path.expanduser(folder))
 
 
 def create_labels(

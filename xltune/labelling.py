@@ -53,9 +53,12 @@ def write_shards(
             continue
         path = posixpath.join(folder, shard.name)
         wanted = {"format": FORMAT, "input": shard.fingerprint(), **made_by} if made_by and shard.fingerprint else None
-        if wanted and wanted.items() <= read_stamp(folder, shard.name).items():
+        found = read_stamp(folder, shard.name) if wanted else {}
+        if wanted and wanted.items() <= found.items():
             log.info("%s is already labelled", path)
             continue
+        if wanted and found and found["input"] != wanted["input"]:
+            log.warning("Replacing %s, which was made from other input of the same name.", path)
         converted = (record for chunk in shard.chunks() for record in convert(chunk))
         count = records.write_records(path, converted, index_folder(folder) if wanted else None)
         if wanted:

@@ -46,9 +46,8 @@ class LoadedModel:
         self._threshold = record.flags.get("predict_threshold", 0.0) if record else 0.0
         one_device = tf.distribute.get_strategy()
         self._engine = StrategyEngine(one_device, one_device, Compute())
-        list(
-            self._engine.predict(self._model.network, self._weights, [])
-        )  # reads the weights now: the folder may change
+        # An empty run reads the weights now, since the folder may change.
+        list(self._engine.predict(self._model.network, self._weights, []))
 
     @property
     def labels(self) -> list[str]:

@@ -7,15 +7,18 @@ import re
 from dataclasses import dataclass
 
 from data import files
+from data.token_records import padded_length
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
 from modeling.classifier import Head
 from processors import InputError, Task, task_named
 from processors.corpus import HEADLINE_METRICS, Kind
+from xltune import metrics
 from xltune.families import FAMILIES, Family
 from xltune.settings.groups import ModelFlags
+from xltune.settings.parsing import Settings, storable
 from xltune.storage.run_folder import RunFolder
-from xltune.text_model import Backbone, TextModel
+from xltune.text_model import Backbone, TextModel, stored_task
 
 log = logging.getLogger("xltune")
 UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face
@@ -30,17 +33,43 @@ class Origin:
     kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
 
 
-def names_model(flags: ModelFlags) -> bool:
-    return bool(flags.init_checkpoint or flags.bert_config_file or flags.model_config_path)
+def origin_of_call(settings: Settings, folder: RunFolder) -> Origin:
+    """The folder's own run, unless the call starts one."""
+    flags = settings.model
+    if folder.record and not (settings.starts_training and flags.names_model):
+        named, began = storable(settings.given).get("init_checkpoint"), folder.record.flags.get("init_checkpoint")
+        if named and named != began:
+            log.warning("%s has a trained model of its own, so --init_checkpoint=%s is not used.", folder.path, named)
+        return run_origin(folder, folder.checkpoints.newest(), flags)
+    path = flags.init_checkpoint or _implied_checkpoint(settings, folder)
+    if not path and not flags.names_model:
+        remedy = "Give --init_checkpoint and --do_train, or the folder of a run"
+        if RunFolder(settings.student_dir).record:
+            remedy = f"For its student, use --output_dir={settings.student_dir}"
+        raise InputError(f"There is no model: {folder.path} holds no checkpoint. {remedy}.")
+    return open_origin(
+        path, dataclasses.replace(flags, max_seq_length=flags.max_seq_length or _record_length(settings))
+    )
+
+
+def selected_origin(origin: Origin, settings: Settings, folder: RunFolder) -> Origin:
+    """The checkpoint to predict with: the one that is named, or the folder's own, or else the origin's."""
+    if path := settings.prediction.predict_ckpt:
+        return _named_checkpoint(path, origin.backbone)
+    control, metric = settings.control, None
+    if control.select_metric and folder.record and "task" in folder.record.model:
+        metric = metrics.checked_metric(control.select_metric, stored_task(folder.record.model))
+    own = folder.selected(control.select_checkpoint, metric)
+    return Origin(origin.backbone, own) if own else origin
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
     """The model at `path`, or random weights without one, as the flags modify it."""
-    if path:
-        prefix = prefix_of(path)
-        folder = RunFolder((posixpath.dirname(prefix) or ".") if prefix else path)
-        if folder.record and (not prefix or posixpath.basename(prefix).startswith("model.ckpt-")):
-            return run_origin(folder, read_checkpoint(prefix) if prefix else folder.selected(), flags)
+    prefix = prefix_of(path) if path else None
+    if prefix and (folder := _run_of(prefix)):
+        return run_origin(folder, read_checkpoint(prefix), flags)
+    if path and not prefix and (folder := RunFolder(path)).record:
+        return run_origin(folder, folder.selected(), flags)
     implied = next(
         (f for f in FAMILIES.values() if getattr(flags, f.config_flag) or getattr(flags, f.vocabulary_flag)), None
     )
@@ -105,6 +134,44 @@ def task_of_head(origin: Origin, labels: tuple[str, ...] | None) -> Task | None:
     if not labels:
         log.warning("%s does not name its labels, so they are numbered. Name them with --labels.", origin.weights.path)
     return _task(origin.kind or "classification", labels or tuple(map(str, range(outputs))), name)
+
+
+def _implied_checkpoint(settings: Settings, folder: RunFolder) -> str | None:
+    """Without --init_checkpoint. A folder that an original wrote has checkpoints, but no record."""
+    if settings.starts_training and settings.model.names_model:
+        return None  # a config alone asks for random weights
+    if settings.prediction.predict_ckpt and not settings.starts_training:
+        return settings.prediction.predict_ckpt
+    found = folder.checkpoints.newest() or RunFolder(settings.pretrained_dir).selected()
+    return found.path if found else None
+
+
+def _record_length(settings: Settings) -> int | None:
+    """Ready records that are padded bring their own length."""
+    for flag in ("train_records", "dev_records", "pretrain_records"):
+        if patterns := settings.given.get(flag):
+            return padded_length(files.expand(patterns, f"--{flag}")[0])
+    return None
+
+
+def _named_checkpoint(path: str, backbone: Backbone) -> Origin:
+    """It may be from another run, which then says how it reads text and in which order it has its labels."""
+    if not (prefix := prefix_of(path)):
+        raise InputError(f"--predict_ckpt={path} is not a checkpoint. Give a prefix such as out/model.ckpt-1000.")
+    if not (folder := _run_of(prefix)):
+        return Origin(backbone, read_checkpoint(prefix))
+    theirs = run_origin(folder, read_checkpoint(prefix), ModelFlags())
+    if (theirs.backbone.vocabulary, theirs.backbone.lower_case) != (backbone.vocabulary, backbone.lower_case):
+        raise InputError(
+            f"--predict_ckpt={path} was trained with another vocabulary or casing. Use --output_dir={folder.path}."
+        )
+    return dataclasses.replace(theirs, backbone=backbone)
+
+
+def _run_of(prefix: str) -> RunFolder | None:
+    parent, name = posixpath.split(prefix)
+    folder = RunFolder(parent or ".")
+    return folder if folder.record and name.startswith("model.ckpt-") else None
 
 
 def _task(kind: Kind, labels: tuple[str, ...], name: str = "") -> Task:

@@ -9,15 +9,16 @@ from data.token_records import read_labelled
 from processors import InputError
 from xltune.engines.workers import Workers
 from xltune.inputs import Inputs
+from xltune.settings.groups import DataFlags
 from xltune.text_model import TextModel
 
 
 class Splits:
     def __init__(
-        self, inputs: Inputs, model: TextModel, *, folder: str, vocabulary_name: str, workers: Workers
+        self, inputs: Inputs, model: TextModel, flags: DataFlags, *, folder: str, vocabulary_name: str, workers: Workers
     ) -> None:
-        self._inputs, self._model, self._folder, self._workers = inputs, model, folder, workers
-        self._vocabulary_name = vocabulary_name
+        self._inputs, self._model, self._flags = inputs, model, flags
+        self._folder, self._vocabulary_name, self._workers = folder, vocabulary_name, workers
         self._opened: dict[tuple[str, str], Split] = {}
         self._by_content: dict[str, tuple[str, Split]] = {}
 
@@ -44,7 +45,7 @@ class Splits:
         return Split(store, store.lengths)
 
     def _cached(self, split: str, use: str) -> Split:
-        backbone, flags = self._model.backbone, self._inputs.flags
+        backbone, flags = self._model.backbone, self._flags
         name = backbone.family.cache_names[use].format(
             vocabulary=self._vocabulary_name, length=backbone.max_seq_length, split=split
         )

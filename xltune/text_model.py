@@ -117,7 +117,7 @@ def stored_task(description: Mapping[str, Any]) -> Task:
     return Task(**description["task"] | {"labels": tuple(description["task"]["labels"])})
 
 
-def new_head(backbone: Backbone, task: Task, *, scope: str | None = None, dropout: float | None = None) -> Head:
+def new_head(backbone: Backbone, task: Task, *, scope: str | None = None) -> Head:
     """A head under the name that the family's original gives it."""
     family = backbone.family
     scope = f"regression_{task.name}" if task.kind == "regression" else f"classification_{scope or task.name}"
@@ -127,5 +127,5 @@ def new_head(backbone: Backbone, task: Task, *, scope: str | None = None, dropou
         kernel=family.head_kernel.format(scope=scope),
         bias=family.head_bias.format(scope=scope),
         transposed=family.head_transposed,
-        dropout=getattr(backbone.config, "dropout", 0.1) if dropout is None else dropout,
+        dropout=getattr(backbone.config, "dropout", 0.1),
     )

@@ -39,23 +39,23 @@ def trained_weights(model: TextModel, origin: Origin) -> Weights:
     """The weights to predict with. A head that was never trained would give noise, and is refused."""
     checkpoint, head = origin.weights, head_sources(model, origin, training=False)
     if not checkpoint or not head:
-        found = head_scopes(model.backbone.family, checkpoint) if checkpoint else []
-        others = (
-            f" It has {_heads(model, checkpoint, found)}: check --task_name and --cls_scope."
-            if checkpoint and found
-            else ""
-        )
-        raise InputError(
-            f"{checkpoint.path if checkpoint else 'A model of random weights'} has no trained head "
-            f"{model.head.kernel} with {model.head.outputs} output(s), so its answers would be noise.{others} Add "
-            "--do_train, or give the folder of a fine-tuned run."
-        )
+        raise no_trained_head(origin, f" {model.head.kernel} with {model.head.outputs} output(s)")
     encoder = {name: spec for name, spec in model.network.specs.items() if name not in head}
     sources = _matching(encoder, checkpoint, lambda _: True) | head
     weights = _weights(checkpoint.path, model.network.specs, sources)
     if "global_step" in checkpoint:
         sources["global_step"], weights.shapes["global_step"] = partial(checkpoint.__getitem__, "global_step"), ()
     return weights
+
+
+def no_trained_head(origin: Origin, wanted: str = "") -> InputError:
+    checkpoint, family = origin.weights, origin.backbone.family
+    remedy = "Add --do_train, or give the folder of a fine-tuned run."
+    if checkpoint and (biases := [family.head_bias.format(scope=scope) for scope in head_scopes(family, checkpoint)]):
+        heads = " and ".join(f"{name} with {checkpoint.shapes[name][0]}" for name in biases)
+        wanted, remedy = wanted or " for this call", f"It has {heads}: check --task_name and --cls_scope. {remedy}"
+    source = checkpoint.path if checkpoint else "A model of random weights"
+    return InputError(f"{source} has no trained head{wanted}, so its answers would be noise. {remedy}")
 
 
 def check_complete(specs: Specs, checkpoint: Weights) -> None:
@@ -115,8 +115,3 @@ def _weights(path: str, specs: Specs, sources: Sources) -> Weights:
 
 def _scopes(names: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(name.rpartition("/")[0] or name for name in names)) or "none"
-
-
-def _heads(model: TextModel, checkpoint: Weights, scopes: list[str]) -> str:
-    biases = [model.backbone.family.head_bias.format(scope=scope) for scope in scopes]
-    return " and ".join(f"{name} with {checkpoint.shapes[name][0]}" for name in biases)

@@ -9,6 +9,8 @@ from xltune import metrics
 from xltune.report import Contender
 from xltune.text_model import TextModel
 
+COMPARISON = "comparison.json"
+
 
 def compare(
     models: Sequence[TextModel],

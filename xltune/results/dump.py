@@ -1,6 +1,7 @@
 """The result folder: per-example logits, the embedding table, and a manifest that is written last."""
 
 import io
+import logging
 import posixpath
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,14 @@ from data.token_records import labels_of
 from processors import InputError
 from xltune import metrics
 from xltune.results.predictions import answers
-from xltune.storage.run_folder import FORMAT, check_format
+from xltune.storage.checkpoints import fingerprint_of
+from xltune.storage.run_folder import FORMAT, RunFolder, check_format
 from xltune.text_model import TextModel
 
 if TYPE_CHECKING:
     import pandas
 
+log = logging.getLogger("xltune")
 MANIFEST = "manifest.json"
 TABLE = "embed_table.npy"
 SPLIT_FILES = {"train": "train_res.tfrecord", "valid": "valid_res.tfrecord"}
@@ -79,6 +82,22 @@ def is_current(folder: str, fingerprint: str) -> bool:
     return manifest.get("fingerprint") == fingerprint and not _changed_files(folder, manifest)
 
 
+def run_state(run: RunFolder) -> str | None:
+    """Changes whenever the run trains on."""
+    newest = run.checkpoints.newest()
+    return fingerprint_of(newest) if newest else None
+
+
+def lags_behind(manifest: Mapping[str, Any], run: RunFolder) -> bool:
+    return run_state(run) not in (None, manifest["run_at"])
+
+
+def warn_if_behind(folder: str, run: RunFolder) -> None:
+    if (manifest := read_manifest(folder)) and lags_behind(manifest, run):
+        step = manifest["global_step"]
+        log.warning("The dump in %s is of step %d, and the run has trained since. Run --do_dump again.", folder, step)
+
+
 def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:
     """The manifest and the teacher's description, if every file is the one that was dumped."""
     manifest = read_manifest(folder)
@@ -93,7 +112,9 @@ def as_frame(folder: str) -> "pandas.DataFrame":
     import pandas
 
     inner = posixpath.join(folder, "result")
-    folder = inner if files.gfile.exists(posixpath.join(inner, MANIFEST)) else folder
+    if files.gfile.exists(posixpath.join(inner, MANIFEST)):
+        warn_if_behind(inner, RunFolder(folder))
+        folder = inner
     manifest, model = open_dump(folder)
     task, frames = model.task, []
     for split in manifest["counts"]:

@@ -96,9 +96,3 @@ def flags_of(group: type) -> list[Flag]:
         choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
         found.append(Flag(field.name, group, str if choices else kind, choices, field.default, **field.metadata))
     return found
-
-
-def with_defaults(group: Any, defaults: Mapping[str, Any]) -> Any:
-    """The group with its unset flags taken from `defaults`."""
-    unset = {name: value for name, value in defaults.items() if getattr(group, name, 0) is None}
-    return dataclasses.replace(group, **unset)

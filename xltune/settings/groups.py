@@ -70,6 +70,10 @@ class ModelFlags:
     init_range: float | None = flag(None, "XLNet: the bound for `uniform`. Default: 0.1.", least=0)
     cls_scope: str | None = flag(None, "XLNet: the name of the classification head. Default: the task's.")
 
+    @property
+    def names_model(self) -> bool:
+        return bool(self.init_checkpoint or self.bert_config_file or self.model_config_path)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataFlags:

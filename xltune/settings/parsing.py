@@ -14,9 +14,9 @@ from xltune.settings import groups
 from xltune.settings.fields import Flag, flags_of
 
 # Each pair says one thing in two ways.
-EITHER = (("train_steps", "num_train_epochs"), ("warmup_steps", "warmup_proportion"))
+_EITHER = (("train_steps", "num_train_epochs"), ("warmup_steps", "warmup_proportion"))
 _CLASHES = (
-    *EITHER,
+    *_EITHER,
     ("train_file", "train_records"),
     ("train_file", "task_name"),
     ("train_file", "data_dir"),
@@ -67,6 +67,22 @@ class Settings:
     @property
     def export_dir(self) -> str:
         return self.folders.export_dir or posixpath.join(self.output_dir, "export")
+
+    @property
+    def pretrained_dir(self) -> str:
+        return posixpath.join(self.model_dir, "pretrained")
+
+    @property
+    def student_dir(self) -> str:
+        return posixpath.join(self.output_dir, "student")
+
+    @property
+    def labeled_dir(self) -> str:
+        return posixpath.join(self.result_dir, "labeled")
+
+    @property
+    def starts_training(self) -> bool:
+        return self.stages.do_train or self.stages.do_pretrain
 
     @property
     def names_training_data(self) -> bool:
@@ -123,7 +139,7 @@ def check_request(settings: Settings) -> None:
 
 def over(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, completed by what it does not say in `fallback`."""
-    said = set(given).union(*(pair for pair in EITHER if set(pair) & set(given)))
+    said = set(given).union(*(pair for pair in _EITHER if set(pair) & set(given)))
     return {name: value for name, value in fallback.items() if name not in said} | dict(given)
 
 

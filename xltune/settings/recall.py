@@ -1,28 +1,64 @@
-"""What a later call takes over from the flags that a run was trained with."""
+"""What a run stores of its flags, and what a later call takes over from them."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from xltune.settings import groups
-from xltune.settings.parsing import FLAGS, Settings, build_settings, over, parse_flags
+from xltune.settings.parsing import FLAGS, Settings, build_settings, over, parse_flags, storable
 
 _ALWAYS = ("seed", "predict_threshold")
-_TO_GO_ON = (groups.TrainingFlags, groups.ControlFlags)
+_ONE_CALL = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt")
+_TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
+
+
+def run_flags(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that define a run, as JSON, without those of one call."""
+    kept = {
+        name: value
+        for name, value in storable(given).items()
+        if name == "do_pretrain" or (name not in _ONE_CALL and FLAGS[name].group is not groups.Stages)
+    }
+    if "dev_file" in given and "dev_file" not in kept:  # a DataFrame: no later call may hold out trained rows instead
+        kept["valid_fraction"] = 0.0
+    return kept
+
+
+def with_threshold(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """What is made from a run (a dump, a student, an export) decides as the call that made it did."""
+    return {**stored, **{name: value for name, value in settings.given.items() if name == "predict_threshold"}}
+
+
+def as_identity(flags: Any, *, without: tuple[str, ...]) -> dict[str, Any]:
+    """A group's flags, as what a call must share with a run to continue it."""
+    return {f"--{name}": value for name, value in dataclasses.asdict(flags).items() if name not in without}
 
 
 def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
-    """The model comes from the folder itself, and data only where the call names none: see `Session`."""
-    kept = {
-        name: value
-        for name, value in parse_flags(stored).items()
-        if name in _ALWAYS or (settings.stages.do_train and FLAGS[name].group in _TO_GO_ON)
-    }
-    if "train_file" in settings.given and "valid_fraction" in stored and "dev_file" not in settings.given:
-        kept["valid_fraction"] = stored["valid_fraction"]  # or dev would hold rows that were trained on
-    return build_settings(over(settings.given, kept))
+    """The model comes from the folder itself, and data only where the call names none: see `Inputs`."""
+    given, names = settings.given, set(_ALWAYS)
+    if settings.stages.do_train:
+        names |= _names(groups.TrainingFlags, groups.ControlFlags)
+    if "train_file" in given and not {"dev_file", "dev_records"} & set(given):
+        names.add("valid_fraction")  # or dev would hold rows that were trained on
+    if "data_dir" in given:
+        names.add("task_name")
+    return _completed(settings, stored, names)
 
 
-def worth_storing(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that define a run, without those of one call."""
-    once = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt", "demo")
-    return {name: value for name, value in given.items() if name not in once and FLAGS[name].group is not groups.Stages}
+def recalled_for_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings:
+    """A call that names no model goes on with the pretraining in its folder, on the same text unless it names some."""
+    if settings.model.names_model:
+        return settings
+    names = {"seed", "seq_bucket_lengths", *_names(groups.ModelFlags, groups.PretrainingFlags, groups.ControlFlags)}
+    if set(_TEXT) & set(settings.given):
+        return _completed(settings, stored, names - {"pretrain_records"})
+    return _completed(settings, stored, names | _names(groups.DataFlags, groups.TableFlags))
+
+
+def _names(*wanted: type) -> set[str]:
+    return {name for name, flag in FLAGS.items() if flag.group in wanted}
+
+
+def _completed(settings: Settings, stored: Mapping[str, Any], names: set[str]) -> Settings:
+    return build_settings(over(settings.given, parse_flags({name: stored[name] for name in stored if name in names})))

@@ -4,7 +4,7 @@ import dataclasses
 import io
 import logging
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,15 @@ from modeling.configs import StudentConfig
 from processors import InputError
 from xltune import labelling, metrics
 from xltune.results import dump as dumps
-from xltune.results.comparison import compare
+from xltune.results.comparison import COMPARISON, compare
 from xltune.results.scores import write_scores
 from xltune.scoring import texts_per_second
 from xltune.session import Session
 from xltune.settings.groups import DistillationFlags
+from xltune.settings.parsing import Settings
+from xltune.settings.recall import as_identity, with_threshold
 from xltune.stages.dump import needs_dump
-from xltune.stages.evaluate import CHOSEN_ON_DEV, chose_checkpoint, evaluation_of, score
-from xltune.stages.label import labeled_dir
+from xltune.stages.evaluate import CHOSEN_ON_DEV, Scored, chose_checkpoint, evaluation_of, score
 from xltune.stages.report import write_report
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.text_model import TextModel
@@ -43,14 +44,12 @@ _MULTILABEL_TEMPERATURE = 2.0  # squared error would be spent on the logits of t
 
 def check(session: Session) -> None:
     settings = session.settings
-    check_batch(
-        "distill_batch_size",
-        settings.distillation.distill_batch_size,
-        session.engine,
-        settings.control.grad_accum_steps,
-    )
+    size = settings.distillation.distill_batch_size
+    check_batch("distill_batch_size", size, session.engine, settings.control.grad_accum_steps)
     if settings.stages.do_dump or needs_dump(session):
-        _ = session.splits.train, session.splits.dev
+        if session.backbone.is_student:
+            raise InputError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")
+        _ = session.training or session.weights, session.splits.train, session.splits.dev
     elif "valid" not in dumps.open_dump(settings.result_dir)[0]["counts"]:
         raise InputError(
             f"The dump in {settings.result_dir} has no dev split to score a student on. Dump with --dev_file."
@@ -61,39 +60,20 @@ def distill(session: Session) -> None:
     settings, flags, source = session.settings, session.settings.distillation, session.settings.result_dir
     manifest, teacher = dumps.open_dump(source)
     student, seed = _student(teacher, manifest, flags), settings.training.seed
-    shards = _labelled_shards(source, manifest["teacher"]) if flags.distill_alpha < 1 else []
     dumped = {split: posixpath.join(source, name) for split, name in dumps.SPLIT_FILES.items()}
-    train = Store(
-        _read(teacher, {dumped["train"]: True, **dict.fromkeys(shards, False)}), "the student's training data"
-    )
-    dev = Store(_read(teacher, {dumped["valid"]: True}), "the dev split")
-
-    temperature = flags.distill_temperature or (_MULTILABEL_TEMPERATURE if teacher.task.kind == "multilabel" else None)
-    steps = flags.distill_steps or max(_FEWEST_STEPS, _EPOCHS * len(train) // flags.distill_batch_size)
-    job = Job(
-        model=dataclasses.replace(
-            student.network, distillation=Distillation(alpha=flags.distill_alpha, temperature=temperature)
-        ),
-        optimizer=Optimizer(
-            schedule=Schedule(peak=flags.distill_learning_rate, steps=steps, warmup_steps=int(_WARMUP * steps))
-        ),
-        batches=TrainingBatches(
-            train, size=flags.distill_batch_size, seed=seed, padding=session.padding(student.backbone)
-        ),
-        seed=seed,
-        accumulation=settings.control.grad_accum_steps,
-    )
-    own_flags = {
-        f"--{name}": value
-        for name, value in dataclasses.asdict(flags).items()
-        if name.startswith(("student", "distill"))
-    }
-    del own_flags["--distill_steps"]
+    shards = _labelled_shards(settings.labeled_dir, manifest["teacher"]) if flags.distill_alpha < 1 else []
+    train = Store(_read(teacher, [dumped["train"]], shards), "the student's training data")
+    dev = Store(_read(teacher, [dumped["valid"]], []), "the dev split")
     record = RunRecord(
         model=student.describe(),
-        flags=manifest["flags"],
+        flags=with_threshold(manifest["flags"], settings),
         columns=manifest["columns"],
-        identity={"teacher": manifest["teacher"], "training data": train.fingerprint, "--seed": seed, **own_flags},
+        identity={
+            "teacher": manifest["teacher"],
+            "training data": train.fingerprint,
+            "--seed": seed,
+            **as_identity(flags, without=("label_records", "label_embeddings", "distill_steps")),
+        },
         select_metric=metrics.checked_metric(settings.control.select_metric, teacher.task),
     )
 
@@ -102,7 +82,8 @@ def distill(session: Session) -> None:
         values[students.TABLE] = np.load(io.BytesIO(files.read_bytes(posixpath.join(source, dumps.TABLE))))
         return Weights(source, {name: value.shape for name, value in values.items()}, values.__getitem__)
 
-    folder, evaluation = RunFolder(session.student_dir), evaluation_of(session, student, dev)
+    folder, job = RunFolder(settings.student_dir), _job(session, student, train)
+    evaluation = evaluation_of(session, student, dev)
     plan = Plan(
         title="Distilling", job=job, backbone=student.backbone, record=record, start=start, evaluation=evaluation
     )
@@ -110,35 +91,49 @@ def distill(session: Session) -> None:
 
     weights = folder.selected()
     assert weights
-    scored = score(
-        session, student, weights, Split(dev, dev.lengths), [CHOSEN_ON_DEV] * chose_checkpoint(folder, weights, dev)
-    )
-    session.results["student"] = scored.results
-    session.written["Student"] = folder.path
+    notes = [CHOSEN_ON_DEV] * chose_checkpoint(folder, weights, dev)
+    scored = score(session, student, weights, Split(dev, dev.lengths), notes)
+    session.results["student"], session.written["Student"] = scored.results, folder.path
     if session.workers.is_chief:
-        for note in scored.notes:
-            log.warning("Student: %s", note)
-        speeds = (
-            manifest["texts_per_second"],
-            texts_per_second(session.engine, job.model, weights, evaluation.batches),
-        )
-        comparison = compare(
-            (teacher, student),
-            (dev.columns()["logit"], scored.logits),
-            scored.targets,
-            speeds,
-            settings.prediction.predict_threshold,
-        )
-        scored.results["teacher_agreement"] = comparison[1].agreement or 0.0
-        write_scores(folder.path, scored.results)
-        content = {
-            "teacher": manifest["teacher"],
-            "metric": teacher.task.metric,
-            "models": [*map(dataclasses.asdict, comparison)],
-        }
-        files.write_json(folder.file("comparison.json"), content)
-        write_report(folder.file("report.html"), scored, folder.record, settings, comparison)
+        speed = texts_per_second(session.engine, student.network, weights, evaluation.batches)
+        _write_results(folder, scored, speed, teacher, manifest, settings)
     session.workers.wait()
+
+
+def _job(session: Session, student: TextModel, train: Store) -> Job:
+    settings, flags, seed = session.settings, session.settings.distillation, session.settings.training.seed
+    temperature = flags.distill_temperature or (_MULTILABEL_TEMPERATURE if student.task.kind == "multilabel" else None)
+    loss, size = Distillation(alpha=flags.distill_alpha, temperature=temperature), flags.distill_batch_size
+    steps = flags.distill_steps or max(_FEWEST_STEPS, _EPOCHS * len(train) // size)
+    schedule = Schedule(peak=flags.distill_learning_rate, steps=steps, warmup_steps=int(_WARMUP * steps))
+    return Job(
+        model=dataclasses.replace(student.network, distillation=loss),
+        optimizer=Optimizer(schedule=schedule),
+        batches=TrainingBatches(train, size=size, seed=seed, padding=session.padding(student.backbone)),
+        seed=seed,
+        accumulation=settings.control.grad_accum_steps,
+    )
+
+
+def _write_results(
+    folder: RunFolder, scored: Scored, speed: float, teacher: TextModel, manifest: Mapping[str, Any], settings: Settings
+) -> None:
+    """The student's scores, its comparison with the teacher, and its report."""
+    for note in scored.notes:
+        log.warning("Student: %s", note)
+    comparison = compare(
+        (teacher, scored.model),
+        (scored.split.store.columns()["logit"], scored.logits),
+        scored.targets,
+        (manifest["texts_per_second"], speed),
+        settings.prediction.predict_threshold,
+    )
+    scored.results["teacher_agreement"] = comparison[1].agreement or 0.0
+    write_scores(folder.path, scored.results)
+    models = [*map(dataclasses.asdict, comparison)]
+    content = {"teacher": manifest["teacher"], "metric": teacher.task.metric, "models": models}
+    files.write_json(folder.file(COMPARISON), content)
+    write_report(folder.file("report.html"), scored, folder.record, settings, comparison)
 
 
 def _student(teacher: TextModel, manifest: Mapping[str, Any], flags: DistillationFlags) -> TextModel:
@@ -161,8 +156,7 @@ def _student(teacher: TextModel, manifest: Mapping[str, Any], flags: Distillatio
     return TextModel(dataclasses.replace(teacher.backbone, config=config), teacher.task, head)
 
 
-def _labelled_shards(result_dir: str, teacher: str) -> list[str]:
-    folder = labeled_dir(result_dir)
+def _labelled_shards(folder: str, teacher: str) -> list[str]:
     names = [name for name in files.names_in(folder) if not name.startswith(".")]
     for name in names:
         if labelling.read_stamp(folder, name).get("teacher") != teacher:
@@ -173,18 +167,16 @@ def _labelled_shards(result_dir: str, teacher: str) -> list[str]:
     return [posixpath.join(folder, name) for name in names]
 
 
-def _read(teacher: TextModel, paths: Mapping[str, bool]) -> Iterator[Batch]:
-    """`paths` says of each file whether it has true labels. The first has."""
-    for path, labelled in paths.items():
-        for chunk in records.read_chunks(
-            path, (*TOKEN_FEATURES, "logit", *(("label_ids", "weight") if labelled else ()))
-        ):
+def _read(teacher: TextModel, dumped: Sequence[str], shards: Sequence[str]) -> Iterator[Batch]:
+    """Only the dump has true labels and weights: whatever else a labelled shard holds is its owner's business."""
+    for path in (*dumped, *shards):
+        labelled = path in dumped
+        for chunk in records.read_chunks(path, (*TOKEN_FEATURES, "logit", *("label_ids", "weight") * labelled)):
             logits = chunk.require("logit").dense()
+            labels = labels_of(chunk, teacher.task) if labelled else metrics.decide(teacher.task.kind, logits)
             batch = teacher.backbone.schema.tokens(chunk) | {
                 "logit": logits,
-                "label_ids": labels_of(chunk, teacher.task)
-                if labelled
-                else np.zeros_like(metrics.decide(teacher.task.kind, logits)),
+                "label_ids": labels,
                 "has_label": np.full(len(chunk), labelled, np.float32),
                 "weight": weights_of(chunk),
             }

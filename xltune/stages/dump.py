@@ -3,13 +3,15 @@
 import logging
 
 from data import files
+from data.batching import SortedBatches
 from data.cache import featurizer_fingerprint
+from data.store import Store
 from modeling.checkpoints import Weights
-from xltune.origins import names_model
 from xltune.results import dump as dumps
 from xltune.scoring import texts_per_second
 from xltune.session import Session
-from xltune.stages.evaluate import check_finite
+from xltune.settings.recall import run_flags, with_threshold
+from xltune.stages.evaluate import finite_outputs
 from xltune.storage.checkpoints import fingerprint_of, step_of
 from xltune.text_model import TextModel
 
@@ -24,60 +26,55 @@ def teacher_fingerprint(model: TextModel, weights: Weights) -> str:
 
 
 def needs_dump(session: Session) -> bool:
-    """Whether distillation must first dump a teacher: the result folder is empty, or lags behind the run."""
+    """Whether distillation must first dump a teacher: the result folder is empty, or is of another checkpoint."""
     settings, manifest = session.settings, dumps.read_manifest(session.settings.result_dir)
-    if manifest is None:
-        return settings.stages.do_train or bool(session.folder.checkpoints.steps()) or names_model(settings.model)
-    if settings.stages.do_train or settings.stages.do_label:
+    if settings.stages.do_train:
         return True
-    steps = session.folder.checkpoints.steps()
-    return (
-        bool(steps)
-        and not settings.folders.result_dir
-        and manifest["run_at"] != fingerprint_of(session.folder.checkpoints.read(steps[-1]))
-    )
+    if manifest is None:
+        return bool(session.folder.checkpoints.steps()) or settings.model.names_model
+    if settings.stages.do_label:  # the shards and the dump must come from one teacher
+        chooses = settings.stages.do_eval and settings.prediction.eval_all_ckpt
+        return chooses or manifest["teacher"] != teacher_fingerprint(session.model, session.weights)
+    return not settings.folders.result_dir and dumps.lags_behind(manifest, session.folder)
+
+
+def stores_to_dump(session: Session) -> dict[str, Store]:
+    train = {"train": session.splits.train.store}
+    return train | ({"valid": session.splits.dev.store} if session.inputs.has("dev") else {})
 
 
 def dump(session: Session, weights: Weights) -> None:
-    settings, model, folder, record = (
-        session.settings,
-        session.model,
-        session.settings.result_dir,
-        session.folder.record,
-    )
-    stores = {"train": session.splits.train.store}
-    if session.inputs.has("dev"):
-        stores["valid"] = session.splits.dev.store
-    else:
+    settings, model, stores = session.settings, session.model, stores_to_dump(session)
+    folder, seed, record = settings.result_dir, settings.training.seed, session.folder.record
+    if "valid" not in stores:
         log.warning("There is no dev data, so the dump has no valid_res.tfrecord.")
-    teacher, newest = teacher_fingerprint(model, weights), session.folder.checkpoints.newest()
-    run_at = newest and fingerprint_of(newest)
-    fingerprint = files.fingerprint(
-        teacher, run_at, settings.training.seed, [store.fingerprint for store in stores.values()]
-    )
+    made_by = {"teacher": teacher_fingerprint(model, weights), "run_at": dumps.run_state(session.folder)}
+    threshold = settings.prediction.predict_threshold
+    fingerprint = files.fingerprint(made_by, seed, threshold, [store.fingerprint for store in stores.values()])
     session.written["Logits and embeddings"] = folder
     if not session.workers.highest(not dumps.is_current(folder, fingerprint)):
         log.info("The dump in %s is up to date", folder)
         return
-    logits = {}
-    for name, store in reversed(stores.items()):  # dev first, while its logits are still remembered
-        batches = session.sorted_batches(store, "predict_batch_size")
-        logits[name] = session.scorer.outputs(model.network, weights, batches, ("logits", "loss"))["logits"]
-        check_finite(logits[name], weights)
+    logits = {
+        name: finite_outputs(session, model, weights, session.sorted_batches(store, "predict_batch_size"))["logits"]
+        for name, store in reversed(stores.items())  # dev first, while its logits are still remembered
+    }
     if session.workers.is_chief:
-        timed = session.sorted_batches(stores.get("valid", stores["train"]), "predict_batch_size")
-        facts = {
+        facts = made_by | {
             "fingerprint": fingerprint,
-            "teacher": teacher,
-            "run_at": run_at,
             "checkpoint": weights.path,
             "global_step": step_of(weights),
-            "texts_per_second": texts_per_second(session.engine, model.network, weights, timed),
-            "flags": record.flags if record else {},
+            "texts_per_second": _speed(session, weights, stores.get("valid", stores["train"])),
+            "flags": with_threshold(record.flags if record else run_flags(settings.given), settings),
             "columns": session.inputs.columns,
         }
-        dumps.write_dump(
-            folder, model, weights[model.network.lookup_table], stores, logits, seed=settings.training.seed, facts=facts
-        )
+        dumps.write_dump(folder, model, weights[model.network.lookup_table], stores, logits, seed=seed, facts=facts)
         log.info("Dumped the logits and embeddings of %s", weights.path)
     session.workers.wait()
+
+
+def _speed(session: Session, weights: Weights, store: Store) -> float:
+    """BERT's default batch of 8 is slow, and would flatter the student that the teacher is compared with."""
+    size = session.settings.prediction.predict_batch_size or max(32, session.backbone.defaults["predict_batch_size"])
+    batches = SortedBatches(store, size=size, padding=session.padding(session.backbone))
+    return texts_per_second(session.engine, session.model.network, weights, batches)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data import files
+from data.batching import SortedBatches
 from data.cache import Split
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
@@ -21,6 +22,7 @@ from xltune.text_model import TextModel
 
 log = logging.getLogger("xltune")
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
+_OUTPUTS = ("logits", "loss")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def evaluation_of(session: Session, model: TextModel, store: Store) -> Evaluatio
         finite = np.isfinite(outputs["logits"]).all()
         return loss | (metrics.score(model.task.kind, outputs["logits"], targets, threshold) if finite else {})
 
-    return Evaluation(session.sorted_batches(store, "eval_batch_size", model.backbone), ("logits", "loss"), score)
+    return Evaluation(session.sorted_batches(store, "eval_batch_size", model.backbone), _OUTPUTS, score)
 
 
 def dev_split(session: Session) -> Split:
@@ -58,10 +60,8 @@ def dev_split(session: Session) -> Split:
 
 def evaluate(session: Session) -> Scored:
     settings, folder, split = session.settings, session.folder, dev_split(session)
-    weights, chosen = (
-        session.weights,
-        chose_checkpoint(folder, session.weights, split.store, settings.control.select_checkpoint),
-    )
+    weights = session.weights
+    chosen = chose_checkpoint(folder, weights, split.store, settings.control.select_checkpoint)
     if settings.prediction.eval_all_ckpt and len(folder.checkpoints.steps()) > 1:
         weights, chosen = _best_of_all(session, split.store), True
     scored = score(session, session.model, weights, split, [CHOSEN_ON_DEV] * chosen)
@@ -87,14 +87,18 @@ def chose_checkpoint(folder: RunFolder, weights: Weights, store: Store, how: str
 
 def score(session: Session, model: TextModel, weights: Weights, split: Split, notes: list[str]) -> Scored:
     evaluation, task = evaluation_of(session, model, split.store), model.task
-    outputs = session.scorer.outputs(model.network, weights, evaluation.batches, evaluation.keys)
+    outputs = finite_outputs(session, model, weights, evaluation.batches)
     logits, targets = outputs["logits"], split.store.columns()["label_ids"]
-    check_finite(logits, weights)
     threshold = session.settings.prediction.predict_threshold
     notes = [*notes, *metrics.model_warnings(task.kind, logits, targets, task.labels, threshold)]
-    return Scored(
-        model, weights, split, logits, targets, evaluation.score(outputs) | {"global_step": step_of(weights)}, notes
-    )
+    results = evaluation.score(outputs) | {"global_step": step_of(weights)}
+    return Scored(model, weights, split, logits, targets, results, notes)
+
+
+def finite_outputs(session: Session, model: TextModel, weights: Weights, batches: SortedBatches) -> Batch:
+    outputs = session.scorer.outputs(model.network, weights, batches, _OUTPUTS)
+    check_finite(outputs["logits"], weights)
+    return outputs
 
 
 def check_finite(logits: np.ndarray, weights: Weights) -> None:
@@ -104,21 +108,15 @@ def check_finite(logits: np.ndarray, weights: Weights) -> None:
 
 def _best_of_all(session: Session, store: Store) -> Weights:
     checkpoints, record, metric = session.folder.checkpoints, session.folder.record, session.select_metric
-    known = (
-        {s["global_step"]: s for s in record.history}
-        if record and session.training and store is session.splits.dev.store
-        else {}
-    )
+    just_scored = record and session.training and record.dev_fingerprint == store.fingerprint
+    known = {scores["global_step"]: scores for scores in record.history} if record and just_scored else {}
     evaluation, history = evaluation_of(session, session.model, store), []
     for step in checkpoints.steps():
-        weights = session.trained(checkpoints.read(step))
-        history.append(
-            known.get(step)
-            or {"global_step": step, **session.scorer.scores(session.model.network, weights, evaluation)}
-        )
+        scores = known.get(step) or session.scorer.scores(session.model.network, session.weights_at(step), evaluation)
+        history.append({"global_step": step, **scores})
         log.info("Checkpoint %d: %s %.4f", step, metric, history[-1].get(metric, float("nan")))
     if session.workers.is_chief:
         files.write_json(posixpath.join(session.settings.output_dir, "eval_all_results.json"), history)
     best = int((best_of(history, metric) or history[-1])["global_step"])
     log.info("The best is %s", checkpoints.prefix(best))
-    return session.trained(checkpoints.read(best))
+    return session.weights_at(best)

@@ -14,6 +14,8 @@ from processors import InputError
 from xltune.origins import UNSCOPED
 from xltune.results.saved_model import write_saved_model
 from xltune.session import Session
+from xltune.settings.parsing import Settings
+from xltune.settings.recall import with_threshold
 from xltune.storage.checkpoints import step_of
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.text_model import Backbone, TextModel
@@ -34,7 +36,7 @@ def check(session: Session) -> None:
     holds_run = target.checkpoints.steps() and (not target.record or target.record.identity)
     if holds_run or len(files.distinct([settings.export_dir, settings.model_dir])) == 1:
         raise InputError(f"--export_dir={settings.export_dir} is a run folder. Give the export a folder of its own.")
-    if not (settings.stages.do_train or settings.stages.do_pretrain or _only_student(session)) and session.task:
+    if not (settings.starts_training or _only_student(session)) and session.task:
         _ = session.weights
 
 
@@ -44,40 +46,42 @@ def export(session: Session) -> None:
     if not session.workers.is_chief:
         return
     if "student" in session.results:
-        folder = RunFolder(session.student_dir)
+        folder = RunFolder(settings.student_dir)
         weights = folder.selected()
         assert folder.record and weights
         target = settings.export_dir if _only_student(session) else folder.file("export")
-        _export(target, TextModel.read(folder.path, folder.record.model), weights, folder.record)
+        _export(target, TextModel.read(folder.path, folder.record.model), weights, folder.record, settings)
         session.written["Student's export"] = target
     if _only_student(session):
         return
     if session.training or (session.task and not settings.stages.do_pretrain):
-        _export(settings.export_dir, session.model, session.weights, session.folder.record)
+        _export(settings.export_dir, session.model, session.weights, session.folder.record, settings)
     else:  # a pretrained encoder has no answers to serve, but can go to Transformers
         encoder = (
-            RunFolder(session.pretrained_dir).selected() if settings.stages.do_pretrain else session.origin.weights
+            RunFolder(settings.pretrained_dir).selected() if settings.stages.do_pretrain else session.origin.weights
         )
         if encoder is None:
             raise InputError("There are no weights to export. Give --init_checkpoint, or the folder of a run.")
+        log.info("%s has no trained head, so only its encoder is exported, for Transformers.", encoder.path)
         _write_huggingface(settings.export_dir, session.backbone, encoder, (), None)
     session.written["Export"] = settings.export_dir
 
 
 def _only_student(session: Session) -> bool:
     settings = session.settings
-    has_teacher = session.training or session.folder.checkpoints.steps() or settings.model.init_checkpoint
+    has_teacher = session.training or session.folder.checkpoints.steps() or settings.model.names_model
     return settings.stages.do_distill and not has_teacher
 
 
-def _export(path: str, model: TextModel, weights: Weights, run: RunRecord | None) -> None:
+def _export(path: str, model: TextModel, weights: Weights, run: RunRecord | None, settings: Settings) -> None:
     """The export is itself a run folder, which `xltune.load` and `--do_predict` open."""
     folder, step = RunFolder(path), step_of(weights)
     values = {name: weights[name] for name in model.network.specs}
     files.remove(folder.file("huggingface"))
     files.remove(folder.file("saved_model"))
     folder.checkpoints.clear()
-    kept = {name: value for name, value in (run.flags if run else {}).items() if name == "predict_threshold"}
+    flags = with_threshold(run.flags if run else {}, settings)
+    kept = {name: value for name, value in flags.items() if name == "predict_threshold"}
     folder.record = RunRecord(
         model=model.describe(), versions=versions(), flags=kept, columns=run.columns if run else {}
     )

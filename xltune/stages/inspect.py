@@ -1,5 +1,6 @@
 """`--do_inspect`. TensorFlow is imported only if a model is named, for its tokenizer."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +12,15 @@ from xltune.settings.parsing import Settings
 
 
 def inspect(settings: Settings) -> dict[str, Any]:
-    data = settings.data
-    inputs = Inputs(data, settings.table, seed=settings.training.seed, hold_out_dev=False)
+    data = dataclasses.replace(settings.data, valid_fraction=settings.data.valid_fraction or 0.0)  # only if asked for
+    inputs = Inputs(data, settings.table, seed=settings.training.seed)
     corpus = inputs.corpus(*SPLIT_FLAGS)
     if not corpus.splits:
         if inputs.named_task and not data.train_records:
             inputs.stream("train")
         raise InputError("--do_inspect needs text. Give --train_file or another file flag, or --task_name.")
     flags = settings.model
-    if not (flags.init_checkpoint or flags.bert_config_file or flags.model_config_path):
+    if not flags.names_model:
         return inspect_corpus(corpus, max_seq_length=flags.max_seq_length or 128)
 
     runtime.tensorflow()

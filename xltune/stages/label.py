@@ -19,7 +19,7 @@ from xltune.results.predictions import answers
 from xltune.session import Session
 from xltune.stages.dump import teacher_fingerprint
 from xltune.stages.evaluate import check_finite
-from xltune.text_model import Backbone
+from xltune.text_model import Backbone, TextModel
 
 log = logging.getLogger("xltune")
 TEXTS_PER_SHARD = 10_000  # what a killed job loses at most, and the unit that workers share out
@@ -29,15 +29,11 @@ _ADDED = ("logit", "predicted_label", "predicted_label_ids", "embedding")
 Chunk = tuple[list[bytes], Batch]  # records, and their tokens
 
 
-def labeled_dir(result_dir: str) -> str:
-    return posixpath.join(result_dir, "labeled")
-
-
 def check(session: Session) -> None:
     """Texts are read through once. Of records, which may be vast, the start of each shard is."""
     if patterns := session.settings.distillation.label_records:
         paths = files.expand(patterns, "--label_records")
-        shard_names(paths, labeled_dir(session.settings.result_dir))
+        shard_names(paths, session.settings.labeled_dir)
         for path in paths:
             for chunk in records.read_chunks(path, (*TOKEN_FEATURES, *_ADDED)):
                 session.backbone.schema.tokens(chunk)
@@ -52,11 +48,7 @@ def check(session: Session) -> None:
 
 def label(session: Session, weights: Weights) -> None:
     settings, model, workers = session.settings, session.model, session.workers
-    flags, folder, threshold = (
-        settings.distillation,
-        labeled_dir(settings.result_dir),
-        settings.prediction.predict_threshold,
-    )
+    flags, folder, threshold = settings.distillation, settings.labeled_dir, settings.prediction.predict_threshold
     keys = ("logits", "pooled") if flags.label_embeddings else ("logits",)
 
     def convert(chunk: Chunk) -> Iterator[bytes]:
@@ -70,20 +62,18 @@ def label(session: Session, weights: Weights) -> None:
             "predicted_label": answers(model.task, logits, threshold),
             "predicted_label_ids": metrics.decide(model.task.kind, logits, threshold),
         }
-        return records.serialize(
-            added | ({"embedding": outputs["pooled"]} if flags.label_embeddings else {}), serialized
-        )
+        if flags.label_embeddings:
+            added["embedding"] = outputs["pooled"]
+        return records.serialize(added, serialized)
 
     with workers.chief_first():
         if workers.is_chief:
             files.remove_unfinished(index_folder(folder))
-    stem = re.sub(r"[^\w.-]", "_", posixpath.basename(session.inputs.name("unlabeled").rstrip("/")).split(".")[0])
-    stem = "unlabeled" if stem in ("", "the_unlabeled_split") else stem
-    shards = (
-        _record_shards(flags.label_records, folder, model.backbone)
-        if flags.label_records
-        else _text_shards(session, stem)
-    )
+    stem = _stem(session.inputs.path("unlabeled"))
+    if flags.label_records:
+        shards = _record_shards(flags.label_records, folder, model.backbone)
+    else:
+        shards = _text_shards(session.inputs.stream("unlabeled")(), model, stem)
     made_by = {
         "teacher": teacher_fingerprint(model, weights),
         "embeddings": flags.label_embeddings,
@@ -99,6 +89,12 @@ def label(session: Session, weights: Weights) -> None:
     session.written["Labelled shards"] = folder
 
 
+def _stem(path: str | None) -> str:
+    """Shards are named for their file, so that several files can be labelled into one folder."""
+    name = posixpath.basename((path or "").rstrip("/")).removesuffix(".gz")
+    return re.sub(r"[^\w.-]", "_", posixpath.splitext(name)[0]).lstrip(".") or "unlabeled"
+
+
 def _record_shards(patterns: str, folder: str, backbone: Backbone) -> Iterator[Shard]:
     def chunks(path: str) -> Iterator[Chunk]:
         for chunk in records.read_chunks(path, TOKEN_FEATURES, _CHUNK):
@@ -109,8 +105,8 @@ def _record_shards(patterns: str, folder: str, backbone: Backbone) -> Iterator[S
         yield Shard(name, partial(chunks, path), partial(files.checksum, path))
 
 
-def _text_shards(session: Session, stem: str) -> Iterator[Shard]:
-    featurizer = session.backbone.featurizer
+def _text_shards(texts: Iterator[Example], model: TextModel, stem: str) -> Iterator[Shard]:
+    featurizer = model.backbone.featurizer
 
     def chunks(examples: list[Example], first: int) -> Iterator[Chunk]:
         for part in in_chunks(examples, _CHUNK):
@@ -120,7 +116,7 @@ def _text_shards(session: Session, stem: str) -> Iterator[Shard]:
                 "text": [e.text_a for e in part],
                 "example_index": range(first, first + len(part)),
             }
-            if session.model.task.pairs:
+            if model.task.pairs:
                 columns["text_b"] = [example.text_b or "" for example in part]
             yield list(records.serialize(featurizer.layout.to_record(**tokens) | columns)), tokens
             first += len(part)
@@ -128,6 +124,6 @@ def _text_shards(session: Session, stem: str) -> Iterator[Shard]:
     def fingerprint(examples: list[Example]) -> str:
         return files.fingerprint(content_fingerprint(examples), [example.id for example in examples])
 
-    for number, examples in enumerate(in_chunks(session.inputs.stream("unlabeled")(), TEXTS_PER_SHARD)):
+    for number, examples in enumerate(in_chunks(texts, TEXTS_PER_SHARD)):
         name = f"{stem}-{number:05d}.tfrecord"
         yield Shard(name, partial(chunks, examples, number * TEXTS_PER_SHARD), partial(fingerprint, examples))

@@ -6,7 +6,7 @@ import posixpath
 from data.cache import Split
 from xltune.results.predictions import write_predictions
 from xltune.session import Session
-from xltune.stages.evaluate import check_finite
+from xltune.stages.evaluate import finite_outputs
 
 log = logging.getLogger("xltune")
 
@@ -23,8 +23,7 @@ def predict(session: Session) -> None:
     settings, model, split = session.settings, session.model, predict_split(session)
     log.info("Predicting %s examples of %s with %s", f"{len(split.store):,}", split.store.name, session.weights.path)
     batches = session.sorted_batches(split.store, "predict_batch_size")
-    logits = session.scorer.outputs(model.network, session.weights, batches, ("logits", "loss"))["logits"]
-    check_finite(logits, session.weights)
+    logits = finite_outputs(session, model, session.weights, batches)["logits"]
     if session.workers.is_chief:
         write_predictions(
             settings.predict_dir,

@@ -1,6 +1,5 @@
 """`--do_pretrain`: BERT's masked-LM and next-sentence training on the user's own text."""
 
-import dataclasses
 import logging
 import math
 import posixpath
@@ -13,6 +12,7 @@ from data.batching import SortedBatches, TrainingBatches
 from data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
 from data.masking import Masker
 from data.store import Batch, Store
+from data.token_records import TokenSchema
 from modeling.checkpoints import Weights
 from modeling.configs import BertConfig
 from modeling.masked_lm import MaskedLM
@@ -20,9 +20,8 @@ from processors import Example, InputError
 from xltune.results.scores import write_scores
 from xltune.scoring import Evaluation
 from xltune.session import Session
-from xltune.settings.groups import TrainingFlags
-from xltune.settings.parsing import storable
-from xltune.settings.recall import worth_storing
+from xltune.settings.groups import PretrainingFlags, TrainingFlags
+from xltune.settings.recall import as_identity, run_flags
 from xltune.stages.train import optimizer_for
 from xltune.storage.checkpoints import fingerprint_of, save_as, step_of
 from xltune.storage.run_folder import RunFolder, RunRecord
@@ -33,6 +32,7 @@ from xltune.warm_start import starting_weights
 log = logging.getLogger("xltune")
 _OUTPUTS = ("loss", "hits", "masks", "next_sentence_loss", "next_sentence_hits", "pairs")
 _MOST_HELD_OUT = 1000
+_TEXT_SPLITS = ("train", "unlabeled")  # never dev or test
 
 
 def check(session: Session) -> None:
@@ -41,70 +41,46 @@ def check(session: Session) -> None:
         raise InputError(f"--do_pretrain is for BERT, and this model is {backbone.title}. Leave it out, or use a BERT.")
     if backbone.schema.segments < 2:
         raise InputError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
-    if session.folder.checkpoints.steps() and not RunFolder(session.pretrained_dir).record:
+    if session.folder.checkpoints.steps() and not RunFolder(settings.pretrained_dir).record:
         raise InputError(
             f"{session.folder.path} holds a run that was fine-tuned without pretraining. Use a new folder."
         )
-    check_batch(
-        "pretrain_batch_size",
-        settings.pretraining.pretrain_batch_size,
-        session.engine,
-        settings.control.grad_accum_steps,
-    )
+    flags = settings.pretraining
+    if not flags.pretrain_records and not session.inputs.corpus(*_TEXT_SPLITS).splits:
+        raise InputError(
+            "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
+        )
+    check_batch("pretrain_batch_size", flags.pretrain_batch_size, session.engine, settings.control.grad_accum_steps)
 
 
 def pretrain(session: Session) -> bool:
     """True if the run is finished."""
-    settings, backbone, flags = session.settings, session.backbone, session.settings.pretraining
+    settings, backbone, origin = session.settings, session.backbone, session.origin.weights
     assert isinstance(backbone.config, BertConfig)
-    model, seed, padding = MaskedLM(backbone.config), settings.training.seed, session.padding(backbone)
-    folder, origin = RunFolder(session.pretrained_dir), session.origin.weights
-    paths, masker = (
-        (files.expand(flags.pretrain_records, "--pretrain_records"), None)
-        if flags.pretrain_records
-        else _make_records(session)
-    )
-    train, held_out = _split(session, paths, masker)
-
-    size = flags.pretrain_batch_size
-    rule = TrainingFlags(
-        **{name: backbone.family.defaults[name] for name in ("weight_decay", "adam_epsilon")},
-        learning_rate=flags.pretrain_learning_rate,
-        train_steps=flags.pretrain_steps,
-        warmup_proportion=flags.pretrain_warmup_proportion,
-    )
-    finish = pretraining_records.finisher(train, padding, masker)
-    job = Job(
-        model=model,
-        optimizer=optimizer_for(rule, backbone.family, len(train)),
-        batches=TrainingBatches(train, size=size, seed=seed, padding=padding, finish=finish, by_bucket=True),
-        seed=seed,
-        accumulation=settings.control.grad_accum_steps,
-    )
-    own_flags = {
-        f"--{name}": value
-        for name, value in dataclasses.asdict(flags).items()
-        if name not in ("pretrain_records", "pretrain_steps")
-    }
-    identity = {"training data": train.fingerprint, "model": backbone.describe(), "--seed": seed, **own_flags}
-    identity |= {
-        "--seq_bucket_lengths": settings.hardware.seq_bucket_lengths,
+    model, flags, seed = MaskedLM(backbone.config), settings.pretraining, settings.training.seed
+    if flags.pretrain_records:
+        paths, masker = files.expand(flags.pretrain_records, "--pretrain_records"), None
+    else:
+        paths, masker = _make_records(session)
+    train, held_out = _split(paths, backbone.schema, flags, masker)
+    identity = {
+        "training data": train.fingerprint,
+        "model": backbone.describe(),
         "starting weights": fingerprint_of(origin) if origin else "random",
+        "--seed": seed,
+        "--seq_bucket_lengths": settings.hardware.seq_bucket_lengths,
+        **as_identity(flags, without=("pretrain_records", "pretrain_steps")),
     }
-    start, evaluation, results = starting_weights(model.specs, origin, seed), None, {}
-    if len(held_out):
-        finish = pretraining_records.finisher(held_out, padding, None)
-        batches = SortedBatches(
-            held_out, size=settings.prediction.eval_batch_size or size, padding=padding, finish=finish
-        )
-        evaluation = Evaluation(batches, _OUTPUTS, _score)
-        results = {f"initial_{name}": value for name, value in session.scorer.scores(model, start, evaluation).items()}
     record = RunRecord(
-        model=backbone.describe(),
-        flags=storable(worth_storing(settings.given)),
-        identity=identity,
-        select_metric="masked_lm_loss",
+        model=backbone.describe(), flags=run_flags(settings.given), identity=identity, select_metric="masked_lm_loss"
     )
+    folder, start = RunFolder(settings.pretrained_dir), starting_weights(model.specs, origin, seed)
+    job, evaluation = _job(session, model, train, masker), _evaluation(session, held_out)
+
+    def scores(weights: Weights) -> dict[str, float]:
+        return session.scorer.scores(model, weights, evaluation) if evaluation else {}
+
+    results = {f"initial_{name}": value for name, value in scores(start).items()}
     plan = Plan(
         title="Pretraining", job=job, backbone=backbone, record=record, start=lambda: start, evaluation=evaluation
     )
@@ -112,14 +88,41 @@ def pretrain(session: Session) -> bool:
 
     weights = folder.selected()
     assert weights
-    results |= (session.scorer.scores(model, weights, evaluation) if evaluation else {}) | {
-        "global_step": step_of(weights)
-    }
+    results |= scores(weights) | {"global_step": step_of(weights)}
     if session.workers.is_chief:
         write_scores(folder.path, results)
         _write_released(folder, model, weights)
     session.results["pretrained"], session.written["Pretrained model"] = results, folder.path
     return finished
+
+
+def _job(session: Session, model: MaskedLM, train: Store, masker: Masker | None) -> Job:
+    settings, family, padding = session.settings, session.backbone.family, session.padding(session.backbone)
+    flags, seed = settings.pretraining, settings.training.seed
+    rule = TrainingFlags(
+        **{name: family.defaults[name] for name in ("weight_decay", "adam_epsilon", "lr_layer_decay_mode")},
+        learning_rate=flags.pretrain_learning_rate,
+        train_steps=flags.pretrain_steps,
+        warmup_proportion=flags.pretrain_warmup_proportion,
+    )
+    size, finish = flags.pretrain_batch_size, pretraining_records.finisher(train, padding, masker)
+    return Job(
+        model=model,
+        optimizer=optimizer_for(rule, family, len(train)),
+        batches=TrainingBatches(train, size=size, seed=seed, padding=padding, finish=finish, by_bucket=True),
+        seed=seed,
+        accumulation=settings.control.grad_accum_steps,
+    )
+
+
+def _evaluation(session: Session, held_out: Store) -> Evaluation | None:
+    """Held-out records keep their masks, so that scores before and after can be compared."""
+    if not len(held_out):
+        return None
+    settings, padding = session.settings, session.padding(session.backbone)
+    size = settings.prediction.eval_batch_size or settings.pretraining.pretrain_batch_size
+    finish = pretraining_records.finisher(held_out, padding, None)
+    return Evaluation(SortedBatches(held_out, size=size, padding=padding, finish=finish), _OUTPUTS, _score)
 
 
 def _score(outputs: Batch) -> dict[str, float]:
@@ -133,13 +136,8 @@ def _score(outputs: Batch) -> dict[str, float]:
 
 
 def _make_records(session: Session) -> tuple[list[str], Masker]:
-    """From the training and unlabelled texts; never from dev or test."""
     settings, featurizer, flags = session.settings, session.backbone.featurizer, session.settings.pretraining
-    streams = session.inputs.corpus("train", "unlabeled").splits.values()
-    if not streams:
-        raise InputError(
-            "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
-        )
+    streams = session.inputs.corpus(*_TEXT_SPLITS).splits.values()
 
     def examples() -> Iterator[Example]:
         return (example for stream in streams for example in stream())
@@ -147,7 +145,7 @@ def _make_records(session: Session) -> tuple[list[str], Masker]:
     length, seed = featurizer.max_seq_length, settings.training.seed
     most = flags.max_predictions_per_seq or math.ceil(length * flags.masked_lm_prob)
     masker = Masker(featurizer.tokenizer, probability=flags.masked_lm_prob, most=most, seed=seed)
-    path = posixpath.join(session.pretrained_dir, "pretrain.tf_record")
+    path = posixpath.join(settings.pretrained_dir, "pretrain.tf_record")
     fingerprint = files.fingerprint(
         content_fingerprint(examples()), featurizer_fingerprint(featurizer), flags.masked_lm_prob, most, seed
     )
@@ -160,13 +158,14 @@ def _make_records(session: Session) -> tuple[list[str], Masker]:
     return [path], masker
 
 
-def _split(session: Session, paths: list[str], masker: Masker | None) -> tuple[Store, Store]:
-    flags = session.settings.pretraining
+def _split(
+    paths: list[str], schema: TokenSchema, flags: PretrainingFlags, masker: Masker | None
+) -> tuple[Store, Store]:
     total, most = pretraining_records.survey(paths)
     most = masker.most if masker else flags.max_predictions_per_seq or most
-    count = (
-        min(_MOST_HELD_OUT, max(total // 10, total > 1)) if flags.num_eval_examples is None else flags.num_eval_examples
-    )
+    count = flags.num_eval_examples
+    if count is None:
+        count = min(_MOST_HELD_OUT, max(total // 10, total > 1))
     if count >= total:
         raise InputError(
             f"There are {total} pretraining records, and --num_eval_examples={count} leaves none to train on."
@@ -181,9 +180,7 @@ def _split(session: Session, paths: list[str], masker: Masker | None) -> tuple[S
             yield {name: values[~held] for name, values in chunk.items()}
             done += len(held)
 
-    train = Store(
-        the_rest(pretraining_records.read_records(paths, session.backbone.schema, most)), "the pretraining records"
-    )
+    train = Store(the_rest(pretraining_records.read_records(paths, schema, most)), "the pretraining records")
     return train, Store(held_out, "the held-out records")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from data import files
 from xltune import console
 from xltune.report import Contender, Report, render
-from xltune.results.comparison import as_table
+from xltune.results.comparison import COMPARISON, as_table
 from xltune.session import Session
 from xltune.settings.parsing import Settings, command, over, storable
 from xltune.stages.dump import teacher_fingerprint
@@ -40,11 +40,11 @@ def write_report(
     path: str, scored: Scored, record: RunRecord | None, settings: Settings, comparison: Sequence[Contender]
 ) -> str:
     backbone, task, split = scored.model.backbone, scored.model.task, scored.split
-    flags = storable(settings.given)
-    if record and not settings.stages.do_train:  # the command that repeats a run starts with its training
-        flags = over(flags, record.flags) | {"do_train": not backbone.is_student or settings.stages.do_distill}
+    commands = _commands(record, settings, is_student=backbone.is_student)
+    flags = {name: value for one in commands for name, value in one.items()}
     source = flags.get("train_file") or flags.get("dev_file")
     same_dev = record is not None and (backbone.is_student or record.dev_fingerprint == split.store.fingerprint)
+    history = record.history if record and same_dev else []
     page = render(
         Report(
             title=posixpath.basename(source) if source and task.name == "custom" else task.name,
@@ -61,14 +61,10 @@ def write_report(
             texts=lambda rows: _texts(scored, rows),
             ids=list(split.ids()),
             train_loss=[(int(step), loss) for step, loss in record.train_loss] if record else [],
-            dev_history=[(int(scores["global_step"]), scores) for scores in record.history]
-            if record and same_dev
-            else [],
+            dev_history=[(int(scores["global_step"]), scores) for scores in history],
             notes=scored.notes,
             comparison=comparison,
-            command=command(
-                {name: value for name, value in flags.items() if value is not False or not name.startswith("do_t")}
-            ),
+            command="\n".join(map(command, commands)),
             seed=settings.training.seed,
         )
     )
@@ -80,13 +76,18 @@ def summarise(session: Session, seconds: float) -> None:
     if not session.workers.is_chief:
         return
     lines = [f"\nFinished in {console.duration(seconds)}."]
-    for title, scores in (("Pretraining", session.results.get("pretrained", {})), ("Dev", session.results)):
-        shown = [
-            f"{name.removeprefix('eval_')} {value:.4f}"
-            for name, value in sorted(scores.items())
-            if isinstance(value, float)
-        ]
-        lines += [f"{title}: {', '.join(shown)}"] * bool(shown)
+    pretrained = session.results.get("pretrained", {})
+    changes = [
+        f"{name} {pretrained[f'initial_{name}']:.4f} to {pretrained[name]:.4f}"
+        for name in ("masked_lm_loss", "masked_lm_accuracy")
+        if name in pretrained
+    ]
+    scores = [
+        f"{name.removeprefix('eval_')} {value:.4f}"
+        for name, value in sorted(session.results.items())
+        if name.startswith("eval_")
+    ]
+    lines += [f"{title}: {', '.join(shown)}" for title, shown in (("Pretraining", changes), ("Dev", scores)) if shown]
     if "student" in session.results:
         stored = _comparison(session)
         lines.append(as_table(_contenders(stored), stored["metric"]))
@@ -94,8 +95,18 @@ def summarise(session: Session, seconds: float) -> None:
     log.info("\n".join(lines))
 
 
+def _commands(record: RunRecord | None, settings: Settings, *, is_student: bool) -> list[dict[str, Any]]:
+    """The flags of the calls that repeat a result: the one that fine-tuned, if that was an earlier one, and this."""
+    this_call = storable(settings.given)
+    if not record or not record.steps or (is_student and not settings.stages.do_distill):
+        return [this_call]
+    if settings.stages.do_train:
+        return [over(this_call, record.flags)]
+    return [record.flags | {"do_train": True}, this_call]
+
+
 def _comparison(session: Session) -> dict[str, Any]:
-    return files.read_stamp(posixpath.join(session.student_dir, "comparison.json"))
+    return files.read_stamp(posixpath.join(session.settings.student_dir, COMPARISON))
 
 
 def _contenders(stored: dict[str, Any]) -> list[Contender]:

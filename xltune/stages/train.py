@@ -1,23 +1,25 @@
 """`--do_train`: fine-tuning."""
 
-import dataclasses
 import logging
+import posixpath
 
 import numpy as np
 
+from data import files
 from data.batching import Finish, TrainingBatches
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
 from processors import InputError, Task, data_warnings
 from xltune.families import Family
-from xltune.origins import Origin, names_model, open_origin
+from xltune.origins import Origin
+from xltune.results.dump import warn_if_behind
 from xltune.session import Session
 from xltune.settings.groups import TrainingFlags
-from xltune.settings.parsing import build_settings, over, storable
-from xltune.settings.recall import worth_storing
+from xltune.settings.parsing import build_settings, over
+from xltune.settings.recall import as_identity, run_flags
 from xltune.stages.evaluate import evaluation_of
 from xltune.storage.checkpoints import fingerprint_of
-from xltune.storage.run_folder import RunRecord
+from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.fit import Plan, check_batch, fit, selects_best
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
@@ -48,8 +50,9 @@ def check(session: Session) -> None:
 def train(session: Session) -> bool:
     """True if the run is finished."""
     settings, model, flags, split = session.settings, session.model, _flags(session), session.splits.train
-    origin = open_origin(session.pretrained_dir, settings.model) if settings.stages.do_pretrain else session.origin
-    store, size = split.store, flags.train_batch_size or 1
+    origin, store, size = session.origin, split.store, flags.train_batch_size or 1
+    if settings.stages.do_pretrain:
+        origin = Origin(model.backbone, RunFolder(settings.pretrained_dir).selected())
     job = Job(
         model=model.network,
         optimizer=optimizer_for(flags, model.backbone.family, len(store)),
@@ -68,17 +71,13 @@ def train(session: Session) -> bool:
         "training data": store.fingerprint,
         "labels": model.task.labels,
         "model": {key: value for key, value in description.items() if key != "task"},
-        **{
-            f"--{name}": value
-            for name, value in dataclasses.asdict(flags).items()
-            if name not in ("train_steps", "num_train_epochs")
-        },
+        **as_identity(flags, without=("train_steps", "num_train_epochs")),
     }
-    if names_model(settings.model) or not session.folder.record:
+    if settings.model.names_model or not session.folder.record:
         identity["starting weights"] = fingerprint_of(origin.weights) if origin.weights else "random"
     record = RunRecord(
         model=description,
-        flags=storable(worth_storing(settings.given)),
+        flags=run_flags(settings.given),
         columns=session.inputs.columns,
         identity=identity,
         select_metric=session.select_metric,
@@ -94,6 +93,8 @@ def train(session: Session) -> bool:
     plan = Plan(title="Training", job=job, backbone=model.backbone, record=record, start=start, evaluation=evaluation)
     finished = fit(plan, session.folder, settings.control, session.engine, session.scorer)
     session.written["Checkpoints"] = session.folder.path
+    if not (settings.stages.do_dump or settings.stages.do_distill):
+        warn_if_behind(settings.result_dir, session.folder)
     return finished
 
 
@@ -154,12 +155,12 @@ def _warn(session: Session, flags: TrainingFlags, origin: Origin) -> None:
     if split.examples:
         for warning in data_warnings(session.inputs.corpus("train", *["dev"] * _evaluates(session))):
             log.warning(warning)
-    if (share := np.mean(split.full_lengths > origin.backbone.max_seq_length)) >= 0.005:
-        log.info(
-            "%.0f%% of the training examples are cut to --max_seq_length=%d",
-            100 * share,
-            origin.backbone.max_seq_length,
-        )
+    length, pretrained = session.backbone.max_seq_length, RunFolder(session.settings.pretrained_dir)
+    if (share := np.mean(split.full_lengths > length)) >= 0.005:
+        log.info("%.0f%% of the training examples are cut to --max_seq_length=%d", 100 * share, length)
+    source = posixpath.dirname(origin.weights.path) if origin.weights else ""
+    if pretrained.record and len(files.distinct([source, pretrained.path])) > 1:
+        log.warning("Training does not start from %s. For that, give it as --init_checkpoint.", pretrained.path)
     if flags.lr_layer_decay_rate != 1 and flags.lr_layer_decay_mode == "gradient":
         log.warning(
             "As in the original XLNet, --lr_layer_decay_rate scales gradients, which Adam nearly cancels. For a true "
