@@ -61,6 +61,8 @@ def _opened(settings: Settings) -> Iterator[Session]:
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(contextlib.closing(open_engine(settings.hardware, settings.model_dir)))
         trains = settings.stages.do_train or settings.stages.do_pretrain
+        if (trains and "[" in settings.model_dir) or (settings.stages.do_distill and "[" in settings.output_dir):
+            raise InputError("TensorFlow takes a [ in a checkpoint's path for a pattern. Use a folder without one.")
         with engine.workers.chief_first():
             for folder in files.distinct([settings.output_dir, *[settings.model_dir] * trains]):
                 stack.enter_context(locked(folder) if engine.workers.is_chief else _shared(folder))

@@ -37,13 +37,18 @@ class Scorer:
             mine = batches.batches(self._engine.local_replicas, workers.share)
             results = self._engine.predict(model, weights, _with_progress(mine, batches, workers.share.count))
             known = workers.merge(in_input_order(results, len(batches.store), keys))
-            self.remember(weights, batches, known)
+            self._keep(weights, batches, known)
         return known
 
     def scores(self, model: Model, weights: Weights, evaluation: Evaluation) -> dict[str, float]:
         return evaluation.score(self.outputs(model, weights, evaluation.batches, evaluation.keys))
 
-    def remember(self, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
+    def remember(self, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:
+        """Takes the outputs that an engine has computed by itself."""
+        batches = evaluation.batches
+        self._keep(weights, batches, in_input_order(results, len(batches.store), evaluation.keys))
+
+    def _keep(self, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
         self._remembered[weights.path, batches.store.fingerprint] = outputs
         if len(self._remembered) > _REMEMBERED:
             del self._remembered[next(iter(self._remembered))]

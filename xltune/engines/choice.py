@@ -2,12 +2,14 @@
 
 import importlib.util
 import logging
+import os
 
 import tensorflow as tf
 
+from data import files
 from processors import InputError
 from xltune.engines.base import Engine
-from xltune.engines.devices import uses_tpu
+from xltune.engines.devices import device_count, tpu_address, uses_tpu
 from xltune.engines.workers import cluster_size
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute
@@ -18,6 +20,10 @@ log = logging.getLogger("xltune")
 def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
     """`scratch_dir` is a folder that a remote TPU can read."""
     compute = Compute(padded=uses_tpu(hardware) or bool(hardware.seq_bucket_lengths), bfloat16=hardware.use_bfloat16)
+    if cluster_size() > 1 and uses_tpu(hardware):  # in this order, so that TF_CONFIG is always checked
+        raise InputError("One process drives all hosts of a TPU, but TF_CONFIG names several workers. Unset TF_CONFIG.")
+    if uses_tpu(hardware) and tpu_address(hardware) != "local" and not files.is_remote(scratch_dir):
+        log.warning("The TPU's hosts write the checkpoints, so they must reach %s. A bucket is usual.", scratch_dir)
     obstacle = _estimator_obstacle(hardware)
     if hardware.engine == "estimator" and obstacle:
         raise InputError(f"--engine=estimator cannot be used: {obstacle}. Use --engine=strategy.")
@@ -26,6 +32,8 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
 
         why = "as asked" if hardware.engine == "estimator" else "it is installed and can serve this run"
         log.info("Engine: estimator (%s), TensorFlow %s", why, tf.__version__)
+        if not uses_tpu(hardware) and device_count(hardware) > 1:
+            log.warning("Off a TPU this engine uses one device. For several, use --engine=strategy.")
         return EstimatorEngine(hardware, compute, scratch_dir)
 
     from xltune.engines.strategy import StrategyEngine
@@ -40,11 +48,9 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
 def _estimator_obstacle(hardware: HardwareFlags) -> str | None:
     if not tf.__version__.startswith("2.15.") or not importlib.util.find_spec("tensorflow_estimator"):
         return "TPUEstimator needs TensorFlow 2.15"
-    if cluster_size() > 1:
+    if "cluster" in os.environ.get("TF_CONFIG", ""):  # even of one worker: the Estimator would act on it by itself
         return "TPUEstimator cannot drive the workers of TF_CONFIG"
     if uses_tpu(hardware):
         return "TPUEstimator takes one length, not buckets" if len(hardware.seq_bucket_lengths or ()) > 1 else None
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    cpus = len(tf.config.get_logical_device_configuration(tf.config.list_physical_devices("CPU")[0]) or [None])
-    several = (hardware.num_core_per_host or gpus or cpus) > 1
+    several = device_count(hardware) > 1
     return "TPUEstimator drives one device off a TPU" if several and hardware.engine == "auto" else None

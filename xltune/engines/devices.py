@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import signal
 from collections.abc import Iterator
 
 import tensorflow as tf
@@ -13,6 +14,7 @@ from xltune.engines.workers import cluster_size
 from xltune.settings.groups import HardwareFlags
 
 log = logging.getLogger("xltune")
+_split_cpu = False  # by an earlier call, whose flag must not outlive it
 
 
 def uses_tpu(hardware: HardwareFlags) -> bool:
@@ -47,6 +49,13 @@ def no_tpu(hardware: HardwareFlags, error: Exception) -> InputError:
     )
 
 
+def device_count(hardware: HardwareFlags) -> int:
+    """Off a TPU: as the flag says, or every GPU, or the virtual CPU devices that the caller has set up."""
+    virtual = tf.config.get_logical_device_configuration(tf.config.list_physical_devices("CPU")[0])
+    cpus = len(virtual) if virtual and not _split_cpu else 1
+    return hardware.num_core_per_host or len(tf.config.list_physical_devices("GPU")) or cpus
+
+
 def strategies(hardware: HardwareFlags) -> tuple[tf.distribute.Strategy, tf.distribute.Strategy]:
     """The strategy over all devices, and the one over this worker's."""
     if uses_tpu(hardware):
@@ -56,20 +65,29 @@ def strategies(hardware: HardwareFlags) -> tuple[tf.distribute.Strategy, tf.dist
             tf.tpu.experimental.initialize_tpu_system(resolver)
             strategy = tf.distribute.TPUStrategy(resolver)
         return strategy, strategy
-    wanted, gpus = hardware.num_core_per_host, tf.config.list_physical_devices("GPU")
     if cluster_size() > 1:
         strategy = _join_cluster()
+        if hardware.num_core_per_host not in (None, len(strategy.extended.worker_devices)):
+            log.warning("With TF_CONFIG a worker uses all GPUs that it sees, or its CPU, not --num_core_per_host.")
         return strategy, _over(strategy.extended.worker_devices)
-    if wanted and wanted > 1 and not gpus:
-        with contextlib.suppress(RuntimeError):  # TensorFlow has already fixed its devices
-            cpu = tf.config.list_physical_devices("CPU")[0]
-            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * wanted)
-        log.info("There is no GPU, so --num_core_per_host=%d means virtual CPU devices, which are no faster.", wanted)
+    wanted, gpus = device_count(hardware), tf.config.list_physical_devices("GPU")
+    if wanted > 1 and not gpus:
+        _make_virtual_devices(wanted)
     devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")][:wanted]
-    if wanted and len(devices) < wanted:
+    if len(devices) < wanted:
         log.warning("--num_core_per_host=%d, but there are %d device(s). Results are the same.", wanted, len(devices))
     strategy = _over(tuple(devices))
     return strategy, strategy
+
+
+def _make_virtual_devices(count: int) -> None:
+    global _split_cpu
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if not tf.config.get_logical_device_configuration(cpu):
+        with contextlib.suppress(RuntimeError):  # TensorFlow has already fixed its devices
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
+            _split_cpu = True
+            log.info("There is no GPU, so --num_core_per_host=%d means virtual CPU devices: no faster than one.", count)
 
 
 def _over(devices: tuple[str, ...]) -> tf.distribute.Strategy:
@@ -83,6 +101,10 @@ def _over(devices: tuple[str, ...]) -> tf.distribute.Strategy:
 def _join_cluster() -> tf.distribute.MultiWorkerMirroredStrategy:
     log.info("Waiting for the %d workers of TF_CONFIG", cluster_size())
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
         raise InputError(f"Could not join the workers of TF_CONFIG: {error} Start xltune in a new process.") from None
+    with contextlib.suppress(ValueError):  # off the main thread
+        # Joining installs a handler that only takes note of SIGTERM, so the worker would ignore it.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+    return strategy

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data.batching import in_input_order
 from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.model import Model
@@ -39,15 +38,19 @@ class EstimatorEngine:
 
     def train(self, supervisor: Supervisor) -> None:
         self.close()
-        if self._tpu:
-            self._alternate_on_tpu(supervisor)
-        else:
+        if not self._tpu:
             self._train_and_evaluate(supervisor)
+            return
+        # Each TPU session shuts the device down when it ends, so evaluation cannot run inside training's.
+        while not supervisor.done:
+            self._train_on_tpu(supervisor)
+            if supervisor.evaluation_due:
+                self._evaluate_on_tpu(supervisor)
 
     def predict(self, model: Model, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         model_fn = predict_graph(model, weights, self._compute)
         if self._tpu:
-            feed = FileFeed(batches, self.local_replicas, self._scratch_dir)
+            feed = FileFeed(batches, self._scratch_dir)
             with feed, self._estimator({"infer": model_fn}, feed.batch_size) as runner:
                 # A list: while its generator is open, the Estimator's graph is this thread's default.
                 outputs = list(runner.predict(feed.input_fn, yield_single_examples=False))
@@ -73,7 +76,7 @@ class EstimatorEngine:
         training = TrainGraph(supervisor, self._compute, on_tpu=False)
         graphs: dict[str, Callable] = {"train": training.model_fn}
         with self._estimator(graphs, job.batches.size) as runner:
-            hooks = [feed, training.saver(runner.model_dir, lambda: self._judge(supervisor, scoring))]
+            hooks = [feed, training.saver(runner.model_dir, lambda: supervisor.evaluate([scoring.outputs]))]
             if evaluation is None:
                 runner.train(feed.input_fn, hooks=hooks, max_steps=job.optimizer.schedule.steps)
                 return
@@ -88,28 +91,21 @@ class EstimatorEngine:
                 ),
             )
 
-    def _alternate_on_tpu(self, supervisor: Supervisor) -> None:
-        """Each TPU session shuts the device down when it ends, so evaluation cannot run inside training's."""
-        job, evaluation = supervisor.job, supervisor.evaluation
-        while not supervisor.done:
-            end = supervisor.next_save
-            training = TrainGraph(supervisor, self._compute, on_tpu=True)
-            feed = FileFeed(map(supervisor.batch, range(supervisor.step, end)), self.local_replicas, self._scratch_dir)
-            with feed, self._estimator({"train": training.model_fn}, feed.batch_size) as runner:
-                runner.train(feed.input_fn, hooks=[training.saver(runner.model_dir, None)], max_steps=end)
-            if evaluation and supervisor.evaluation_due:
-                scoring = EvalGraph(job.model, evaluation, self._compute)
-                feed = FileFeed(evaluation.batches.batches(self.local_replicas), self.local_replicas, self._scratch_dir)
-                with feed, self._estimator({"eval": scoring.model_fn}, feed.batch_size) as runner:
-                    checkpoint = supervisor.folder.checkpoints.prefix(supervisor.step)
-                    runner.evaluate(feed.input_fn, len(evaluation.batches), [scoring], checkpoint)
-                self._judge(supervisor, scoring)
+    def _train_on_tpu(self, supervisor: Supervisor) -> None:
+        """Up to the next checkpoint."""
+        training, end = TrainGraph(supervisor, self._compute, on_tpu=True), supervisor.next_save
+        feed = FileFeed(map(supervisor.batch, range(supervisor.step, end)), self._scratch_dir)
+        with feed, self._estimator({"train": training.model_fn}, feed.batch_size) as runner:
+            runner.train(feed.input_fn, hooks=[training.saver(runner.model_dir, None)], max_steps=end)
 
-    @staticmethod
-    def _judge(supervisor: Supervisor, scoring: EvalGraph) -> None:
+    def _evaluate_on_tpu(self, supervisor: Supervisor) -> None:
         assert supervisor.evaluation
-        evaluation = supervisor.evaluation
-        supervisor.evaluate(in_input_order([scoring.outputs], len(evaluation.batches.store), evaluation.keys))
+        batches = supervisor.evaluation.batches
+        scoring = EvalGraph(supervisor.job.model, supervisor.evaluation, self._compute)
+        feed = FileFeed(batches.batches(self.local_replicas), self._scratch_dir)
+        with feed, self._estimator({"eval": scoring.model_fn}, feed.batch_size) as runner:
+            runner.evaluate(feed.input_fn, len(batches), [scoring], supervisor.values.path)
+        supervisor.evaluate([scoring.outputs])
 
     @contextlib.contextmanager
     def _estimator(self, graphs: dict[str, Callable], batch_size: int) -> Iterator[Any]:
@@ -134,8 +130,10 @@ class EstimatorEngine:
                     iterations_per_loop=hardware.iterations,
                     num_shards=self.local_replicas,
                     tpu_job_name=hardware.tpu_job_name,
-                    # One reader deals the batches to all cores in order, however many hosts they are on.
-                    per_host_input_for_training=inputs.BROADCAST if several_hosts else inputs.PER_HOST_V2,
+                    # One reader cuts each batch up among all cores. Despite its name, SLICED also applies to
+                    # training: without it, BROADCAST would give every core the same rows.
+                    per_host_input_for_training=inputs.BROADCAST if several_hosts else inputs.PER_HOST_V1,
+                    eval_training_input_configuration=inputs.SLICED if several_hosts else inputs.PER_HOST_V1,
                 ),
             )
             sizes = {f"{use}_batch_size": batch_size for use in ("train", "eval", "predict")}

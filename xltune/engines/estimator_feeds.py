@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from data import files, records
 from data.store import Batch
+from processors import InputError
 
 
 class PlaceholderFeed(tf.compat.v1.train.SessionRunHook):
@@ -28,19 +29,20 @@ class PlaceholderFeed(tf.compat.v1.train.SessionRunHook):
 
 
 class FileFeed(contextlib.AbstractContextManager):
-    """On a TPU, whose host runs no Python: batches of one shape, in a file with a record for each core and step."""
+    """On a TPU, whose host runs no Python: batches of one shape, in a file with a record for each step."""
 
-    def __init__(self, batches: Iterable[Batch], cores: int, folder: str) -> None:
+    def __init__(self, batches: Iterable[Batch], folder: str) -> None:
         remaining = iter(batches)
         first = next(remaining)
         self.batch_size = len(first["index"])
-        self._specs = {key: ((len(v) // cores, *v.shape[1:]), tf.as_dtype(v.dtype)) for key, v in first.items()}
+        self._specs = {key: (v.shape, tf.as_dtype(v.dtype)) for key, v in first.items()}
         self._path = files.temporary_name(folder)
-        by_core = ({key: v.reshape(cores, -1) for key, v in b.items()} for b in itertools.chain([first], remaining))
-        records.write_records(self._path, itertools.chain.from_iterable(map(records.serialize, by_core)))
+        flat = ({key: v.reshape(1, -1) for key, v in batch.items()} for batch in itertools.chain([first], remaining))
+        records.write_records(self._path, itertools.chain.from_iterable(map(records.serialize, flat)))
 
     def input_fn(self, params: dict) -> tf.data.Dataset:
-        assert params["batch_size"] == self._specs["index"][0][0], "the TPU has another number of cores than assumed"
+        if (hosts := self.batch_size // params["batch_size"]) > 1:  # each would read the same batches
+            raise InputError(f"The TPU has {hosts} hosts. Give --num_hosts={hosts} and --num_core_per_host.")
         schema = {
             key: tf.io.FixedLenFeature(shape, tf.float32 if dtype.is_floating else tf.int64)
             for key, (shape, dtype) in self._specs.items()

@@ -68,7 +68,7 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
         if supervisor.advance(steps, float(values.results)):
             supervisor.save(lambda prefix: session.run(self._write, {self._prefix: prefix}))
             if self._judge and supervisor.evaluation_due:
-                saved = supervisor.folder.checkpoints.prefix(supervisor.step)
+                saved = supervisor.values.path
                 v1.train.update_checkpoint_state(
                     self._checkpoint_dir, saved if files.is_remote(saved) else os.path.abspath(saved)
                 )

@@ -105,7 +105,8 @@ class _Predictor:
     """One model's variables and graph, kept from one checkpoint to the next."""
 
     def __init__(self, strategy: tf.distribute.Strategy, model: Model, compute: Compute, static: bool) -> None:
-        self.model, self._loaded = model, ""
+        self.model = model
+        self._loaded: str | None = None
         with strategy.scope():
             variables = {name: _make_variable(name, spec.shape, tf.float32) for name, spec in model.specs.items()}
 

@@ -47,6 +47,12 @@ class Checkpoints:
         self._damaged.discard(step)
         self._list(self.steps())
 
+    def recover(self) -> None:
+        """Puts right what a kill during a save leaves: scratch files, and a state file that lags behind."""
+        files.remove_unfinished(self.folder)
+        if steps := self.steps():
+            self._list(steps)
+
     def prune(self, keep_last: int, also: int | None) -> None:
         steps = self.steps()
         kept = [step for step in steps if not keep_last or step in steps[-keep_last:] or step == also]

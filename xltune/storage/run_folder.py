@@ -63,6 +63,8 @@ class RunFolder:
         # Without a checkpoint there is no run yet, whatever an attempt that failed early left behind.
         if self.checkpoints.steps() and (content := files.read_json(self.file("run.json"))) is not None:
             check_format(content, self.file("run.json"))
+            if "model" not in content:
+                raise InputError(f"{self.file('run.json')} is damaged: it names no model. Restore or delete it.")
             known = {item.name for item in dataclasses.fields(RunRecord)}
             self.record = RunRecord(**{key: value for key, value in content.items() if key in known})
 

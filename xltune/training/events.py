@@ -17,14 +17,16 @@ class EventFile:
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         values = [tf.compat.v1.Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        events = [tf.compat.v1.Event(wall_time=time.time(), step=step, summary=tf.compat.v1.Summary(value=values))]
+        contents: list[dict] = [{"step": step, "summary": tf.compat.v1.Summary(value=values)}]
         with files.writing(self._path):
             if self._writer is None:
                 files.gfile.makedirs(posixpath.dirname(self._path))
                 self._writer = tf.io.TFRecordWriter(self._path)
-                events.insert(0, tf.compat.v1.Event(wall_time=time.time(), file_version="brain.Event:2"))
-            for event in events:
-                self._writer.write(event.SerializeToString())
+                # START makes TensorBoard drop the points that a killed run wrote from this step on.
+                start = tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START)
+                contents[:0] = [{"file_version": "brain.Event:2"}, {"step": step, "session_log": start}]
+            for content in contents:
+                self._writer.write(tf.compat.v1.Event(wall_time=time.time(), **content).SerializeToString())
             self._writer.flush()
 
     def close(self) -> None:

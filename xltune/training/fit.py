@@ -84,6 +84,7 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
     folder.update_best()
     engine.workers.wait()  # everyone has read the folder before the chief changes it
     if engine.workers.is_chief:
+        folder.checkpoints.recover()
         plan.backbone.write_files(folder.path)
         folder.write_record()
     supervisor = Supervisor(
@@ -92,32 +93,35 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
     if supervisor.evaluation_due:  # the last call was killed between a save and its evaluation
         supervisor.evaluate()
     if supervisor.done:
+        remedy = "A higher --early_stopping_patience" if supervisor.out_of_patience else "More steps"
         log.info(
-            "%s in %s is already finished, at step %s. More steps would extend it.",
+            "%s in %s is already finished, at step %s. %s would extend it.",
             plan.title,
             folder.path,
             f"{step:,}",
+            remedy,
         )
-        return True
-    if checkpoint:
-        log.info("Resuming from %s", checkpoint.path)
-        if any(f"{name}/{job.optimizer.slots[0]}" not in checkpoint for name in job.model.specs):
+    else:
+        _train(plan.title, supervisor, checkpoint, engine)
+    engine.workers.wait()  # the chief has pruned, so everyone finds the same checkpoints
+    return supervisor.out_of_patience or supervisor.step >= schedule.steps
+
+
+def _train(title: str, supervisor: Supervisor, resumed: Weights | None, engine: Engine) -> None:
+    job, steps = supervisor.job, supervisor.job.optimizer.schedule.steps
+    if resumed:
+        log.info("Resuming from %s", resumed.path)
+        if any(f"{name}/{job.optimizer.slots[0]}" not in resumed for name in job.model.specs):
             log.warning("That checkpoint has no moments for this optimiser, so they start again from zero.")
-    size = job.batches.size
-    log.info(
-        "%s: %s steps of %d, on %s examples", plan.title, f"{schedule.steps:,}", size, f"{len(job.batches.store):,}"
-    )
-    with supervisor.running(plan.title):
+    log.info("%s: %s steps of %d, on %s examples", title, f"{steps:,}", job.batches.size, f"{len(job.batches.store):,}")
+    with supervisor.running(title):
         engine.train(supervisor)
     if supervisor.out_of_patience:
-        log.info("Stopped early: %s has not improved in %d evaluation(s)", record.select_metric, control.patience)
-    elif supervisor.step < schedule.steps:
+        log.info("Stopped early at step %s: the dev score no longer improves.", f"{supervisor.step:,}")
+    elif supervisor.step < steps:
         log.info(
-            "Stopped at step %d of %d (--stop_after_steps). Run the command again to go on.",
-            supervisor.step,
-            schedule.steps,
+            "Stopped at step %d of %d (--stop_after_steps). Run the command again to go on.", supervisor.step, steps
         )
-    return supervisor.out_of_patience or supervisor.step >= schedule.steps
 
 
 def versions() -> dict[str, str]:
@@ -163,7 +167,7 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
             yield from _differences(old, new)
         elif old != new:
             is_hash = isinstance(old, str) and len(old) == 64
-            yield f"the {name} differ(s)" if is_hash else f"{name} was {_brief(old)}, and is now {_brief(new)}"
+            yield f"it had other {name}" if is_hash else f"{name} was {_brief(old)}, and is now {_brief(new)}"
 
 
 def _brief(value: Any) -> str:

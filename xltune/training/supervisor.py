@@ -6,20 +6,21 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from data.store import Batch
+from modeling.checkpoints import Weights
 from processors import InputError
 from xltune.console import Progress
 from xltune.engines.workers import Workers
 from xltune.scoring import Evaluation, Scorer
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.events import EventFile
-from xltune.training.state import Job, Values
+from xltune.training.state import Job
 
 log = logging.getLogger("xltune")
 _CURVE_POINTS = 200
@@ -52,7 +53,7 @@ class Supervisor:
         folder: RunFolder,
         control: Control,
         *,
-        start: Values,
+        start: Weights,
         step: int,
         evaluation: Evaluation | None,
         scorer: Scorer,
@@ -133,12 +134,12 @@ class Supervisor:
         if not self.evaluation_due:
             self._prune()
 
-    def evaluate(self, outputs: Batch | None = None) -> None:
+    def evaluate(self, outputs: Iterable[Batch] | None = None) -> None:
         """Scores the checkpoint just saved, from the dev outputs that the engine already has or by asking it."""
         assert self.evaluation
-        weights, metric = self.folder.checkpoints.read(self.step), self._record.select_metric
+        weights, metric = self.values, self._record.select_metric
         if outputs is not None:
-            self._scorer.remember(weights, self.evaluation.batches, outputs)
+            self._scorer.remember(weights, self.evaluation, outputs)
         scores = self._scorer.scores(self.job.model, weights, self.evaluation)
         if not all(map(math.isfinite, scores.values())):
             raise InputError(f"The dev loss is NaN or infinite at step {self.step:,}. Try a lower learning rate.")
