@@ -101,6 +101,8 @@ def cached_split(
     made_from = (content_fingerprint(examples()), featurizer_fingerprint(featurizer), task.kind, task.labels, passes)
     fingerprint = files.fingerprint(*made_from)
     stamp = None if overwrite else stamp_if_current(path, fingerprint)
+    for replaced in [key for key, (other_path, _) in opened.items() if other_path == path and key != fingerprint]:
+        del opened[replaced]
     if fingerprint in opened:
         twin_path, twin = opened[fingerprint]
         if stamp is None:

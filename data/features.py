@@ -16,7 +16,7 @@ Truncation = Literal["head", "tail", "head_tail"]
 _SINGLE_SPECIALS = 2
 _PAIR_SPECIALS = 3
 # Texts tokenised at a time: enough to keep the cores busy, few enough that their id lists stay small.
-_BLOCK = 16384
+_BLOCK = 1024
 
 
 class Tokenizer(Protocol):

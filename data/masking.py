@@ -33,6 +33,8 @@ def segments(texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, 
     ends = {index for index, token in enumerate(tokenizer.tokens) if token in _SENTENCE_ENDS}
     earlier: collections.deque[list[int]] = collections.deque(maxlen=_OTHER_TEXTS)
     room = max_length - 3
+    if room < 1:
+        raise InputError(f"--max_seq_length={max_length} leaves no room for text to pretrain on. Use at least 4.")
     for text in texts:
         start = 0
         while start < len(text):
@@ -58,10 +60,11 @@ def _sentence_starts(ids: Sequence[int], ends: set[int]) -> list[int]:
 
 def _stretch(text: list[int], wanted: int, room: int, ends: set[int], rng: np.random.Generator) -> list[int]:
     """Whole sentences of about `wanted` tokens, so that neither its length nor its edges give it away."""
-    starts = [0, *_sentence_starts(text, ends)]
-    early = [start for start in starts if start + wanted <= len(text)] or [0]
-    start = early[rng.integers(len(early))]
-    stops = [stop for stop in (*starts, len(text)) if start < stop <= start + room] or [start + room]
+    edges = [0, *_sentence_starts(text, ends), len(text)]
+    early = [(start, stop) for start, stop in itertools.pairwise(edges) if start + wanted <= len(text)]
+    starts = [start for start, stop in early if stop - start <= room] or [start for start, _ in early] or [0]
+    start = starts[rng.integers(len(starts))]
+    stops = [stop for stop in edges if start < stop <= start + room] or [start + room]
     return text[start : min(stops, key=lambda stop: abs(stop - start - wanted))]
 
 

@@ -41,7 +41,7 @@ def survey(paths: Sequence[str]) -> tuple[int, int]:
     for path in paths:
         for chunk in records.read_chunks(path, ("masked_lm_weights",)):
             count += len(chunk)
-            most = max(most, int(np.count_nonzero(chunk.require("masked_lm_weights").dense(), 1).max()))
+            most = max(most, int(np.count_nonzero(chunk.numbers("masked_lm_weights").dense(), 1).max()))
     return count, most
 
 
@@ -55,7 +55,7 @@ def read_records(paths: Sequence[str], schema: TokenSchema, most_masks: int) -> 
 
 
 def _masks(chunk: Chunk, lengths: np.ndarray, vocab_size: int, most: int) -> Batch:
-    features = [chunk.require(name) for name in MASK_FEATURES]
+    features = [chunk.numbers(name, whole=name != "masked_lm_weights") for name in MASK_FEATURES]
     counts = np.stack([feature.counts for feature in features], 1)
     chunk.refuse(
         counts.min(1) != counts.max(1),
@@ -76,7 +76,7 @@ def _masks(chunk: Chunk, lengths: np.ndarray, vocab_size: int, most: int) -> Bat
 
 
 def _order(chunk: Chunk) -> Batch:
-    feature = chunk.require("next_sentence_labels")
+    feature = chunk.numbers("next_sentence_labels")
     chunk.refuse(feature.counts != 1, "next_sentence_labels must hold one value.")
     chunk.refuse(~np.isin(feature.values, (0, 1)), "next_sentence_labels is {}, not 0 or 1.", feature.values)
     return {"next_sentence_labels": feature.values.astype(np.int32)}

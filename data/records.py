@@ -1,6 +1,9 @@
 """TFRecord files of `tf.train.Example`, read and written in chunks of arrays."""
 
 import contextlib
+import gzip
+import io
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +16,7 @@ from data import files
 from processors import InputError
 
 CHUNK = 1024
+_FRAME = 16  # bytes around each record: its length and two checksums
 _DTYPES = {"int64_list": tf.int64, "float_list": tf.float32, "bytes_list": tf.string}
 
 
@@ -46,6 +50,12 @@ class Chunk:
             raise InputError(f"{self.path} has no feature '{name}'. Its records hold: {found}.")
         return self.features[name]
 
+    def numbers(self, name: str, *, whole: bool = False) -> Feature:
+        feature = self.require(name)
+        if feature.values.dtype.kind not in ("i" if whole else "if"):
+            raise InputError(f"{self.path}: {name} must be an int64{'' if whole else ' or a float'} list.")
+        return feature
+
     def refuse(self, bad: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
         """Raises for the first record that is `bad`. Its entry of `values` takes the place of {} in the message."""
         if bad.any():
@@ -55,23 +65,41 @@ class Chunk:
 
 
 def dataset(path: str) -> tf.data.Dataset:
-    """The records of a file, plain or gzipped."""
-    with files.gfile.GFile(path, "rb") as file:
-        compression = "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
-    return tf.data.TFRecordDataset(path, compression)
+    """The records of a file, plain or gzipped. Read it under `reading`, and call `check_whole` at its end."""
+    return tf.data.TFRecordDataset(path, "GZIP" if _is_gzipped(path) else "")
 
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
     try:
         yield
-    except tf.errors.DataLossError:
+    except (tf.errors.DataLossError, EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{path} is cut off or damaged, or is not a TFRecord file. Copy or write it again.") from None
 
 
+def check_whole(path: str, count: int, size: int) -> None:
+    """Whether `count` records of `size` bytes in all are the whole file.
+
+    TensorFlow takes a cut inside a record's header, and many a cut in a gzipped file, for the regular end.
+    """
+    with reading(path), files.gfile.GFile(path, "rb") as file:
+        whole = gzip.GzipFile(fileobj=file, mode="rb").seek(0, io.SEEK_END) if _is_gzipped(path) else file.size()
+        if whole != size + count * _FRAME:
+            raise EOFError
+
+
 def serialized_chunks(path: str, size: int = CHUNK) -> Iterator[np.ndarray]:
+    count = content = 0
     with reading(path):
-        yield from dataset(path).batch(size).as_numpy_iterator()
+        for chunk in dataset(path).batch(size).as_numpy_iterator():
+            count, content = count + len(chunk), content + sum(map(len, chunk))
+            yield chunk
+    check_whole(path, count, content)
+
+
+def _is_gzipped(path: str) -> bool:
+    with files.gfile.GFile(path, "rb") as file:
+        return file.read(3) == b"\x1f\x8b\x08"
 
 
 def parse(serialized: bytes, path: str) -> tf.train.Example:
@@ -114,8 +142,11 @@ def _schema(serialized: np.ndarray, names: Collection[str] | None, path: str) ->
 
 def set_feature(example: tf.train.Example, name: str, values: Any) -> None:
     """Sets a feature to a number, a string, or an array or list of either."""
-    feature, array = example.features.feature[name], np.asarray(values)
-    feature.Clear()
+    example.features.feature[name].CopyFrom(_feature(values))
+
+
+def _feature(values: Any) -> tf.train.Feature:
+    feature, array = tf.train.Feature(), np.asarray(values)
     if array.dtype.kind in "biu":
         feature.int64_list.value.extend(array.astype(np.int64, copy=False).ravel().tolist())
     elif array.dtype.kind == "f" and (array.size or isinstance(values, np.ndarray)):
@@ -125,16 +156,34 @@ def set_feature(example: tf.train.Example, name: str, values: Any) -> None:
         feature.bytes_list.value.extend(
             text if isinstance(text, bytes) else text.encode(errors="replace") for text in texts
         )
+    return feature
 
 
 def serialize(columns: Mapping[str, Any], bases: Iterable[bytes] | None = None) -> Iterator[bytes]:
     """One record for each row of the columns. With `bases`, the columns are added to those records."""
     starts = iter(() if bases is None else bases)
-    for row in zip(*columns.values(), strict=True):
+    for row in zip(*map(_encoded, columns.values()), strict=True):
         example = tf.train.Example.FromString(next(starts, b""))
-        for name, values in zip(columns, row, strict=True):
-            set_feature(example, name, values)
+        for name, feature in zip(columns, row, strict=True):
+            example.features.feature[name].ParseFromString(feature)
         yield example.SerializeToString(deterministic=True)
+
+
+def _encoded(column: Any) -> Iterator[bytes]:
+    """Each row as a serialised Feature. Arrays of numbers are encoded natively, six times as fast as value by value."""
+    if not (isinstance(column, np.ndarray) and column.dtype.kind in "biuf" and column.size):
+        yield from (_feature(values).SerializeToString() for values in column)
+        return
+    floats = column.dtype.kind == "f"
+    field, message = ("float_list", "FloatList") if floats else ("int64_list", "Int64List")
+    for start in range(0, len(column), CHUNK):
+        rows = column[start : start + CHUNK].astype(np.float32 if floats else np.int64, copy=False)
+        rows = rows.reshape(len(rows), -1)
+        once = np.ones((len(rows), 1), np.int32)
+        with tf.device("CPU"):
+            lists = tf.io.encode_proto(once * rows.shape[1], [rows], ["value"], f"tensorflow.{message}")
+            features = tf.io.encode_proto(once, [lists[:, None]], [field], "tensorflow.Feature")
+        yield from features.numpy()
 
 
 def write_records(path: str, records: Iterable[bytes], scratch_folder: str | None = None) -> int:

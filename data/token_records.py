@@ -22,10 +22,9 @@ class TokenSchema:
 
     def tokens(self, chunk: Chunk) -> Batch:
         """The tokens of padded or unpadded records. A filler record, which has none, gets one."""
-        layout, ids = self.layout, chunk.require("input_ids")
-        mask, segments = chunk.require("input_mask"), chunk.features.get("segment_ids")
-        if ids.values.dtype.kind != "i":
-            raise InputError(f"{chunk.path}: input_ids must be an int64 list.")
+        layout, ids = self.layout, chunk.numbers("input_ids", whole=True)
+        mask = chunk.numbers("input_mask")
+        segments = chunk.numbers("segment_ids", whole=True) if "segment_ids" in chunk.features else None
         if mask.values.dtype.kind != np.dtype(layout.mask_dtype).kind:
             raise InputError(
                 f"{chunk.path} seems to be for the other model family: its input_mask is {mask.values.dtype}. "
@@ -37,6 +36,7 @@ class TokenSchema:
         width = max(1, int(ids.counts.max()))
         dense_ids, dense_mask = ids.dense(width), mask.dense(width, 1 - layout.mask_of_real)
         dense_segments = segments.dense(width) if segments else np.zeros_like(dense_ids)
+        chunk.refuse(((dense_mask != 0) & (dense_mask != 1)).any(1), "its input_mask has values other than 0 and 1.")
         real = dense_mask == layout.mask_of_real
         for what, values, limit in (("token", dense_ids, self.vocab_size), ("segment", dense_segments, self.segments)):
             wrong = real & ((values < 0) | (values >= limit))
@@ -53,8 +53,7 @@ class TokenSchema:
 
 
 def is_real(chunk: Chunk) -> np.ndarray:
-    feature = chunk.features.get("is_real_example")
-    return feature.dense(1, 1)[:, 0] != 0 if feature and feature.counts.max() == 1 else np.ones(len(chunk), bool)
+    return _optional_number(chunk, "is_real_example") != 0
 
 
 def read_labelled(paths: Sequence[str], schema: TokenSchema, task: Task) -> Iterator[Batch]:
@@ -62,16 +61,15 @@ def read_labelled(paths: Sequence[str], schema: TokenSchema, task: Task) -> Iter
     for path in paths:
         for chunk in read_chunks(path, (*TOKEN_FEATURES, "label_ids", "weight")):
             batch = schema.tokens(chunk) | {"label_ids": labels_of(chunk, task), "weight": weights_of(chunk)}
-            yield {name: values[is_real(chunk)] for name, values in batch.items()}
+            real = is_real(chunk)
+            yield {name: values[real] for name, values in batch.items()}
 
 
 def labels_of(chunk: Chunk, task: Task) -> np.ndarray:
-    feature = chunk.require("label_ids")
+    feature = chunk.numbers("label_ids")
     width = len(task.labels) if task.kind == "multilabel" else 1
     chunk.refuse(feature.counts != width, f"label_ids has {{}} values, not {width}.", feature.counts)
     values = feature.dense(width)
-    if values.dtype.kind not in "if":
-        raise InputError(f"{chunk.path}: label_ids must be an int64 or a float list.")
     if task.kind == "regression":
         chunk.refuse(~np.isfinite(values[:, 0]), "its label is {}.", values[:, 0])
         return values[:, 0].astype(np.float32)
@@ -86,8 +84,8 @@ def describe_records(paths: Sequence[str], labels: Sequence[str] | None, is_regr
     highest, width, floats, pairs = 0, 0, False, False
     for path in paths:
         for chunk in read_chunks(path, ("label_ids", "segment_ids")):
-            feature = chunk.require("label_ids")
-            if feature.values.dtype.kind in "if" and np.isfinite(feature.values).all():
+            feature = chunk.numbers("label_ids")
+            if np.isfinite(feature.values).all():
                 highest = max(highest, int(feature.values.max(initial=0)))
             width, floats = max(width, int(feature.counts.max())), floats or feature.values.dtype.kind == "f"
             pairs = pairs or (
@@ -113,10 +111,15 @@ def padded_length(path: str) -> int | None:
 
 
 def weights_of(chunk: Chunk) -> np.ndarray:
-    feature = chunk.features.get("weight")
-    if feature is None:
-        return np.ones(len(chunk), np.float32)
-    chunk.refuse(feature.counts > 1, "it has more than one weight.")
-    weights = feature.dense(1, 1)[:, 0].astype(np.float32)
+    weights = _optional_number(chunk, "weight").astype(np.float32)
     chunk.refuse(~np.isfinite(weights) | (weights < 0), "its weight is {}. Weights are numbers from 0 up.", weights)
     return weights
+
+
+def _optional_number(chunk: Chunk, name: str) -> np.ndarray:
+    """Each record's one value of a feature, and 1 where it has none."""
+    if name not in chunk.features:
+        return np.ones(len(chunk))
+    feature = chunk.numbers(name)
+    chunk.refuse(feature.counts > 1, f"{name} has {{}} values, not 1.", feature.counts)
+    return feature.dense(1, 1)[:, 0]

@@ -7,9 +7,9 @@ Unicode tables), so text is split into words here and only the matching of word 
 import hashlib
 import string
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import chain, filterfalse
 from operator import iadd
 
 import tokenizers
@@ -17,6 +17,7 @@ import tokenizers
 from processors import InputError
 
 _MAX_WORD_LENGTH = 200
+_REMEMBERED_CHARS = 2_000_000  # about 50 MB of English words with their ids
 _REQUIRED_TOKENS = ("[UNK]", "[CLS]", "[SEP]")
 _CJK_IDEOGRAPHS = (
     (0x3400, 0x4DBF),
@@ -91,17 +92,20 @@ class WordPiece:
         native.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
         # From tokenizers 1.0 on, only a compiled tokenizer encodes.
         self._encode_batch = native.compile().encode_batch if hasattr(native, "compile") else native.encode_batch_fast
+        self._ids_of: dict[str, tuple[int, ...]] = {}
+        self._remembered_chars = 0
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without special tokens."""
         # No rule looks across a space, and most runs between spaces recur, so each is encoded only once.
-        # Rows hold references to each run's list of ids, which is filled in afterwards.
-        ids_of: defaultdict[str, list[int]] = defaultdict(list)
-        rows = [tuple(map(ids_of.__getitem__, text.split(" "))) for text in texts]
-        encodings = self._encode_batch([self._spaced_words(run) for run in ids_of], add_special_tokens=False)
-        for ids, encoding in zip(ids_of.values(), encodings, strict=True):
-            ids.extend(encoding.ids)
-        return [reduce(iadd, row, []) for row in rows]
+        if self._remembered_chars > _REMEMBERED_CHARS:
+            self._ids_of, self._remembered_chars = {}, 0
+        ids_of, rows = self._ids_of, [text.split(" ") for text in texts]
+        new = list(set(filterfalse(ids_of.__contains__, chain.from_iterable(rows))))
+        encodings = self._encode_batch([self._spaced_words(run) for run in new], add_special_tokens=False)
+        ids_of.update(zip(new, (tuple(encoding.ids) for encoding in encodings), strict=True))
+        self._remembered_chars += sum(map(len, new))
+        return [reduce(iadd, map(ids_of.__getitem__, row), []) for row in rows]
 
     def _spaced_words(self, text: str) -> str:
         if text.isascii() and text.isalnum():

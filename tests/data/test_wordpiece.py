@@ -1,4 +1,5 @@
 import json
+import random
 import string
 import unicodedata
 
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from data import wordpiece
 from data.wordpiece import WordPiece
 from processors import InputError
 
@@ -65,6 +67,17 @@ def test_any_text_matches_the_plain_form(texts, lower_case):
     ids = {token: index for index, token in enumerate(TOKENS)}
     expected = [[i for word in plain_words(text, lower_case) for i in plain_pieces(word, ids)] for text in texts]
     assert WordPiece("\n".join(TOKENS).encode(), lower_case=lower_case).encode(texts) == expected
+
+
+def test_words_remembered_from_earlier_calls_or_forgotten_change_nothing(monkeypatch):
+    monkeypatch.setattr(wordpiece, "_REMEMBERED_CHARS", 12)
+    ids, tokenizer = {t: i for i, t in enumerate(TOKENS)}, WordPiece("\n".join(TOKENS).encode(), lower_case=True)
+    rng = random.Random(0)
+    for _ in range(60):
+        text = "".join(rng.choices("aAb, ", k=12))
+        (row,) = tokenizer.encode([text])
+        assert row == [i for word in plain_words(text, True) for i in plain_pieces(word, ids)]
+        row.clear()  # a caller's list is its own
 
 
 def test_special_ids_are_looked_up_by_line():
