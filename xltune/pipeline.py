@@ -1,6 +1,7 @@
 """The stages, in order."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -89,9 +90,9 @@ def _plain_failures() -> Iterator[None]:
         ) from None
     except tf.errors.OpError as error:
         reason = error.message.strip().split("\n")[0][:300]
-        if cluster_size() > 1 and not isinstance(error, tf.errors.InvalidArgumentError):
+        if cluster_size() > 1 and re.search(r"(?i)collective|coordination", error.message):
             raise InputError(
-                f"A worker was lost ({reason}). Start all workers again to go on from the last checkpoint."
+                "A worker was lost: see the others' logs. Start all workers again to go on from the last checkpoint."
             ) from None
         if isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnimplementedError) and "ile" in reason:
             raise InputError(f"A file cannot be reached: {reason}") from None

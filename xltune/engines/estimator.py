@@ -80,7 +80,7 @@ class EstimatorEngine:
             if evaluation is None:
                 runner.train(feed.input_fn, hooks=hooks, max_steps=job.optimizer.schedule.steps)
                 return
-            scoring = EvalGraph(job.model, evaluation, self._compute)
+            scoring = EvalGraph(supervisor, self._compute)
             graphs["eval"] = scoring.model_fn
             dev_feed = PlaceholderFeed(next(evaluation.batches.batches()), evaluation.batches.batches)
             estimator.train_and_evaluate(
@@ -101,7 +101,7 @@ class EstimatorEngine:
     def _evaluate_on_tpu(self, supervisor: Supervisor) -> None:
         assert supervisor.evaluation
         batches = supervisor.evaluation.batches
-        scoring = EvalGraph(supervisor.job.model, supervisor.evaluation, self._compute)
+        scoring = EvalGraph(supervisor, self._compute)
         feed = FileFeed(batches.batches(self.local_replicas), self._scratch_dir)
         with feed, self._estimator({"eval": scoring.model_fn}, feed.batch_size) as runner:
             runner.evaluate(feed.input_fn, len(batches), [scoring], supervisor.values.path)

@@ -1,25 +1,23 @@
 """The shared steps as `TPUEstimatorSpec`s, with the hooks that report back to the supervisor."""
 
-import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from data import files
 from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.layers import Tensors
 from modeling.model import Model
 from processors import InputError
-from xltune.scoring import Evaluation
 from xltune.training.model_fn import Compute, predict_step, train_step
 from xltune.training.state import STEP, TrainState
 from xltune.training.supervisor import Supervisor
 
 v1 = tf.compat.v1
 Spec = v1.estimator.tpu.TPUEstimatorSpec
+Assignments = Iterable[tuple[tf.Variable, np.ndarray]]
 _LOAD_BYTES = 1 << 26  # few session calls, since each prunes the graph anew, and little memory
 
 
@@ -49,6 +47,7 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
         self._loss = v1.get_collection(v1.GraphKeys.LOSSES)[-1]
         self._prefix = v1.placeholder(tf.string, [])
         self._write = self._graph.state.write(self._prefix)
+        self._step_saver = _step_saver()
         for listener in self._listeners:
             listener.begin()
 
@@ -68,10 +67,8 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
         if supervisor.advance(steps, float(values.results)):
             supervisor.save(lambda prefix: session.run(self._write, {self._prefix: prefix}))
             if self._judge and supervisor.evaluation_due:
-                saved = supervisor.values.path
-                v1.train.update_checkpoint_state(
-                    self._checkpoint_dir, saved if files.is_remote(saved) else os.path.abspath(saved)
-                )
+                # The listener waits for a new checkpoint in the Estimator's folder. The step alone will do.
+                self._step_saver.save(session, self._save_path, supervisor.step, write_meta_graph=False)
                 for listener in self._listeners:
                     listener.after_save(session, supervisor.step)
                 self._judge()
@@ -83,16 +80,21 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
 
 
 class EvalGraph(tf.compat.v1.train.SessionRunHook):
-    """Gathers every example's outputs on the host, so that the scores come from the shared metrics."""
+    """Runs the supervisor's last checkpoint, and gathers every example's outputs on the host for the shared metrics."""
 
-    def __init__(self, model: Model, evaluation: Evaluation, compute: Compute) -> None:
-        self._model, self._evaluation, self._compute = model, evaluation, compute
+    def __init__(self, supervisor: Supervisor, compute: Compute) -> None:
+        assert supervisor.evaluation
+        self._supervisor, self._evaluation, self._compute = supervisor, supervisor.evaluation, compute
         self.outputs: Batch = {}
 
     def model_fn(self, features: Tensors) -> Any:
-        outputs = predict_step(self._model, _weights(self._model)[1], features, self._compute)
+        self._variables, outputs = _forward(self._supervisor.job.model, features, self._compute)
         wanted = {key: outputs[key] for key in (*self._evaluation.keys, "index", "is_real_example")}
-        return Spec("eval", loss=tf.reduce_mean(outputs["loss"]), eval_metrics=(self._gather, wanted))
+        loss = tf.reduce_mean(outputs["loss"])
+        return Spec("eval", loss=loss, eval_metrics=(self._gather, wanted), scaffold_fn=_scaffold)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        _load(session, _paired(self._variables, self._supervisor.values))
 
     def _gather(self, **outputs: tf.Tensor) -> dict[str, tuple[tf.Tensor, tf.Operation]]:
         size = len(self._evaluation.batches.store)
@@ -113,13 +115,10 @@ class EvalGraph(tf.compat.v1.train.SessionRunHook):
 
 def predict_graph(model: Model, weights: Weights, compute: Compute) -> Callable[[Tensors], Any]:
     def model_fn(features: Tensors) -> Any:
-        variables, tensors = _weights(model)
-
-        def values() -> Iterable[tuple[tf.Variable, np.ndarray]]:
-            return ((variable, weights[name]) for name, variable in variables.items())
-
-        predictions = predict_step(model, tensors, features, compute)
-        return Spec("infer", predictions=predictions, scaffold_fn=lambda: _scaffold(values))
+        variables, predictions = _forward(model, features, compute)
+        return Spec(
+            "infer", predictions=predictions, scaffold_fn=lambda: _scaffold(lambda: _paired(variables, weights))
+        )
 
     return model_fn
 
@@ -130,37 +129,52 @@ def _make_variable(name: str, shape: tuple[int, ...], dtype: tf.DType) -> tf.Var
     return v1.get_variable(name, shape, dtype, v1.zeros_initializer(), trainable=False, use_resource=True)
 
 
-def _weights(model: Model) -> tuple[dict[str, tf.Variable], Tensors]:
+def _forward(model: Model, features: Tensors, compute: Compute) -> tuple[dict[str, tf.Variable], Tensors]:
     variables = {name: _make_variable(name, spec.shape, tf.float32) for name, spec in model.specs.items()}
-    return variables, {name: variable.read_value() for name, variable in variables.items()}
+    return variables, predict_step(model, {name: v.read_value() for name, v in variables.items()}, features, compute)
 
 
-def _scaffold(values: Callable[[], Iterable[tuple[tf.Variable, np.ndarray]]]) -> Any:
-    """Warm start. Values are fed to the variables' initialisers, and so never become constants of the graph."""
+def _paired(variables: dict[str, tf.Variable], weights: Weights) -> Assignments:
+    return ((variable, weights[name]) for name, variable in variables.items())
 
-    def load(_: Any, session: Any) -> None:
-        waiting: list[tuple[tf.Variable, np.ndarray]] = []
-        unset = {variable.name: variable for variable in session.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)}
 
-        def flush() -> None:
-            session.run([v.initializer for v, _ in waiting], {v.initializer.inputs[1]: value for v, value in waiting})
-            waiting.clear()
+def _scaffold(start: Callable[[], Assignments] = tuple) -> Any:
+    """Warm start. Of a checkpoint, the Estimator itself restores only the step."""
 
-        for variable, value in values():
-            waiting.append((unset.pop(variable.name), value))
-            if sum(value.nbytes for _, value in waiting) > _LOAD_BYTES:
-                flush()
-        flush()
-        session.run([variable.initializer for variable in unset.values()])
+    def initialise(_: Any, session: Any) -> None:
+        loaded, everything = _load(session, start()), session.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
+        session.run([variable.initializer for variable in everything if variable.name not in loaded])
 
     nothing_missing = tf.constant([], tf.string)
     return v1.train.Scaffold(
         init_op=tf.no_op(),
-        init_fn=load,
+        init_fn=initialise,
         ready_op=nothing_missing,
         ready_for_local_init_op=nothing_missing,
-        saver=v1.train.Saver([v1.train.get_global_step()]),  # unused; the default one is slow to build
+        saver=_step_saver(),
     )
+
+
+def _step_saver() -> Any:
+    return v1.train.Saver([v1.train.get_global_step()], max_to_keep=1)
+
+
+def _load(session: Any, assignments: Assignments) -> set[str]:
+    """Feeds the values to the initialisers, so they never become constants of the graph. Returns the names set."""
+    loaded = set()
+    waiting: list[tuple[tf.Variable, np.ndarray]] = []
+
+    def flush() -> None:
+        session.run([v.initializer for v, _ in waiting], {v.initializer.inputs[1]: value for v, value in waiting})
+        waiting.clear()
+
+    for variable, value in assignments:
+        loaded.add(variable.name)
+        waiting.append((variable, value))
+        if sum(value.nbytes for _, value in waiting) > _LOAD_BYTES:
+            flush()
+    flush()
+    return loaded
 
 
 def _sum_across_cores(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
