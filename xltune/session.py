@@ -17,7 +17,7 @@ from xltune.inputs import Inputs, remembered_inputs
 from xltune.origins import Origin, origin_of_call, selected_origin
 from xltune.scoring import Scorer
 from xltune.settings.parsing import Settings
-from xltune.settings.recall import recalled, recalled_for_pretraining
+from xltune.settings.recall import after_pretraining, recalled
 from xltune.splits import Splits
 from xltune.storage.run_folder import RunFolder
 from xltune.task_choice import task_of_call, task_of_checkpoint
@@ -30,8 +30,9 @@ class Session:
         self.engine, self.workers, self.scorer = engine, engine.workers, Scorer(engine)
         self.folder = RunFolder(settings.model_dir)
         self.training = settings.stages.do_train
-        if settings.stages.do_pretrain and (begun := RunFolder(settings.pretrained_dir).record):
-            settings = recalled_for_pretraining(settings, begun.flags)
+        goes_on = settings.stages.do_pretrain or (self.training and not self.folder.record)
+        if goes_on and (pretraining := RunFolder(settings.pretrained_dir).record):
+            settings = after_pretraining(settings, pretraining.flags)
         # A call that trains on data of its own is compared with the folder's run. Any other builds on that run.
         self._earlier = None if self.training and settings.names_training_data else self.folder.record
         self.settings = recalled(settings, self._earlier.flags) if self._earlier else settings

@@ -11,7 +11,10 @@ from xltune.settings.reference import help_text
 
 _HELP = {"-h", "-?", "-help", "--help", "--helpfull", "--helpshort"}
 # absl's own logging flags turn up in people's job scripts, and have nothing to steer here.
-_IGNORED = ("logtostderr", "alsologtostderr", "verbosity", "v", "stderrthreshold")
+_IGNORED: dict[str, Any] = {
+    **dict.fromkeys(("logtostderr", "alsologtostderr"), flags.DEFINE_boolean),
+    **dict.fromkeys(("verbosity", "v", "stderrthreshold"), flags.DEFINE_string),
+}
 
 
 def read_flags(argv: list[str]) -> dict[str, Any]:
@@ -21,14 +24,16 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
         sys.exit(0)
     values = flags.FlagValues()
     for flag in FLAGS.values():
-        for name in (flag.name, *flag.aliases):
-            define: Any = flags.DEFINE_boolean if flag.kind is bool else flags.DEFINE_string
-            define(name, None, flag.help, flag_values=values)
-    arguments = [word for word in argv if word.lstrip("-").split("=")[0] not in _IGNORED or word[0] != "-"]
+        define: Any = flags.DEFINE_boolean if flag.kind is bool else flags.DEFINE_string
+        define(flag.name, None, flag.help, flag_values=values)
+        for alias in flag.aliases:
+            flags.DEFINE_alias(alias, flag.name, flag_values=values)
+    for name, ignore in _IGNORED.items():
+        ignore(name, None, "", flag_values=values)
     try:
-        _, *extra = values(arguments)
+        _, *extra = values(argv)
     except flags.Error as error:
         raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
     if extra:
         raise InputError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
-    return {name: values[name].value for name in values if values[name].present}
+    return {name: values[name].value for name in FLAGS if values[name].present}

@@ -9,6 +9,7 @@ from xltune.settings.parsing import FLAGS, Settings, build_settings, over, parse
 
 _ALWAYS = ("seed", "predict_threshold")
 _ONE_CALL = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt")
+_DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
 
 
@@ -39,20 +40,27 @@ def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     given, names = settings.given, set(_ALWAYS)
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
-    if "train_file" in given and not {"dev_file", "dev_records"} & set(given):
+    if "train_file" in given and not set(_DEV) & set(given):
         names.add("valid_fraction")  # or dev would hold rows that were trained on
     if "data_dir" in given:
         names.add("task_name")
     return _completed(settings, stored, names)
 
 
-def recalled_for_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings:
-    """A call that names no model goes on with the pretraining in its folder, on the same text unless it names some."""
+def after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings:
+    """A call that names no model goes on from the pretraining in its folder, on the same text unless it names some.
+
+    It keeps the seed, so that the rows it holds out are those that pretraining did not read.
+    """
     if settings.model.names_model:
         return settings
-    names = {"seed", "seq_bucket_lengths", *_names(groups.ModelFlags, groups.PretrainingFlags, groups.ControlFlags)}
+    names = {"seed"}
+    if settings.stages.do_pretrain:
+        names |= {"seq_bucket_lengths", *_names(groups.ModelFlags, groups.PretrainingFlags, groups.ControlFlags)}
     if set(_TEXT) & set(settings.given):
         return _completed(settings, stored, names - {"pretrain_records"})
+    if set(_DEV) & set(settings.given):
+        stored = {name: value for name, value in stored.items() if name not in _DEV}
     return _completed(settings, stored, names | _names(groups.DataFlags, groups.TableFlags))
 
 

@@ -32,6 +32,8 @@ Chunk = tuple[list[bytes], Batch]  # records, and their tokens
 def check(session: Session) -> None:
     """Texts are read through once. Of records, which may be vast, the start of each shard is."""
     if patterns := session.settings.distillation.label_records:
+        if session.settings.data.unlabeled_file is not None and not session.settings.stages.do_pretrain:
+            raise InputError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
         paths = files.expand(patterns, "--label_records")
         shard_names(paths, session.settings.labeled_dir)
         for path in paths:

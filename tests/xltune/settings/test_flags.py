@@ -1,0 +1,98 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import xltune
+from tests.support import GOLDEN, ROOT, read_json
+from xltune.settings.command_line import read_flags
+from xltune.settings.parsing import FLAGS, command, parse_flags
+from xltune.settings.reference import help_text, markdown
+
+
+def parsed(*words):
+    return parse_flags(read_flags(["xltune", *words]))
+
+
+@pytest.mark.parametrize("family", ["bert", "xlnet"])
+def test_a_command_line_takes_every_flag_of_the_originals(family):
+    for flag in read_json(GOLDEN / f"flags_{family}.json"):
+        value = flag["default"] if flag["default"] not in (None, "") else {"eval_split": "dev"}.get(flag["name"], "7")
+        (found,) = parsed(f"--{flag['name']}={value}").values()
+        assert str(found) == str(value) or found == value, flag["name"]
+
+
+@pytest.mark.parametrize(
+    ("word", "name", "value"),
+    [
+        ("--do_valid", "do_eval", True),
+        ("--do_test=True", "do_dump", True),
+        ("--ckpt_path=a/b", "init_checkpoint", "a/b"),
+        ("--n_train_epoch=2", "num_train_epochs", 2),
+        ("--dev_batch_size=3", "eval_batch_size", 3),
+        ("--test_batch_size=4", "predict_batch_size", 4),
+        ("--keep_checkpoint_max=0", "max_save", 0),
+        ("--save_summary_steps=5", "save_summary_steps", 5),
+        ("--log_step_count_steps=1e3", "log_step_count_steps", 1000),
+        ("--nouncased", "do_lower_case", False),
+    ],
+)
+def test_aliases(word, name, value):
+    assert parsed(word, "--alsologtostderr") == {name: value}
+
+
+def test_flagfiles_nest_and_later_flags_win(tmp_path):
+    (tmp_path / "base").write_text("# a comment\n--seed=1\n--do_train\n--text_column=the text\n--max_save=2\n")
+    (tmp_path / "recipe").write_text(f"--flagfile={tmp_path / 'base'}\n\n--seed=2\n--alsologtostderr\n--nodo_train\n")
+    found = parsed("--seed=9", f"--flagfile={tmp_path / 'recipe'}", "--keep_checkpoint_max", "3")
+    assert found == {"seed": 2, "do_train": False, "text_column": "the text", "max_save": 3}
+
+
+def test_the_command_that_repeats_a_run_gives_its_flags():
+    flags = parse_flags({"labels": ["a b", "it's"], "header": False, "quotechar": "", "separator": "\t", "clip": 0.5})
+    assert parsed(*shlex.split(command(flags))[1:]) == flags
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--learning_rat=1", "learning_rate"),
+        ("--train_steps=1.5", "--train_steps=1.5 is not allowed. It must be a whole number"),
+        ("--learning_rate=nan", "must be a number"),
+        ("--dropout=1", "at least 0 and below 1"),
+        ("--student=gru", "one of bilstm, cnn"),
+        ("--do_train false", "'false' is not a flag"),
+        ("--train_steps=1 --num_train_epochs=1", "cannot be used together"),
+        ("--seq_bucket_lengths=64,32", "must rise"),
+        ("--flagfile=missing", "missing"),
+        ("--output_dir=out", "nothing to do"),
+        ("--do_train", "--output_dir is missing"),
+    ],
+)
+def test_a_mistake_is_named(words, message):
+    with pytest.raises(xltune.UserError, match=message):
+        xltune.run(**read_flags(["xltune", *words.split()]))
+
+
+def test_mistakes_from_python():
+    with pytest.raises(xltune.UserError, match=r"Did you mean --do_train\?"):
+        xltune.run(do_trian=True)
+    with pytest.raises(xltune.UserError, match="are one flag"):
+        xltune.run(max_save=1, keep_checkpoint_max=2)
+
+
+@pytest.mark.parametrize(("word", "status"), [("--help", 0), ("--sed=1", 1), ("--seed=-1", 1)])
+def test_help_and_flag_errors_do_not_import_tensorflow(word, status):
+    arguments = [sys.executable, "-X", "importtime", str(ROOT / "run_classifier.py"), word]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    assert done.returncode == status
+    assert "xltune.api" in done.stderr and "tensorflow" not in done.stderr and "Traceback" not in done.stderr
+
+
+def test_help_names_every_flag():
+    assert {f"--{name}" for name in FLAGS} <= set(help_text().replace(",", " ").split())
+
+
+def test_the_flag_reference_is_current():
+    assert (ROOT / "flags.md").read_text(encoding="utf-8") == markdown(), "run: make flags"
