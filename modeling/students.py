@@ -4,9 +4,11 @@ import math
 
 import tensorflow as tf
 
+from modeling.attention import key_penalty, lay_out
 from modeling.configs import StudentConfig
 from modeling.layers import Tensors, dense, embed
 from modeling.mode import Mode
+from modeling.packing import Layout
 from modeling.specs import Spec, Specs, dense_specs
 
 TABLE = "student/word_embeddings"
@@ -36,22 +38,22 @@ def specs(config: StudentConfig) -> Specs:
 
 
 def pooled(config: StudentConfig, weights: Tensors, batch: Tensors, mode: Mode) -> tf.Tensor:
-    """One vector an example, [B, hidden_size]."""
-    ids, lengths = batch["input_ids"], batch["lengths"]
-    real = tf.sequence_mask(lengths, tf.shape(ids)[1], tf.float32)[..., None]  # [B, L, 1]
+    """One vector an example, [B, hidden_size]. Dimensions are named as in `packing`."""
+    layout = lay_out(batch["input_ids"], batch["lengths"], mode)
     # Teachers' tables differ in scale, and are all far below the unit variance that these layers expect.
-    x = tf.math.l2_normalize(embed(weights[TABLE], tf.reshape(ids, [-1])), -1) * math.sqrt(config.embedding_size)
-    x = tf.reshape(mode.dropout(x, config.dropout), [*tf.unstack(tf.shape(ids)), config.embedding_size])
-    states = _bilstm(weights, x, lengths) if config.architecture == "bilstm" else _cnn(weights, x * real)
+    x = embed(weights[TABLE], layout.flatten(batch["input_ids"]))  # [T, D]
+    x *= tf.math.rsqrt(tf.maximum(tf.reduce_mean(tf.square(x), -1, keepdims=True), 1e-12 / config.embedding_size))
+    states = (_bilstm if config.architecture == "bilstm" else _cnn)(weights, mode.dropout(x, config.dropout), layout)
 
     def strongest(where: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max((states + 1) * where, 1) - 1  # no state is below -1
+        return tf.reduce_max(states + key_penalty(where)[..., None], 1)
 
     if config.pairs:
-        a, b = (strongest(real * tf.cast(tf.equal(batch["segment_ids"], n), tf.float32)[..., None]) for n in (0, 1))
+        sides = [layout.real * tf.cast(tf.equal(batch["segment_ids"], side), tf.float32) for side in (0, 1)]
+        a, b = (tf.maximum(strongest(side), -1) for side in sides)  # for an empty side: no state is below -1
         features = tf.concat([a, b, tf.abs(a - b), a * b], -1)
     else:
-        features = strongest(real)
+        features = strongest(layout.real)
     return tf.nn.relu(dense(weights, "student/pooler", mode.dropout(features, config.dropout)))
 
 
@@ -59,32 +61,42 @@ def _kernel(inputs: int, outputs: int) -> Spec:
     return Spec((inputs, outputs), "uniform", math.sqrt(6 / (inputs + outputs)))
 
 
-def _cnn(weights: Tensors, x: tf.Tensor) -> tf.Tensor:
+def _cnn(weights: Tensors, x: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """[T, D] to [B, L, 3 * hidden]. Each tap of a filter is applied to all tokens, and then moved into place."""
+    margin = max(_FILTER_WIDTHS) // 2
+    taps = [tap for span in _FILTER_WIDTHS for tap in tf.split(weights[f"student/filters_{span}/kernel"], span)]
+    responses = iter(tf.split(tf.matmul(x, tf.concat(taps, 1)), len(taps), 1))  # [T, hidden] each
+    around = tf.pad(layout.real, [[0, 0], [margin, margin]])
+    in_text = {
+        offset: layout.flatten(around[:, margin + offset : margin + offset + layout.length])[:, None]
+        for offset in range(-margin, margin + 1)
+    }
     states = []
     for span in _FILTER_WIDTHS:
-        filters = tf.reshape(weights[f"student/filters_{span}/kernel"], [span, x.shape[-1], -1])
-        states.append(tf.nn.bias_add(tf.nn.conv1d(x, filters, 1, "SAME"), weights[f"student/filters_{span}/bias"]))
-    return tf.nn.relu(tf.concat(states, -1))
+        moved = [
+            tf.roll(next(responses), -offset, 0) * in_text[offset] for offset in range(-(span // 2), span // 2 + 1)
+        ]
+        states.append(tf.nn.bias_add(tf.add_n(moved), weights[f"student/filters_{span}/bias"]))
+    return layout.pad(tf.nn.relu(tf.concat(states, -1)))
 
 
-def _bilstm(weights: Tensors, x: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+def _bilstm(weights: Tensors, x: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """[T, D] to [B, L, 2 * hidden]."""
+
     def reverse(steps: tf.Tensor) -> tf.Tensor:
-        return tf.reverse_sequence(steps, lengths, seq_axis=0, batch_axis=1)
+        return tf.reverse_sequence(steps, layout.lengths, seq_axis=0, batch_axis=1)
 
-    steps = tf.transpose(x, [1, 0, 2])  # [L, B, D]
-    forward = _lstm(weights, "student/forward", steps)
-    backward = reverse(_lstm(weights, "student/backward", reverse(steps)))
-    return tf.transpose(tf.concat([forward, backward], -1), [1, 0, 2])
+    states = []
+    for direction, order in zip(_DIRECTIONS, (tf.identity, reverse), strict=True):
+        kernel, bias, size = weights[f"student/{direction}/kernel"], weights[f"student/{direction}/bias"], x.shape[-1]
+        # The inputs' share of the gates is one large product; only the state's share has to wait for the step before.
+        gates = tf.transpose(layout.pad(tf.nn.bias_add(tf.matmul(x, kernel[:size]), bias)), [1, 0, 2])
+        states.append(order(_lstm(order(gates), kernel[size:])))
+    return tf.transpose(tf.concat(states, -1), [1, 0, 2])
 
 
-def _lstm(weights: Tensors, scope: str, steps: tf.Tensor) -> tf.Tensor:
-    """[L, B, D] to [L, B, hidden]. The gates are in the order input, forget, cell, output."""
-    kernel, bias = weights[f"{scope}/kernel"], weights[f"{scope}/bias"]
-    size, hidden = steps.shape[-1], kernel.shape[-1] // 4
-    # The inputs' share of the gates is one large product; only the state's share has to wait for the step before.
-    gates = tf.nn.bias_add(tf.matmul(tf.reshape(steps, [-1, size]), kernel[:size]), bias)
-    gates = tf.reshape(gates, [tf.shape(steps)[0], -1, 4 * hidden])
-    recurrent = kernel[size:]
+def _lstm(gates: tf.Tensor, recurrent: tf.Tensor) -> tf.Tensor:
+    """[L, B, 4 * hidden] to [L, B, hidden]. The gates are in the order input, forget, cell, output."""
 
     def step(state: tuple[tf.Tensor, tf.Tensor], inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         output, cell = state
@@ -92,5 +104,5 @@ def _lstm(weights: Tensors, scope: str, steps: tf.Tensor) -> tf.Tensor:
         cell = tf.sigmoid(keep + 1) * cell + tf.sigmoid(admit) * tf.tanh(fresh)
         return tf.sigmoid(emit) * tf.tanh(cell), cell
 
-    zeros = tf.zeros([tf.shape(steps)[1], hidden])
+    zeros = tf.zeros([tf.shape(gates)[1], recurrent.shape[0]])
     return tf.scan(step, gates, (zeros, zeros))[0]
