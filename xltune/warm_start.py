@@ -35,6 +35,16 @@ def starting_weights(specs: Specs, checkpoint: Weights | None, seed: int, head: 
     return _weights(checkpoint.path if checkpoint else "random weights", specs, sources)
 
 
+def with_label_odds(weights: Weights, bias: str, labels: np.ndarray) -> Weights:
+    """Starts a multi-label head at each label's frequency in `labels` [examples, labels].
+
+    From even odds, the first steps saturate the pooler to say "no" to everything, and it may never recover.
+    """
+    present = labels.sum(0)
+    odds = np.log((present + 0.5) / (len(labels) - present + 0.5)).astype(np.float32)
+    return Weights(weights.path, weights.shapes, lambda name: odds if name == bias else weights[name])
+
+
 def trained_weights(model: TextModel, origin: Origin) -> Weights:
     """The weights to predict with. A head that was never trained would give noise, and is refused."""
     checkpoint, head = origin.weights, head_sources(model, origin, training=False)

@@ -23,7 +23,7 @@ from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.fit import Plan, check_batch, fit, selects_best
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
-from xltune.warm_start import head_sources, starting_weights
+from xltune.warm_start import head_sources, starting_weights, with_label_odds
 
 log = logging.getLogger("xltune")
 
@@ -85,9 +85,11 @@ def train(session: Session) -> bool:
 
     def start() -> Weights:
         _warn(session, flags, origin)
-        return starting_weights(
-            model.network.specs, origin.weights, flags.seed, head_sources(model, origin, training=True)
-        )
+        head = head_sources(model, origin, training=True)
+        weights = starting_weights(model.network.specs, origin.weights, flags.seed, head)
+        if model.task.kind == "multilabel" and not head:
+            return with_label_odds(weights, model.head.bias, store.columns()["label_ids"])
+        return weights
 
     evaluation = evaluation_of(session, model, session.splits.dev.store) if _evaluates(session) else None
     plan = Plan(title="Training", job=job, backbone=model.backbone, record=record, start=start, evaluation=evaluation)
