@@ -35,7 +35,7 @@ def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarr
     inputs = {"input_ids": tf.int32, "input_mask": mask_dtype, "segment_ids": tf.int32}
     signature = [tf.TensorSpec([None, None], dtype, name) for name, dtype in inputs.items()]
     module.serve = tf.function(serve, input_signature=signature, autograph=False)
-    tf.saved_model.save(module, path, module.serve, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+    tf.saved_model.save(module, path, module.serve)
     extra = posixpath.join(path, "assets.extra")
     model.backbone.write_files(extra)
     files.write_json(posixpath.join(extra, "model.json"), model.describe())

@@ -46,6 +46,9 @@ def check(session: Session) -> None:
     settings = session.settings
     size = settings.distillation.distill_batch_size
     check_batch("distill_batch_size", size, session.engine, settings.control.grad_accum_steps)
+    offers_text = {"unlabeled_file", "label_records"} & set(settings.given)
+    if offers_text and not settings.stages.do_label and not files.names_in(settings.labeled_dir):
+        log.warning("The student learns from --%s only once it is labelled. Add --do_label.", min(offers_text))
     if settings.stages.do_dump or needs_dump(session):
         if session.backbone.is_student:
             raise InputError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")

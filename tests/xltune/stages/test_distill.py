@@ -40,8 +40,15 @@ def test_the_result_folder_alone_makes_a_student_that_predicts_and_exports(out, 
     np.testing.assert_allclose(xltune.load(student / "export").predict_proba(new.text), table.iloc[:, 2:], atol=1e-5)
 
 
-def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_another(out):
-    run(output_dir=out, **STUDENT | {"distill_learning_rate": 0}, student="cnn", distill_steps=1)
+def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_another(out, capsys):
+    run(
+        output_dir=out,
+        **STUDENT | {"distill_learning_rate": 0},
+        student="cnn",
+        distill_steps=1,
+        unlabeled_file=reviews(3),
+    )
+    assert "only once it is labelled. Add --do_label" in capsys.readouterr().err
     ours = read_variables(out / "student" / "model.ckpt-1")["student/word_embeddings"]
     np.testing.assert_array_equal(ours, read_variables(out / "model.ckpt-120")["bert/embeddings/word_embeddings"])
     with pytest.raises(xltune.UserError, match="--student was cnn, and is now bilstm"):

@@ -81,6 +81,7 @@ def test_the_saved_model_takes_any_shape_with_tensorflow_alone(exports, tmp_path
         wanted += [examples, [examples[row]]]
     command = [sys.executable, "-I", "-c", SERVE]
     done = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert "custom gradients" not in done.stderr
     for logits, examples in zip(json.loads(done.stdout), wanted, strict=True):
         assert_logits(logits, examples)
 
