@@ -165,3 +165,11 @@ def test_bfloat16_stays_near_float32(config, padded):
     results = results_of(model, tensors(weights), tensors(batch), Mode(padded, tf.bfloat16, noise()))
     assert {value.dtype for value in results.values()} == {tf.float32}
     assert_same(results, expected(model, weights, batch), tolerance=0.15)
+
+
+@pytest.mark.parametrize("summary_type", ["mean", "attn"])
+def test_bfloat16_summarises_long_texts(summary_type):
+    model = without_dropout(replace(XLNET, n_layer=1, summary_type=summary_type, use_summ_proj=False))
+    weights, batch = tensors(random_weights(model)), tensors(random_batch([600, 5], family="xlnet"))
+    exact, rough = (model.forward(weights, batch, Mode(dtype=dtype))["pooled"] for dtype in (tf.float32, tf.bfloat16))
+    np.testing.assert_allclose(rough, exact, atol=0.06)
