@@ -1,5 +1,6 @@
 """`--do_label`: the teacher's logits for unlabelled text or records."""
 
+import itertools
 import logging
 import posixpath
 import re
@@ -36,14 +37,15 @@ def check(session: Session) -> None:
             raise InputError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
         paths = files.expand(patterns, "--label_records")
         shard_names(paths, session.settings.labeled_dir)
+        present: set[str] = set()
         for path in paths:
-            for chunk in records.read_chunks(path, (*TOKEN_FEATURES, *_ADDED)):
+            for chunk in itertools.islice(records.read_chunks(path, (*TOKEN_FEATURES, *_ADDED)), 1):
                 session.backbone.schema.tokens(chunk)
-                if clashing := set(_ADDED) & set(chunk.features):
-                    log.warning(
-                        "%s already has %s, which the labelled copy replaces.", path, ", ".join(sorted(clashing))
-                    )
-                break
+                present |= set(chunk.features)
+        if not session.settings.distillation.label_embeddings:
+            present.discard("embedding")
+        if replaced := [name for name in _ADDED if name in present]:
+            log.warning("The records already have %s, which the labelled copies replace.", ", ".join(replaced))
     elif not sum(1 for _ in session.inputs.stream("unlabeled")()):
         raise InputError(f"There are no texts to label in {session.inputs.name('unlabeled')}.")
 
