@@ -58,7 +58,7 @@ class Progress(contextlib.AbstractContextManager):
         self._title, self._total, self._unit, self._every = title, total, unit, every
         self._start = self._done = start
         self._began = self._spoke = time.monotonic()
-        self._bar = None
+        self._bar, self._warm = None, False
         if log.isEnabledFor(logging.INFO) and (sys.stderr.isatty() or in_notebook()):
             from tqdm import tqdm
 
@@ -84,6 +84,8 @@ class Progress(contextlib.AbstractContextManager):
             self._spoke, left = now, (now - self._began) / (self._done - self._start) * (self._total - self._done)
             parts = (f"{self._title}: {self._unit} {self._done:,}/{self._total:,}", note, f"{duration(left)} left")
             log.info(", ".join(filter(None, parts)))
+        if not self._warm:  # the first unit includes building the graph, so the estimate starts again after it
+            self._warm, self._start, self._began = True, self._done, now
 
     def __exit__(self, *_: Any) -> None:
         if self._bar is not None:
