@@ -100,9 +100,13 @@ def label_with_functions(
             isinstance(spec, tf.TensorSpec) and spec.shape.rank is not None
             for spec in tf.nest.flatten(dataset.element_spec)
         )
+        count = size = 0
         with records.reading(path):
-            for serialized, inputs in dataset.padded_batch(batch_size) if dense else dataset.batch(batch_size):
-                yield path, serialized.numpy(), inputs
+            for tensor, inputs in dataset.padded_batch(batch_size) if dense else dataset.batch(batch_size):
+                serialized = tensor.numpy()
+                count, size = count + len(serialized), size + sum(map(len, serialized))
+                yield path, serialized, inputs
+        records.check_whole(path, count, size)
 
     def convert(chunk: tuple[str, np.ndarray, Any]) -> Iterator[bytes]:
         path, serialized, inputs = chunk

@@ -90,7 +90,15 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)
     task = _task(kind or "classification", found.labels) if found.labels and len(found.labels) > 1 else None
-    return Origin(_modified(backbone, flags), found.weights, task, kind=kind)
+    backbone = _modified(backbone, flags)
+    summary = getattr(backbone.config, "summary_type", None)
+    if summary in ("first", "mean") and found.weights and head_scopes(backbone.family, found.weights):
+        log.warning(
+            "--summary_type=%s covers real tokens only. The original XLNet and Transformers take in the padding, so a "
+            "head that they trained gives other logits here.",
+            summary,
+        )
+    return Origin(backbone, found.weights, task, kind=kind)
 
 
 def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) -> Origin:

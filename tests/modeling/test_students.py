@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from modeling.classifier import Classifier
 from modeling.configs import StudentConfig
@@ -74,3 +75,16 @@ def test_gradients_are_the_slopes_of_the_loss_and_padding_has_none(architecture)
     slope = sum(np.vdot(here[f"gradient of {name}"], direction[name]) for name in weights)
     assert slope == pytest.approx(float(ahead["total"] - behind["total"]) / (2 * distance), rel=0.01, abs=0.01)
     assert not here["gradient of student/word_embeddings"][0].numpy().any()
+
+
+@pytest.mark.parametrize("architecture", ["bilstm", "cnn"])
+def test_static_shapes_compile_under_xla_to_the_gradients_of_real_tokens_only(architecture):
+    model, batch = student(architecture, pairs=False), tensors(random_batch([5, 3, 7], width=8))
+    weights = tensors(random_weights(model))
+
+    def gradients(weights, batch, padded):
+        return tf.gradients(model.forward(weights, batch, Mode(padded))["loss"], list(weights.values()))
+
+    compiled = tf.function(gradients, autograph=False, jit_compile=True)(weights, batch, True)
+    for ours, plain in zip(compiled, tf.function(gradients, autograph=False)(weights, batch, False), strict=True):
+        np.testing.assert_allclose(ours, plain, atol=1e-4)

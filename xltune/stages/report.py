@@ -47,7 +47,7 @@ def write_report(
     history = record.history if record and same_dev else []
     page = render(
         Report(
-            title=posixpath.basename(source) if source and task.name == "custom" else task.name,
+            title=posixpath.basename(source or "Evaluation") if task.name == "custom" else task.name,
             model=backbone.title + (f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""),
             kind=task.kind,
             labels=task.labels,

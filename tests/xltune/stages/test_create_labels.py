@@ -51,3 +51,11 @@ def test_a_function_that_loses_rows_is_refused_and_leaves_no_shard(inputs, tmp_p
     with pytest.raises(xltune.UserError, match=message):
         xltune.create_labels(inputs, tmp_path / "out", numbers, total, *functions)
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_shard_cut_inside_a_record_header_is_refused(inputs, tmp_path):
+    whole = inputs[0].read_bytes()
+    inputs[0].write_bytes(whole + whole[:5])
+    with pytest.raises(xltune.UserError, match="cut off"):
+        xltune.create_labels(inputs[0], tmp_path / "out", numbers, total, abs)
+    assert not list(tmp_path.glob("out/*"))

@@ -177,3 +177,9 @@ def test_a_task_that_has_moved_needs_only_its_new_folder(golden, tmp_path):
     assert run(output_dir=tmp_path / "out", data_dir=tmp_path / "there", do_eval=True) == pytest.approx(before)
     with pytest.raises(xltune.UserError, match=r"trained on cola .* not on mnli"):
         run(output_dir=tmp_path / "out", task_name="mnli", do_eval=True)
+
+
+def test_a_multi_label_head_starts_at_the_labels_frequencies(tmp_path):
+    frame = reviews(200).assign(label=["common|rare"] * 10 + ["common"] * 150 + [""] * 40)
+    train(tmp_path, train_file=frame, label_separator="|", valid_fraction=0, learning_rate=0, train_steps=1)
+    np.testing.assert_allclose(xltune.load(tmp_path / "out").predict_proba(["the soup"]), [[0.8, 0.05]], atol=0.01)

@@ -78,3 +78,9 @@ def test_an_untrained_head_gives_no_results(tmp_path, stage, train_file):
 def test_a_starting_point_that_a_trained_folder_overrules_is_mentioned(out, capsys):
     run(output_dir=out, init_checkpoint=BERT, do_eval=True)
     assert f"--init_checkpoint={BERT} is not used" in capsys.readouterr().err
+
+
+def test_an_originals_head_on_a_summary_that_took_in_padding_gets_a_warning(original, tmp_path, capsys):
+    model, _ = original("xlnet", "imdb")
+    run(**model, summary_type="mean", predict_file=reviews(3), do_predict=True, output_dir=tmp_path)
+    assert "Warning: --summary_type=mean covers real tokens only" in capsys.readouterr().err
