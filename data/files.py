@@ -170,4 +170,5 @@ def expand(patterns: str, flag: str) -> list[str]:
 
 def _system_reason(message: str) -> str:
     """TensorFlow wraps the system's few words in the name of an operation and a stack trace."""
-    return message.split("[[")[0].strip().splitlines()[-1].rsplit("; ", 1)[-1] if message.strip() else "unknown error"
+    lines = message.split("[[")[0].split("[Op:")[0].strip().splitlines()
+    return lines[-1].rsplit("; ", 1)[-1] if lines else "unknown error"

@@ -28,7 +28,7 @@ _FLAGS = {
     "num_train_epochs": 1.0,
     "eval_batch_size": 32,
     "predict_batch_size": 32,
-    "student": "cnn",
+    "save_steps": 240,
     "student_hidden_size": 32,
     "distill_steps": 500,
     "distill_batch_size": 32,

@@ -226,8 +226,8 @@ class DistillationFlags:
 
     label_records: str | None = flag(None, "TFRecord shards of token ids to label, in place of texts.", path=True)
     label_embeddings: bool = flag(False, "Also write each example's pooled embedding.")
-    student: Literal["bilstm", "cnn"] = flag("bilstm", "The student's architecture.")
-    student_hidden_size: int = flag(128, "Units a direction, or filters a width.", least=1)
+    student: Literal["bilstm", "cnn"] = flag("cnn", "The student's architecture. A BiLSTM is slower.")
+    student_hidden_size: int = flag(64, "Filters a width, or units a direction.", least=1)
     student_dropout: float = flag(0.2, "The student's dropout.", least=0, below=1)
     distill_alpha: float = flag(0.1, "The hard labels' share of the loss; 1 ignores the teacher.", least=0, most=1)
     distill_temperature: float | None = flag(

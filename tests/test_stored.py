@@ -1,0 +1,57 @@
+"""What users stored with a released version still opens, and gives the numbers that are stored beside it."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import xltune
+from tests.support import ROOT, read_json, read_records
+
+LABELS = ["so-so", "good", "bad"]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
+
+
+def dev_split(stored):
+    tokens = (stored / "run" / "vocab.txt").read_text().split()
+    records = read_records(stored / "run" / "result" / "valid_res.tfrecord")
+    texts = [" ".join(tokens[i] for i in record["input_ids"][1 : sum(record["input_mask"]) - 1]) for record in records]
+    return texts, [record["label_ids"][0] for record in records], [record["logit"] for record in records]
+
+
+def test_the_run_gives_the_logits_of_its_dump(stored):
+    texts, _, logits = dev_split(stored)
+    model = xltune.load(stored / "run")
+    assert model.labels == LABELS
+    np.testing.assert_allclose(model.logits(texts), logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("student", ["run/student", "bilstm_student"])
+def test_a_student_gives_its_stored_loss(stored, student):
+    texts, labels, _ = dev_split(stored)
+    right = xltune.load(stored / student).predict_proba(texts)[range(len(texts)), labels]
+    assert -np.log(right).mean() == pytest.approx(
+        read_json(stored / student / "eval_results.json")["eval_loss"], abs=1e-5
+    )
+
+
+def test_the_result_folder_reads_whole_and_teaches_a_new_student(stored, capsys):
+    frame = xltune.read_results(stored / "run" / "result")
+    assert frame.label.value_counts().to_dict() == dict.fromkeys(LABELS, 20)
+    xltune.run(result_dir=stored / "run" / "result", output_dir=stored / "new", do_distill=True, distill_steps=1)
+    assert "on 60 examples" in capsys.readouterr().err  # 48 dumped and 12 labelled
+
+
+def test_the_run_goes_on_with_its_cache_and_its_labelled_shard(stored, engine, capsys):
+    flags = {"output_dir": stored / "run", "engine": engine}
+    xltune.run(**flags, unlabeled_file=stored / "unlabelled.txt", do_label=True)
+    assert "is already labelled" in capsys.readouterr().err
+    flags |= {"train_file": stored / "reviews.csv", "labels": LABELS, "valid_fraction": 0.2}
+    results = xltune.run(**flags, train_batch_size=16, learning_rate=3e-3, train_steps=151, do_train=True, do_eval=True)
+    assert (results["global_step"], results["eval_accuracy"]) == (151, 1.0)
+    log = capsys.readouterr().err
+    assert "Resuming from" in log and "Cached" not in log
