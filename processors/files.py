@@ -40,7 +40,7 @@ class Files:
                 gfile = self._gfile(path)
                 size = gfile.stat(path).length
                 return io.BufferedReader(_RemoteFile(gfile.GFile(path, "rb"), size), buffer_size=1 << 18)
-            if os.path.exists(path) and not os.path.isfile(path):
+            if not os.path.isfile(path) and os.path.exists(path):
                 raise InputError(f"{path} is not a regular file. Data is read more than once, so save it to a file.")
             return open(path, "rb")
 

@@ -20,7 +20,7 @@ _BOMS = (  # UTF-32's little-endian mark begins with UTF-16's
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _NON_LATIN = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
-_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_CONTROL_BYTES = bytes([*range(0x01, 0x09), *range(0x0E, 0x1A)])
 _WESTERN_BYTES = "xltune_western"
 
 
@@ -42,7 +42,8 @@ def decode_document(data: bytes, encoding: str | None = None) -> str:
 
 
 def is_binary(head: bytes) -> bool:
-    return not _marked_encoding(head) and len(_CONTROL_BYTES.findall(head[:4096])) > 2 + len(head[:4096]) / 50
+    head = head[:4096]
+    return len(head) - len(head.translate(None, _CONTROL_BYTES)) > 2 + len(head) / 50 and not _marked_encoding(head)
 
 
 class TextFile:
@@ -144,7 +145,10 @@ class TextFile:
 
 
 def _marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _BOMS if head.startswith(mark)), None)
+    for mark, encoding in _BOMS:
+        if head.startswith(mark):
+            return encoding
+    return None
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
