@@ -29,9 +29,11 @@ _FLAGS = {
     "eval_batch_size": 32,
     "predict_batch_size": 32,
     "save_steps": 240,
+    "student": "cnn",
     "student_hidden_size": 32,
     "distill_steps": 500,
     "distill_batch_size": 32,
+    "distill_learning_rate": 2e-3,
     **dict.fromkeys(("do_train", "do_eval", "do_dump", "do_distill"), True),
 }
 

@@ -226,13 +226,13 @@ class DistillationFlags:
 
     label_records: str | None = flag(None, "TFRecord shards of token ids to label, in place of texts.", path=True)
     label_embeddings: bool = flag(False, "Also write each example's pooled embedding.")
-    student: Literal["bilstm", "cnn"] = flag("cnn", "The student's architecture. A BiLSTM is slower.")
-    student_hidden_size: int = flag(64, "Filters a width, or units a direction.", least=1)
-    student_dropout: float = flag(0.2, "The student's dropout.", least=0, below=1)
+    student: Literal["bilstm", "cnn"] = flag("bilstm", "The student's architecture. A CNN is faster.")
+    student_hidden_size: int = flag(64, "Units a direction, or filters a width.", least=1)
+    student_dropout: float = flag(0.1, "The student's dropout.", least=0, below=1)
     distill_alpha: float = flag(0.1, "The hard labels' share of the loss; 1 ignores the teacher.", least=0, most=1)
     distill_temperature: float | None = flag(
         None, "Match probabilities softened by this. Default: squared error on logits; 2 for multi-label.", above=0
     )
     distill_steps: int | None = flag(None, "Updates to make. Default: 3 epochs, and at least 600.", least=1)
     distill_batch_size: int = flag(64, "Examples an update.", least=1)
-    distill_learning_rate: float = flag(2e-3, "The peak rate.", least=0)
+    distill_learning_rate: float = flag(1e-3, "The peak rate.", least=0)
