@@ -42,10 +42,10 @@ class Workload:
 
 
 WORKLOADS = {
-    "tiny-sst2": Workload("BERT-Tiny, SST-2, length 128", TINY, "sst2", 128, 20, 150, 30_000),
-    "tiny-imdb": Workload("BERT-Tiny, IMDB, length 256", TINY, "imdb", 256, 3, 25, 3000),
+    "tiny-sst2": Workload("BERT-Tiny, SST-2, length 128", TINY, "sst2", 128, 20, 150, 16_000),
+    "tiny-imdb": Workload("BERT-Tiny, IMDB, length 256", TINY, "imdb", 256, 3, 20, 2000),
     "minilm-sst2": Workload("MiniLM-L6, SST-2", "sentence-transformers/all-MiniLM-L6-v2", "sst2", 128, 2, 25),
-    "base-sst2": Workload("BERT-Base, SST-2", "google-bert/bert-base-uncased", "sst2", 128, 1, 8, 640),
+    "base-sst2": Workload("BERT-Base, SST-2", "google-bert/bert-base-uncased", "sst2", 128, 1, 6, 480),
     "xlnet-imdb": Workload("XLNet, 2 layers of 128, IMDB, length 256", None, "imdb", 256, 2, 12),
 }
 RIVALS = {"train": ("default", "grouped"), "predict": ("sorted",)}

@@ -98,20 +98,26 @@ class TrainingBatches:
 
 
 class SortedBatches:
-    """Every row once, longest first, so that a batch has little padding and a lack of memory shows at once."""
+    """Every row once, longest first, so that a batch has little padding and a lack of memory shows at once.
+
+    Without buckets, `size` is the rows of the first batch. Later ones take as many shorter rows as fit in its room.
+    """
 
     def __init__(self, store: Store, *, size: int, padding: Padding, finish: Finish | None = None) -> None:
         padding.check(store)
         self.store, self.size, self._padding, self._finish = store, size, padding, finish
+        self._order = np.argsort(-store.lengths, kind="stable").astype(np.int32)
+        lengths, self._bounds = store.lengths[self._order], [0]
+        while (start := self._bounds[-1]) < len(store):
+            self._bounds.append(start + (size if padding.buckets else size * int(lengths[0]) // int(lengths[start])))
 
     def __len__(self) -> int:
-        return -(-len(self.store) // self.size)
+        return len(self._bounds) - 1
 
     def batches(self, replicas: int = 1, share: Share = Share()) -> Iterator[Batch]:
         """`index` is each row's place in the store. Fillers make a batch divide among the replicas."""
-        order = np.argsort(-self.store.lengths, kind="stable").astype(np.int32)
         for number in range(share.index, len(self), share.count):
-            real = order[number * self.size : (number + 1) * self.size]
+            real = self._order[self._bounds[number] : self._bounds[number + 1]]
             wanted = self.size if self._padding.buckets else len(real)
             rows = np.pad(real, (0, -(-wanted // replicas) * replicas - len(real)), "edge")
             batch = self._padding.read(self.store, rows, self._padding.length_for(self.store.lengths[rows]))

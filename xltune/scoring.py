@@ -68,7 +68,7 @@ def texts_per_second(engine: Engine, model: Model, weights: Weights, batches: So
 
     length = float(batches.store.lengths.mean())
     tokens_per_second(1)  # may build the graph
-    count = round(2 * tokens_per_second(1) / length / batches.size)
+    count = round(2 * tokens_per_second(1) / length / len(batches.store) * len(batches))
     return tokens_per_second(min(max(1, count), len(batches))) / length
 
 

@@ -100,6 +100,13 @@ def test_sorted_batches_hold_each_row_once_and_results_return_to_input_order(cou
     assert (np.diff(lengths) <= 0).all()
 
 
+def test_shorter_rows_fill_the_room_of_the_first_batch_and_no_more():
+    ids = np.ones((14, 12), int)
+    store = Store([{"input_ids": ids, "segment_ids": ids, "lengths": np.array([12, 11, 6, 6, 5, 5] + [3] * 8)}])
+    batches = SortedBatches(store, size=2, padding=Padding()).batches()
+    assert [batch["input_ids"].shape for batch in batches] == [(2, 12), (4, 6), (8, 3)]
+
+
 def test_position_ids_count_along_each_row():
     batch = training(9, 2, padding=Padding((16,), position_ids=True)).at(0, Share())
     assert batch["position_ids"].tolist() == [list(range(16))] * 2

@@ -167,7 +167,7 @@ class ControlFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionFlags:
-    """Evaluation and prediction. Batch sizes change speed and memory, not results."""
+    """Evaluation and prediction. A batch size is that for the longest texts; it changes memory, not results."""
 
     eval_batch_size: int | None = flag(None, "For evaluation.", aliases=("dev_batch_size",), least=1)
     predict_batch_size: int | None = flag(
