@@ -12,6 +12,9 @@ INSTALL := "$(UV)" pip install --quiet --python $(VENV) $(addprefix --find-links
 PYENV_PATH := $(subst $() ,,$(addprefix :,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1*/bin)))
 CREATE := PATH="$$PATH$(PYENV_PATH)" "$(UV)" venv --quiet --no-project $(VENV) --python
 
+# uv does not compile what it installs. With no bytecode kept, importing TensorFlow takes three times as long.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint flags install dev parity uv
 
 demo: install
