@@ -143,7 +143,8 @@ def _scaffold(start: Callable[[], Assignments] = tuple) -> Any:
 
     def initialise(_: Any, session: Any) -> None:
         loaded, everything = _load(session, start()), session.graph.get_collection(v1.GraphKeys.GLOBAL_VARIABLES)
-        session.run([variable.initializer for variable in everything if variable.name not in loaded])
+        # Zeros are fed too: the session would keep those of the initialisers for good, as folded constants.
+        _load(session, ((v, np.zeros(v.shape, v.dtype.as_numpy_dtype)) for v in everything if v.name not in loaded))
 
     nothing_missing = tf.constant([], tf.string)
     return v1.train.Scaffold(
