@@ -63,7 +63,7 @@ def main() -> None:
         scratch = Path(name)
         dev = write_rows(scratch / "dev.jsonl", reviews[:_DEV_ROWS])
         one_step({"init_checkpoint": TINY, "train_file": dev}, scratch / "download", "run")
-        print(f"--help: {measure(xltune_command(help=True)).seconds:.2f} s\n")
+        print(f"--help: {measure([*xltune_command(), '--help']).seconds:.2f} s\n")
         header = ["Model", "Until cached, s", "Rerun's first step, `auto`, s", "The same, `strategy`, s"]
         print_table(header, start_up(reviews, spiece, scratch))
         print_table(

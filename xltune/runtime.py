@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import logging
 import os
 import platform
@@ -10,6 +11,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
+
+from xltune.console import in_notebook
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -21,7 +24,7 @@ def tensorflow() -> Any:
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     _keep_freed_memory()
-    with _held_back_stderr() if quiet else contextlib.nullcontext():
+    with _uncollected(), _held_back_stderr() if quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()
@@ -38,6 +41,23 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
         libc.mallopt(_M_ARENA_MAX, 1)  # or each thread keeps a peak of its own
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Keeps the garbage collector off TensorFlow's many lasting objects, which it would walk for seconds in all.
+
+    Freezing also pins the objects that the caller has made so far, so a program that is well under way is left alone.
+    """
+    if "tensorflow" in sys.modules or in_notebook() or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager
