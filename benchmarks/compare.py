@@ -120,21 +120,25 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 
-    peak = float(measure([sys.executable, "-m", "benchmarks.matrix_peak"]).output)
-    print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s\n", flush=True)
-    tables: dict[str, list[list[str]]] = {job: [] for job in options.jobs}
+    peak, races = 0.0, []
     with tempfile.TemporaryDirectory() as scratch:
         sets = {"sst2": sst2_rows(options.sst2 / "train.tsv"), "imdb": imdb_rows()}
         data = {name: write_rows(Path(scratch) / f"{name}.jsonl", rows) for name, rows in sets.items()}
         for name in options.workloads:
             workload = WORKLOADS[name]
             print(workload.title, file=sys.stderr)
+            # One reading of the peak may fall in a slow spell, which would flatter every share.
+            peak = max(peak, float(measure([sys.executable, "-m", "benchmarks.matrix_peak"]).output))
             work = prepare(workload, data[workload.data], options.spiece, Path(scratch) / name)
-            operations = forward_operations(work)
             for job in (job for job in options.jobs if job == "train" or workload.texts):
-                rounds = race(job, work, options.engines, options.repeats)
-                rows = table_rows(job, rounds, peak / operations / (3 if job == "train" else 1))
-                tables[job] += [["" if number else workload.title, *row] for number, row in enumerate(rows)]
+                operations = forward_operations(work) * (3 if job == "train" else 1)
+                races.append((job, workload.title, operations, race(job, work, options.engines, options.repeats)))
+
+    print(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s\n")
+    tables: dict[str, list[list[str]]] = {job: [] for job in options.jobs}
+    for job, title, operations, rounds in races:
+        rows = table_rows(job, rounds, peak / operations)
+        tables[job] += [["" if number else title, *row] for number, row in enumerate(rows)]
     for job, rows in tables.items():
         ratios = [f"Times {rival}" for rival in RIVALS[job]]
         print_table([job.capitalize(), "Program", "Examples/s", *ratios, "Peak MB", "Share of peak"], rows)
