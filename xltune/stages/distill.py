@@ -33,7 +33,7 @@ from xltune.stages.evaluate import CHOSEN_ON_DEV, Scored, chose_checkpoint, eval
 from xltune.stages.report import write_report
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.text_model import TextModel
-from xltune.training.fit import Plan, check_batch, fit
+from xltune.training.fit import Plan, check_batch, check_same_run, fit
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
 
@@ -46,6 +46,7 @@ def check(session: Session) -> None:
     settings = session.settings
     size = settings.distillation.distill_batch_size
     check_batch("distill_batch_size", size, session.engine, settings.control.grad_accum_steps)
+    check_same_run(RunFolder(settings.student_dir), _chosen(settings), settings.distillation.distill_steps)
     offers_text = {"unlabeled_file", "label_records"} & set(settings.given)
     if offers_text and not settings.stages.do_label and not files.names_in(settings.labeled_dir):
         log.warning("The student learns from --%s only once it is labelled. Add --do_label.", min(offers_text))
@@ -71,12 +72,7 @@ def distill(session: Session) -> None:
         model=student.describe(),
         flags=with_threshold(manifest["flags"], settings),
         columns=manifest["columns"],
-        identity={
-            "teacher": manifest["teacher"],
-            "training data": train.fingerprint,
-            "--seed": seed,
-            **as_identity(flags, without=("label_records", "label_embeddings", "distill_steps")),
-        },
+        identity={"teacher": manifest["teacher"], "training data": train.fingerprint, **_chosen(settings)},
         select_metric=metrics.checked_metric(settings.control.select_metric, teacher.task),
     )
 
@@ -101,6 +97,12 @@ def distill(session: Session) -> None:
         speed = texts_per_second(session.engine, student.network, weights, evaluation.batches)
         _write_results(folder, scored, speed, teacher, manifest, settings)
     session.workers.wait()
+
+
+def _chosen(settings: Settings) -> dict[str, Any]:
+    """The flags that tell one student from another."""
+    flags = as_identity(settings.distillation, without=("label_records", "label_embeddings", "distill_steps"))
+    return {"--seed": settings.training.seed, **flags}
 
 
 def _job(session: Session, student: TextModel, train: Store) -> Job:

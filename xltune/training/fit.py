@@ -62,8 +62,9 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
         select_checkpoint="best" if selects_best(flags) else "last",
         dev_fingerprint=plan.evaluation.batches.store.fingerprint if plan.evaluation else None,
     )
+    check_same_run(folder, record.identity, record.steps)
     if earlier:
-        record = _continued(earlier, record, step, folder.path)
+        record = _continued(earlier, record, step)
         schedule = dataclasses.replace(schedule, warmup_steps=record.warmup_steps)
         job = dataclasses.replace(job, optimizer=dataclasses.replace(job.optimizer, schedule=schedule))
     if checkpoint:
@@ -132,27 +133,32 @@ def versions() -> dict[str, str]:
     return {"xltune": own, "tensorflow": tf.__version__}
 
 
-def _continued(earlier: RunRecord, now: RunRecord, step: int, path: str) -> RunRecord:
-    """The record to go on with, if this call is the same run. What the call leaves open is as before."""
+def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | None = None) -> None:
+    """Refuses a folder whose run differs in any part of `identity`, or is longer than `steps`."""
+    if not (earlier := folder.record):
+        return
     if not earlier.identity:
         raise InputError(
-            f"{path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
+            f"{folder.path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
         )
-    identity = earlier.identity | now.identity
-    differences = list(_differences(earlier.identity, identity))
-    if now.steps < earlier.steps:
-        differences.append(f"the number of steps was {earlier.steps}, and is now {now.steps}")
+    differences = list(_differences(earlier.identity, {**earlier.identity, **identity}))
+    if steps is not None and steps < earlier.steps:
+        differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
     if differences:
         raise InputError(
-            f"{path} holds another run: {'; '.join(differences[:6])}. Use a new folder, or delete this one."
+            f"{folder.path} holds another run: {'; '.join(differences[:6])}. Use a new folder, or delete this one."
         )
+
+
+def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
+    """The record to go on with. What the call leaves open is as before."""
     same_dev = now.dev_fingerprint in (None, earlier.dev_fingerprint)
     if not same_dev and earlier.history:
         log.warning("The dev data has changed, so the earlier checkpoints' scores no longer count.")
     return dataclasses.replace(
         now,
         flags=now.flags if "starting weights" in now.identity else earlier.flags | now.flags,
-        identity=identity,
+        identity=earlier.identity | now.identity,
         warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
         dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,
         history=[scores for scores in earlier.history if scores["global_step"] <= step and same_dev],

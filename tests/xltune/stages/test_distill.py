@@ -52,7 +52,8 @@ def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_anoth
     ours = read_variables(out / "student" / "model.ckpt-1")["student/word_embeddings"]
     np.testing.assert_array_equal(ours, read_variables(out / "model.ckpt-120")["bert/embeddings/word_embeddings"])
     with pytest.raises(xltune.UserError, match="--student was cnn, and is now bilstm"):
-        run(output_dir=out, **STUDENT)
+        run(output_dir=out, **STUDENT, unlabeled_file=reviews(3), do_label=True)
+    assert not (out / "result" / "labeled").exists()  # refused before the long work
     run(output_dir=out, do_eval=True)
     assert "CNN student" in (out / "report.html").read_text(encoding="utf-8")
 
