@@ -54,5 +54,6 @@ class Corpus:
         """The stream of a split, or an error that says how to supply it."""
         if name in self.splits:
             return self.splits[name]
-        remedy = f"Give it with {SPLIT_FLAGS.get(name, 'one of ' + ', '.join(SPLIT_FLAGS.values()))}."
+        records = f" or --{name}_records" if name in ("train", "dev") else ""
+        remedy = f"Give it with {SPLIT_FLAGS.get(name, 'one of ' + ', '.join(SPLIT_FLAGS.values()))}{records}."
         raise InputError(self.missing.get(name, f"There is no {name} data for the task {self.task.name}. {remedy}"))

@@ -12,8 +12,11 @@ from processors.numerals import parse_number
 from processors.rows import BadRow
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
-_LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+)"""
-_WRITTEN_LIST = re.compile(rf"\[\s*(?:{_LIST_ITEM}(?:[,\s]+{_LIST_ITEM})*\s*)?\]")
+_LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+(?:\.0?)?|[Tt]rue|[Ff]alse)"""
+_WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writes tuples and sets
+    rf"\[\s*(?:{_LIST_ITEM}(?:[,\s]+{_LIST_ITEM})*\s*)?\]"
+    rf"|\((?:(?:{_LIST_ITEM}, ?)+{_LIST_ITEM}?)?\)|\{{{_LIST_ITEM}(?:, ?{_LIST_ITEM})*\}}|set\(\)"
+)
 
 
 def label_name(value: str) -> str:
@@ -33,7 +36,9 @@ def label_list(value: object, separator: str | None) -> tuple[str, ...] | None:
     """The labels in a cell that holds a list of them; None for any other cell."""
     if isinstance(value, tuple | list | set | frozenset):
         parts = [str(part) for part in value]
-    elif isinstance(value, str) and value.startswith("[") and _WRITTEN_LIST.fullmatch(value.strip()):
+    elif (
+        isinstance(value, str) and value.startswith(("[", "(", "{", "set(")) and _WRITTEN_LIST.fullmatch(value.strip())
+    ):
         parts = [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_LIST_ITEM, value)]
     elif isinstance(value, str) and separator:
         parts = value.split(separator)

@@ -52,7 +52,7 @@ def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, file
     if refused or head[257:263] in (b"ustar\0", b"ustar "):
         raise InputError(f"{path} is {refused or 'a tar archive'}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
 
-    text = TextFile(path, files, notices, options.encoding)
+    text = TextFile(path, files, notices, options.encoding, likely=hints.encoding)
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     if suffix in (".json", ".jsonl", ".ndjson") or (not options.separator and looks_like_json(text)):
         return read_json(text)

@@ -56,6 +56,7 @@ class Hints:
     names: frozenset[str] = frozenset()  # keys of the column names that were given or remembered
     labels: frozenset[str] = frozenset()  # label keys
     label_first: bool = False  # "label, space, text" lines are expected
+    encoding: str | None = None  # the training file's, which a file that is not Unicode probably shares
 
     def is_name(self, cell: object) -> bool:
         return isinstance(cell, str) and len(cell) < 300 and (name_key(cell) in self.names or name_key(cell) in _USUAL)

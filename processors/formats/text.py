@@ -49,10 +49,13 @@ def is_binary(head: bytes) -> bool:
 class TextFile:
     """A text file, perhaps gzipped, that can be read many times."""
 
-    def __init__(self, path: str, files: Files, notices: Notices, encoding: str | None = None) -> None:
+    def __init__(
+        self, path: str, files: Files, notices: Notices, encoding: str | None = None, *, likely: str | None = None
+    ) -> None:
         self.path = path
         self._files = files
         self._errors = "strict"
+        self._likely = likely if likely and "a".encode(likely) == b"a" else None
         with open_unpacked(path, files) as file:
             head = file.read(_CHUNK)
         self._encoding = _marked_encoding(head) or encoding or _unmarked_utf16(head) or self._detect(head, notices)
@@ -100,7 +103,9 @@ class TextFile:
         valid = len(re.findall("[^\x00-\x7f]", as_utf8)) - invalid
         # Western text has an accent here and there. Other scripts have long runs of high bytes, or Shift JIS's pairs.
         runs = re.findall(rb"[\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xff]){3,}", foreign)
-        if valid >= invalid or sum(map(len, runs)) < 0.4 * len(re.findall(rb"[\x80-\xff]", foreign)):
+        if valid < invalid and self._likely and self._first_undecodable(self._likely) is None:
+            encoding = name = self._likely
+        elif valid >= invalid or sum(map(len, runs)) < 0.4 * len(re.findall(rb"[\x80-\xff]", foreign)):
             encoding, name, self._errors = "utf-8", "Windows-1252", _WESTERN_BYTES
         else:
             encoding = name = self._guess_script(foreign, line)

@@ -50,7 +50,8 @@ def word_count(text: str) -> int:
     return len(text.split()) + (0 if text.isascii() else len(_UNSPACED_SCRIPT.findall(text)) // 2)
 
 
-def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices) -> Table:
+def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, binding: bool = True) -> Table:
+    """`binding` is false for the later files of one command, which `header` may not have been meant for."""
     sample = first_rows(sheet.rows())
     rows = [cells for _, cells in sample]
     if max(map(len, [sheet.names or (), *rows])) > limits.COLUMNS:
@@ -60,6 +61,8 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     if sheet.names is not None:
         return Table(sheet, sheet.names, 0, len(sheet.names), len(sheet.names), rows)
 
+    if rows and header is not None and not binding:
+        header = _for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
         width = _usual([len(row) for row in rows])
@@ -95,12 +98,42 @@ def _column(rows: Rows, index: int) -> list[Cell]:
     return [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
 
 
+def _for_later_file(sheet: Sheet, rows: Rows, header: bool, hints: Hints, notices: Notices) -> bool | None:
+    if sheet.layout == "lines":
+        return None
+    first, named = [cell for cell in rows[0] if not is_blank(cell)], _named_row(rows, hints)
+    if not header and named == 0 and hints.count_names(first) == len(first):
+        notices.info(f"{sheet.source} starts with column names ({listed(first)}), so --noheader is not applied to it.")
+        return True
+    found = named is not None or _heads_an_index(rows) or _judge(rows[0], rows[1:], hints)
+    if found is not None and found != header:
+        notices.warn(
+            f"{sheet.source}: --{'' if header else 'no'}header makes the first row ({listed(first)}) "
+            f"{'a header' if header else 'data'}. If that is wrong, give this file in a command of its own."
+        )
+    return header
+
+
+def _heads_an_index(rows: Rows) -> bool:
+    """pandas writes no name above its row numbers, so its header can be as sparse as a title."""
+    first, body = rows[0], rows[1:]
+    numbers = {row[0] for row in body if str(row[0]).isdecimal()}
+    return (
+        len(numbers) == len(body) > 0
+        and is_blank(first[0])
+        and filled(first) == max(map(used_width, body)) - 1
+        and all(_is_name_like(cell, 8) or cell == "0" for cell in first)
+    )
+
+
 def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, notices: Notices) -> int | None:
     if header is False:
         return None
     if sheet.layout == "lines":
         first = name_key(str(rows[0][0]))
         return 0 if header or first in hints.names or first in TEXT[0] else None
+    if _heads_an_index(rows):
+        return 0
 
     named = _named_row(rows, hints)
     if named is not None:
@@ -186,10 +219,11 @@ def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
         return True
     if not all(map(_is_name_like, first)):
         return False
-    if len(columns) < 2:
-        return None if not hints.labelled and word_count(str(first[used_width(first) - 1])) == 1 else False
     # The chance that a row of data is this short and also has a class that no other row has.
     short = (sum(all(map(_is_name_like, row)) for row in body) + 1) / (len(body) + 1)
+    if len(columns) < 2:
+        stands_out = short < 0.5 or word_count(str(first[used_width(first) - 1])) == 1
+        return None if stands_out and not hints.labelled else False
     novel = min((_lone_values(values) + 1) / (len(values) + 1) for _, values in columns)
     if short * novel < 0.025 and (hints.labelled or novel < 0.5):
         return True

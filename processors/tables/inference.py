@@ -14,6 +14,7 @@ from processors.options import TableOptions
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
 _NO_NUMBER = frozenset(["na", "n/a", "nan", "<na>", "null", "none", "-", "?", "\\n"])
+_SWITCHES = frozenset(["0", "1", "0.", "1.", "false", "true"])
 _MANY_SCORES = 20
 
 
@@ -54,20 +55,20 @@ def infer_labels(
 
 
 def _count(cells: Iterable[Cell], separator: str | None, where: str) -> tuple[Counter[str], int, bool]:
-    """How often each spelling occurs, the number of rows, and whether any row has several labels."""
+    """How often each spelling occurs, the number of rows, and whether any row lists several labels or none."""
     counts: Counter[str] = Counter()
-    rows, several = 0, False
+    rows, several, switch_pairs = 0, False, 0
     for cell in cells:
         rows += 1
         parts = label_list(cell, separator)
         if parts is None:
             parts = (str(cell),) if cell else ()
-        elif len(parts) > 1:
+        elif len(parts) != 1:
             several = True
-            if len(parts) > 2 and set(parts) <= {"0", "1"}:
-                raise InputError(
-                    f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply."
-                )
+            if parts and (switches := set(map(label_key, parts))) <= _SWITCHES:
+                switch_pairs += 1  # [0, 1] can also be the labels 0 and 1, but not in every row
+                if len(switches) < len(parts):
+                    raise _vectors(where, cell)
         for part in parts:
             if len(part) > limits.LABEL_CHARS:
                 raise InputError(
@@ -78,7 +79,13 @@ def _count(cells: Iterable[Cell], separator: str | None, where: str) -> tuple[Co
                 counts[part] += 1
         if len(counts) > limits.LABELS:
             break
+    if switch_pairs == rows > 0:
+        raise _vectors(where, cell)
     return counts, rows, several
+
+
+def _vectors(where: str, cell: Cell) -> InputError:
+    return InputError(f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply.")
 
 
 def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptions, notices: Notices) -> None:

@@ -44,9 +44,7 @@ def open_tables(
         labelled, first = split in ("train", "dev"), not splits
         hints = _hints(options, record, task, labelled=labelled)
         sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, files, notices)
-        # --header speaks of the tables; it must not cost a file of plain lines its first one.
-        header = None if sheet.layout == "lines" and not first else options.header
-        table = find_table(sheet, header, hints, notices)
+        table = find_table(sheet, options.header, hints, notices, binding=first)
         pairs = task.pairs if task else None
         columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, binding=first)
         notices.info(_choice(table, columns))
@@ -54,7 +52,8 @@ def open_tables(
 
         task = task or _infer_task(table, columns, split, options, notices)
         if first and (labelled or not record):
-            record = columns.record(table) | ({"label_separator": label_separator} if label_separator else {})
+            chosen = {"label_separator": label_separator, "encoding": options.encoding}
+            record = columns.record(table) | {name: value for name, value in chosen.items() if value}
         splits[split] = example_stream(
             table,
             columns,
@@ -93,6 +92,7 @@ def _hints(options: TableOptions, record: Mapping[str, str | int], task: Task | 
         names=frozenset(name_key(name) for name in wanted if isinstance(name, str) and name.strip("-0123456789")),
         labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
         label_first=numbered or record.get("layout") == "label_first",
+        encoding=str(record.get("encoding", "")) or None,
     )
 
 

@@ -189,3 +189,57 @@ def test_the_training_columns_are_found_again_by_name_or_position(corpus):
 def test_a_model_of_pairs_refuses_single_texts(corpus):
     with pytest.raises(InputError, match="takes pairs"):
         corpus(Task("rte", "classification", ("a", "b"), "eval_accuracy", pairs=True), test="text\none two three\n")
+
+
+TEXTS = [f"the soup was cold on day {number}" for number in range(12)]
+
+
+def texts_of(corpus):
+    return [example.text_a for example in corpus.split("test")()]
+
+
+@pytest.mark.parametrize("name", ["text", "Customer message", 0])
+@pytest.mark.parametrize("header", [None, True])
+def test_a_column_saved_with_its_pandas_index_keeps_its_rows(read, tmp_path, name, header):
+    frame = pd.DataFrame({name: TEXTS}).sample(frac=1, random_state=0)
+    frame.to_excel(tmp_path / "saved.xlsx")
+    for file, content in (("a.csv", frame.to_csv()), ("a.xlsx", (tmp_path / "saved.xlsx").read_bytes())):
+        assert [text for text, _ in read(file, content, "test", header=header)] == list(frame[name])
+
+
+def test_a_short_first_row_of_one_column_is_kept_with_a_warning(read, notices):
+    assert len(read("a.csv", "\n".join(["Customer message", *TEXTS]), "test")) == 13
+    assert "If it is a header, set --header" in notices.text
+
+
+def test_a_header_flag_does_not_silently_shift_a_later_file(corpus, notices):
+    rows = "".join(f"{100 + number},{text}\n" for number, text in enumerate(TEXTS))
+    assert texts_of(corpus(train=TRAIN.split("\n", 1)[1], test="id,text\n" + rows, options={"header": False})) == TEXTS
+    assert "If that is wrong" not in notices.text
+    corpus(train=TRAIN, test=rows, options={"header": True})
+    assert "--header makes the first row ('100'" in notices.text
+
+
+def test_a_later_file_that_is_not_unicode_has_the_training_files_encoding(corpus):
+    trained = corpus(train=(TRAIN + "příliš žluťoučký,pos\n").encode("cp1250"), options={"encoding": "cp1250"})
+    for encoding in ("cp1250", "utf-8"):
+        later = corpus(trained.task, trained.columns, test="text\npříliš žluťoučký\n".encode(encoding))
+        assert texts_of(later) == ["příliš žluťoučký"]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, set])
+@pytest.mark.parametrize("labels", [[("a",), ("b",), ()], [("a", "b"), ("b",)], [("0", "1"), ("1",)]], ids=str)
+def test_python_collections_in_a_csv_are_several_labels(read, kind, labels):
+    frame = pd.DataFrame({"text": TEXTS[: len(labels)], "label": list(map(kind, labels))})
+    assert [label for _, label in read("a.csv", frame.to_csv(index=False))] == labels
+
+
+@pytest.mark.parametrize("vectors", [[[0, 1], [1, 0]], [[0, 1], [1, 1]], [[True, False, True]], [[0.0, 1.0, 0.0]]])
+def test_label_vectors_are_not_taken_for_two_labels(read, vectors):
+    frame = pd.DataFrame({"text": TEXTS[: len(vectors)], "label": vectors})
+    for name, content in (
+        ("a.csv", frame.to_csv(index=False)),
+        ("a.jsonl", frame.to_json(orient="records", lines=True)),
+    ):
+        with pytest.raises(InputError, match="holds vectors"):
+            read(name, content)
