@@ -7,6 +7,7 @@ from typing import Any
 
 from processors import Corpus, Files, InputError, TableOptions, Task, hold_out, open_tables, open_task, task_named
 from processors.corpus import SPLIT_FLAGS, Stream
+from processors.duplicates import texts_fingerprint
 from xltune import runtime
 from xltune.settings.groups import DataFlags, TableFlags
 from xltune.settings.parsing import build_settings, parse_flags
@@ -29,12 +30,14 @@ class Inputs:
         known: Task | None = None,
         remembered: Mapping[str, Any] | None = None,
         earlier: "Inputs | None" = None,
+        files_may_be_gone: bool = False,
     ) -> None:
         self._flags, self._table, self._seed, self._known, self.earlier = data, table, seed, known, earlier
         self._remembered: Mapping[str, Any] | None = earlier._remembered if earlier else remembered
         self._files = Files(lambda: runtime.tensorflow().io.gfile)
         paths = {split: getattr(data, flag.lstrip("-")) for split, flag in SPLIT_FLAGS.items()}
         self._tables = {split: source for split, source in paths.items() if source is not None}
+        self._files_may_be_gone = files_may_be_gone
 
     @cached_property
     def named_task(self) -> Task | None:
@@ -54,14 +57,16 @@ class Inputs:
 
     @property
     def columns(self) -> dict[str, Any]:
-        return dict(self._table_corpus.columns if self._tables else self._remembered or {})
+        sets_them = "train" in self._tables or (self._tables and not self._remembered)
+        return dict(self._table_corpus.columns if sets_them else self._remembered or {})
 
     def records(self, split: str) -> str | None:
         """The ready TFRecords that stand for a split, if it has no text."""
         return getattr(self._source_of(split)._flags, f"{split}_records", None)
 
     def has(self, split: str) -> bool:
-        return bool(self.records(split)) or split in self._source_of(split)._corpus_of(split).splits
+        source = self._source_of(split)
+        return bool(self.records(split)) or split in source._tables or split in source._corpus_of(split).splits
 
     def stream(self, split: str) -> Stream:
         return self._source_of(split)._corpus_of(split).split(split)
@@ -80,10 +85,13 @@ class Inputs:
         main = self._source_of(splits[0])._corpus_of(present[0] if present else splits[0])
         return dataclasses.replace(main, splits={split: self.stream(split) for split in present})
 
-    @property
-    def dev_is_held_out(self) -> bool:
+    @cached_property
+    def held_out(self) -> str | None:
+        """The fingerprint of the dev split's texts, if they are taken out of the training data."""
         source = self._source_of("dev")
-        return not source.records("dev") and "dev" not in source._tables and source._valid_fraction > 0
+        if source.records("dev") or "dev" in source._tables or not source._valid_fraction:
+            return None
+        return texts_fingerprint(self.stream("dev")())
 
     def _source_of(self, split: str) -> "Inputs":
         """The call's own flags if they name this split or a whole data set, and otherwise the run's."""
@@ -95,7 +103,7 @@ class Inputs:
 
     def _corpus_of(self, split: str) -> Corpus:
         if split in ("train", "dev") and self._valid_fraction:
-            return self._held_out
+            return self._divided
         return self._whole_corpus_of(split)
 
     def _whole_corpus_of(self, split: str) -> Corpus:
@@ -114,7 +122,7 @@ class Inputs:
         return _VALID_FRACTION if lacks_dev else 0.0
 
     @cached_property
-    def _held_out(self) -> Corpus:
+    def _divided(self) -> Corpus:
         return hold_out(self._whole_corpus_of("train"), self._valid_fraction, self._seed)
 
     @cached_property
@@ -126,10 +134,19 @@ class Inputs:
     def _table_corpus(self) -> Corpus:
         options = TableOptions(**dataclasses.asdict(self._table))
         known = self.named_task or self._known
-        return open_tables(self._tables, options, files=self._files, known=known, remembered=self._remembered)
+        gone = {
+            split: f"The run's {SPLIT_FLAGS[split]}={path} is gone. Put it back, or give the flag with its new place."
+            for split, path in self._tables.items()
+            if self._files_may_be_gone and not self._files.exists(path)
+        }
+        if not (tables := {split: source for split, source in self._tables.items() if split not in gone}):
+            raise InputError(next(iter(gone.values())))
+        corpus = open_tables(tables, options, files=self._files, known=known, remembered=self._remembered)
+        return dataclasses.replace(corpus, missing=gone)
 
 
 def remembered_inputs(flags: Mapping[str, Any], columns: Mapping[str, Any], task: Task | None) -> Inputs:
-    """The inputs of a run, from what its record holds."""
+    """The inputs of a run, from what its record holds. A file that is gone stops only the stages that need it."""
     stored = build_settings(parse_flags(flags))
-    return Inputs(stored.data, stored.table, seed=stored.training.seed, known=task, remembered=columns)
+    seed = stored.training.seed
+    return Inputs(stored.data, stored.table, seed=seed, known=task, remembered=columns, files_may_be_gone=True)

@@ -11,6 +11,7 @@ from data.batching import Padding, SortedBatches, in_input_order
 from data.cache import encode, in_chunks
 from data.store import Store
 from modeling.classifier import ENCODERS
+from modeling.errors import ModelError
 from processors import Example, InputError
 from xltune import metrics
 from xltune.engines.strategy import StrategyEngine
@@ -33,7 +34,10 @@ class LoadedModel:
         parent, name = posixpath.split(folder.rstrip("/"))
         if name in ("saved_model", "huggingface") and RunFolder(parent or ".").record:
             folder = parent or "."
-        origin = open_origin(folder, ModelFlags())
+        try:
+            origin = open_origin(folder, ModelFlags())
+        except ModelError as error:
+            raise InputError(str(error).replace("--init_checkpoint=", "")) from None
         task = origin.task or task_of_head(origin, None)
         if task is None:
             raise InputError(
@@ -86,7 +90,7 @@ class LoadedModel:
 
     def _example(self, numbered: tuple[int, Any]) -> Example:
         number, item = numbered
-        parts, pairs = list(item) if isinstance(item, tuple | list) else [item], self._model.task.pairs
+        parts, pairs = list(item) if isinstance(item, tuple | list | np.ndarray) else [item], self._model.task.pairs
         allowed = (1 + pairs,) if self._knows_pairs else (1, 2)
         if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
             raise InputError(

@@ -17,7 +17,7 @@ from xltune import metrics
 from xltune.families import FAMILIES, Family
 from xltune.settings.groups import ModelFlags
 from xltune.settings.parsing import Settings, storable
-from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.text_model import Backbone, TextModel, stored_task
 
 log = logging.getLogger("xltune")
@@ -31,6 +31,7 @@ class Origin:
     task: Task | None = None  # what its head was trained for, if it says
     head: Head | None = None
     kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
+    record: RunRecord | None = None  # of the run or export that it is from
 
 
 def origin_of_call(settings: Settings, folder: RunFolder) -> Origin:
@@ -60,7 +61,7 @@ def selected_origin(origin: Origin, settings: Settings, folder: RunFolder) -> Or
     if control.select_metric and folder.record and "task" in folder.record.model:
         metric = metrics.checked_metric(control.select_metric, stored_task(folder.record.model))
     own = folder.selected(control.select_checkpoint, metric)
-    return Origin(origin.backbone, own) if own else origin
+    return Origin(origin.backbone, own, record=folder.record) if own else origin
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
@@ -118,7 +119,8 @@ def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) ->
             f"{folder.path} was trained with --do_lower_case={str(backbone.lower_case).lower()} (also called "
             "--uncased), and would misread text with the other casing. Leave the flag out."
         )
-    return Origin(_modified(backbone, flags), weights, model.task if model else None, model.head if model else None)
+    task, head = (model.task, model.head) if model else (None, None)
+    return Origin(_modified(backbone, flags), weights, task, head, record=folder.record)
 
 
 def head_scopes(family: Family, weights: Weights) -> list[str]:

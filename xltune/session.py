@@ -16,10 +16,11 @@ from xltune.engines.devices import uses_tpu
 from xltune.inputs import Inputs, remembered_inputs
 from xltune.origins import Origin, origin_of_call, selected_origin
 from xltune.scoring import Scorer
+from xltune.settings.groups import TrainingFlags
 from xltune.settings.parsing import Settings
-from xltune.settings.recall import after_pretraining, recalled
+from xltune.settings.recall import after_pretraining, reading_flags, recalled
 from xltune.splits import Splits
-from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.task_choice import task_of_call, task_of_checkpoint
 from xltune.text_model import Backbone, TextModel, new_head, stored_task
 from xltune.warm_start import no_trained_head, trained_weights
@@ -34,7 +35,8 @@ class Session:
         if goes_on and (pretraining := RunFolder(settings.pretrained_dir).record):
             settings = after_pretraining(settings, pretraining.flags)
         # A call that trains on data of its own is compared with the folder's run. Any other builds on that run.
-        self._earlier = None if self.training and settings.names_training_data else self.folder.record
+        apart = (self.training and settings.names_training_data) or settings.only_pretrains
+        self._earlier = None if apart else self.folder.record
         self.settings = recalled(settings, self._earlier.flags) if self._earlier else settings
         self.results: dict[str, Any] = {}
         self.written: dict[str, str] = {}  # what the user may want to open, by what it is
@@ -51,8 +53,18 @@ class Session:
     @cached_property
     def inputs(self) -> Inputs:
         settings, run, task = self.settings, self._earlier, self._trained_task
-        earlier = remembered_inputs(run.flags, run.columns, task) if run else None
-        return Inputs(settings.data, settings.table, seed=settings.training.seed, known=task, earlier=earlier)
+        if not run:
+            columns = self.source_run.columns if self.source_run and not settings.starts_training else None
+            return Inputs(settings.data, settings.table, seed=settings.training.seed, known=task, remembered=columns)
+        earlier = remembered_inputs(reading_flags(run.flags, settings), run.columns, task)
+        # The run's seed holds out the run's rows, whichever seed the call has for its student.
+        seed = run.flags.get("seed", TrainingFlags.seed)
+        return Inputs(settings.data, settings.table, seed=seed, known=task, earlier=earlier)
+
+    @property
+    def source_run(self) -> RunRecord | None:
+        """The record of the trained model, which may be another folder's."""
+        return self.folder.record or (None if self.settings.starts_training else self._selected.record)
 
     @cached_property
     def task(self) -> Task | None:

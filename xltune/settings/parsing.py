@@ -85,6 +85,10 @@ class Settings:
         return self.stages.do_train or self.stages.do_pretrain
 
     @property
+    def only_pretrains(self) -> bool:
+        return {name for name, on in dataclasses.asdict(self.stages).items() if on} - {"do_inspect"} == {"do_pretrain"}
+
+    @property
     def names_training_data(self) -> bool:
         return any(name in self.given for name in ("task_name", "train_file", "train_records"))
 

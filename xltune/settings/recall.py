@@ -1,9 +1,10 @@
 """What a run stores of its flags, and what a later call takes over from them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from processors.corpus import SPLIT_FLAGS
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings, build_settings, over, parse_flags, storable
 
@@ -25,6 +26,29 @@ def run_flags(given: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def continued_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """The flags that define a run once this call has trained it further."""
+    now = run_flags(settings.given)
+    if settings.names_training_data:
+        data = _names(groups.DataFlags, groups.TableFlags)
+        return now if settings.model.names_model else over(now, _without(stored, data))
+    now, stored = _without(now, _names(groups.TableFlags)), reading_flags(stored, settings)
+    default = "train_file" in stored and not set(_DEV) & set(stored)
+    if stored.get("valid_fraction", default):  # another dev set must not put the held-out rows back into training
+        return over(_without(now, _DEV), stored)
+    return over(now, _without(stored, _DEV) if set(_DEV) & set(now) else stored)
+
+
+def reading_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """How a call reads its run's files: as the run did, but for the table flags that can mean no other file."""
+    given, names = settings.given, {"skip_bad_rows"}
+    if not any(flag.lstrip("-") in given for flag in SPLIT_FLAGS.values()):
+        names = _names(groups.TableFlags)
+    if "valid_fraction" in given and "train_records" not in stored:
+        stored, names = _without(stored, _DEV), {*names, "valid_fraction"}
+    return {**stored, **{name: given[name] for name in names if name in given}}
+
+
 def with_threshold(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """What is made from a run (a dump, a student, an export) decides as the call that made it did."""
     return {**stored, **{name: value for name, value in settings.given.items() if name == "predict_threshold"}}
@@ -40,8 +64,9 @@ def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     given, names = settings.given, set(_ALWAYS)
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
-    if "train_file" in given and not set(_DEV) & set(given):
-        names.add("valid_fraction")  # or dev would hold rows that were trained on
+    if "train_file" in given and not set(_DEV) & set(given):  # or dev would hold rows that were trained on
+        same_file = storable(given).get("train_file") == stored.get("train_file")
+        names.update(_DEV if same_file else ["valid_fraction"])
     if "data_dir" in given:
         names.add("task_name")
     return _completed(settings, stored, names)
@@ -60,12 +85,16 @@ def after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings
     if set(_TEXT) & set(settings.given):
         return _completed(settings, stored, names - {"pretrain_records"})
     if set(_DEV) & set(settings.given):
-        stored = {name: value for name, value in stored.items() if name not in _DEV}
+        stored = _without(stored, _DEV)
     return _completed(settings, stored, names | _names(groups.DataFlags, groups.TableFlags))
 
 
 def _names(*wanted: type) -> set[str]:
     return {name for name, flag in FLAGS.items() if flag.group in wanted}
+
+
+def _without(flags: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if name not in names}
 
 
 def _completed(settings: Settings, stored: Mapping[str, Any], names: set[str]) -> Settings:

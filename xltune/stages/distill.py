@@ -28,9 +28,10 @@ from xltune.session import Session
 from xltune.settings.groups import DistillationFlags
 from xltune.settings.parsing import Settings
 from xltune.settings.recall import as_identity, with_threshold
-from xltune.stages.dump import needs_dump
+from xltune.stages.dump import DUMP_FLAGS, needs_dump
 from xltune.stages.evaluate import CHOSEN_ON_DEV, Scored, chose_checkpoint, evaluation_of, score
 from xltune.stages.report import write_report
+from xltune.stages.train import changes_model
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.text_model import TextModel
 from xltune.training.fit import Plan, check_batch, check_same_run, fit
@@ -46,7 +47,13 @@ def check(session: Session) -> None:
     settings = session.settings
     size = settings.distillation.distill_batch_size
     check_batch("distill_batch_size", size, session.engine, settings.control.grad_accum_steps)
-    check_same_run(RunFolder(settings.student_dir), _chosen(settings), settings.distillation.distill_steps)
+    folder = RunFolder(settings.student_dir)
+    check_same_run(folder, _chosen(settings), settings.distillation.distill_steps)
+    if folder.record and changes_model(session):
+        raise InputError(
+            f"{folder.path} learned from the teacher as it is now, which this call would train further. "
+            "Move or delete that folder, or leave out --do_distill."
+        )
     offers_text = {"unlabeled_file", "label_records"} & set(settings.given)
     if offers_text and not settings.stages.do_label and not files.names_in(settings.labeled_dir):
         log.warning("The student learns from --%s only once it is labelled. Add --do_label.", min(offers_text))
@@ -54,7 +61,12 @@ def check(session: Session) -> None:
         if session.backbone.is_student:
             raise InputError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")
         _ = session.training or session.weights, session.splits.train, session.splits.dev
-    elif "valid" not in dumps.open_dump(settings.result_dir)[0]["counts"]:
+        return
+    if idle := [f"--{name}" for name in DUMP_FLAGS if name in settings.given]:
+        log.warning(
+            "%s: no effect on the student, which learns from %s as it is.", ", ".join(idle), settings.result_dir
+        )
+    if "valid" not in dumps.open_dump(settings.result_dir)[0]["counts"]:
         raise InputError(
             f"The dump in {settings.result_dir} has no dev split to score a student on. Dump with --dev_file."
         )
@@ -72,6 +84,7 @@ def distill(session: Session) -> None:
         model=student.describe(),
         flags=with_threshold(manifest["flags"], settings),
         columns=manifest["columns"],
+        held_out=manifest.get("held_out"),
         identity={"teacher": manifest["teacher"], "training data": train.fingerprint, **_chosen(settings)},
         select_metric=metrics.checked_metric(settings.control.select_metric, teacher.task),
     )
@@ -90,7 +103,7 @@ def distill(session: Session) -> None:
 
     weights = folder.selected()
     assert weights
-    notes = [CHOSEN_ON_DEV] * chose_checkpoint(folder, weights, dev)
+    notes = [CHOSEN_ON_DEV] * chose_checkpoint(folder, weights, dev) + manifest.get("notes", [])
     scored = score(session, student, weights, Split(dev, dev.lengths), notes)
     session.results["student"], session.written["Student"] = scored.results, folder.path
     if session.workers.is_chief:

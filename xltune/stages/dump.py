@@ -11,11 +11,12 @@ from xltune.results import dump as dumps
 from xltune.scoring import texts_per_second
 from xltune.session import Session
 from xltune.settings.recall import run_flags, with_threshold
-from xltune.stages.evaluate import finite_outputs
+from xltune.stages.evaluate import finite_outputs, leak_notes
 from xltune.storage.checkpoints import fingerprint_of, step_of
 from xltune.text_model import TextModel
 
 log = logging.getLogger("xltune")
+DUMP_FLAGS = ("predict_ckpt", "train_file", "train_records", "dev_file", "dev_records", "valid_fraction", "data_dir")
 
 
 def teacher_fingerprint(model: TextModel, weights: Weights) -> str:
@@ -26,12 +27,15 @@ def teacher_fingerprint(model: TextModel, weights: Weights) -> str:
 
 
 def needs_dump(session: Session) -> bool:
-    """Whether distillation must first dump a teacher: the result folder is empty, or is of another checkpoint."""
+    """Whether distillation must first dump a teacher: the dump is missing, or may be of other weights or data."""
     settings, manifest = session.settings, dumps.read_manifest(session.settings.result_dir)
     if settings.stages.do_train:
         return True
     if manifest is None:
         return bool(session.folder.checkpoints.steps()) or settings.model.names_model
+    has_teacher = session.folder.checkpoints.steps() or settings.prediction.predict_ckpt
+    if has_teacher and not settings.folders.result_dir and set(DUMP_FLAGS) & set(settings.given):
+        return True
     if settings.stages.do_label:  # the shards and the dump must come from one teacher
         chooses = settings.stages.do_eval and settings.prediction.eval_all_ckpt
         return chooses or manifest["teacher"] != teacher_fingerprint(session.model, session.weights)
@@ -48,6 +52,9 @@ def dump(session: Session, weights: Weights) -> None:
     folder, seed, record = settings.result_dir, settings.training.seed, session.folder.record
     if "valid" not in stores:
         log.warning("There is no dev data, so the dump has no valid_res.tfrecord.")
+    notes = leak_notes(session) if "valid" in stores else []
+    for note in [] if settings.stages.do_eval else notes:
+        log.warning(note)
     made_by = {"teacher": teacher_fingerprint(model, weights), "run_at": dumps.run_state(session.folder)}
     threshold = settings.prediction.predict_threshold
     fingerprint = files.fingerprint(made_by, seed, threshold, [store.fingerprint for store in stores.values()])
@@ -67,6 +74,8 @@ def dump(session: Session, weights: Weights) -> None:
             "texts_per_second": _speed(session, weights, stores.get("valid", stores["train"])),
             "flags": with_threshold(record.flags if record else run_flags(settings.given), settings),
             "columns": session.inputs.columns,
+            "held_out": record.held_out if record else None,
+            "notes": notes,
         }
         dumps.write_dump(folder, model, weights[model.network.lookup_table], stores, logits, seed=seed, facts=facts)
         log.info("Dumped the logits and embeddings of %s", weights.path)

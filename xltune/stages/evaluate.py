@@ -1,7 +1,9 @@
 """`--do_eval`: scores over every dev example."""
 
 import logging
+import math
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,18 +66,30 @@ def evaluate(session: Session) -> Scored:
     chosen = chose_checkpoint(folder, weights, split.store, settings.control.select_checkpoint)
     if settings.prediction.eval_all_ckpt and len(folder.checkpoints.steps()) > 1:
         weights, chosen = _best_of_all(session, split.store), True
-    scored = score(session, session.model, weights, split, [CHOSEN_ON_DEV] * chosen)
-    record = folder.record
-    if record and session.inputs.dev_is_held_out and record.dev_fingerprint not in (None, split.store.fingerprint):
-        scored.notes.append("The held-out rows are not those of training, so the model may have seen some of them.")
+    scored = score(session, session.model, weights, split, [CHOSEN_ON_DEV] * chosen + leak_notes(session))
     for note in scored.notes:
         log.warning(note)
     if session.workers.is_chief:
+        scored.results.update(_known_agreement(settings.output_dir, scored.results))
         for path in files.distinct([settings.output_dir, *[folder.path] * session.training]):
             write_scores(path, scored.results)
     session.results |= scored.results
     session.written["Scores"] = posixpath.join(settings.output_dir, "eval_results.json")
     return scored
+
+
+def leak_notes(session: Session) -> list[str]:
+    run = session.source_run
+    if run and "task" in run.model and session.inputs.held_out not in (None, run.held_out):
+        return ["The held-out rows are not those of training, so the model may have seen some. Give a --dev_file."]
+    return []
+
+
+def _known_agreement(folder: str, scores: Mapping[str, float]) -> dict[str, float]:
+    """Only distillation can measure a student's agreement with its teacher, which holds while its scores do."""
+    before = files.read_stamp(posixpath.join(folder, "eval_results.json"))
+    same = all(math.isclose(before.get(name, math.nan), value, abs_tol=1e-5) for name, value in scores.items())
+    return {name: before[name] for name in ("teacher_agreement",) if same and name in before}
 
 
 def chose_checkpoint(folder: RunFolder, weights: Weights, store: Store, how: str | None = None) -> bool:

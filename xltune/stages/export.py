@@ -55,7 +55,7 @@ def export(session: Session) -> None:
     if _only_student(session):
         return
     if session.training or (session.task and not settings.stages.do_pretrain):
-        _export(settings.export_dir, session.model, session.weights, session.folder.record, settings)
+        _export(settings.export_dir, session.model, session.weights, session.source_run, settings)
     else:  # a pretrained encoder has no answers to serve, but can go to Transformers
         encoder = (
             RunFolder(settings.pretrained_dir).selected() if settings.stages.do_pretrain else session.origin.weights
@@ -82,8 +82,9 @@ def _export(path: str, model: TextModel, weights: Weights, run: RunRecord | None
     folder.checkpoints.clear()
     flags = with_threshold(run.flags if run else {}, settings)
     kept = {name: value for name, value in flags.items() if name == "predict_threshold"}
+    columns, held_out = (run.columns, run.held_out) if run else ({}, None)
     folder.record = RunRecord(
-        model=model.describe(), versions=versions(), flags=kept, columns=run.columns if run else {}
+        model=model.describe(), versions=versions(), flags=kept, columns=columns, held_out=held_out
     )
     folder.write_record()
     model.backbone.write_files(path)
@@ -98,6 +99,8 @@ def _export(path: str, model: TextModel, weights: Weights, run: RunRecord | None
             head.kernel: family.head_kernel.format(scope=UNSCOPED),
             head.bias: family.head_bias.format(scope=UNSCOPED),
         }
+        if (summary := getattr(model.backbone.config, "summary_type", None)) in ("first", "mean"):
+            log.warning("With --summary_type=%s, Transformers gives these logits only for unpadded batches.", summary)
         renamed = {names.get(name, name): value for name, value in values.items()}
         try:
             _write_huggingface(path, model.backbone, renamed, model.task.labels, _PROBLEM_TYPES[model.task.kind])

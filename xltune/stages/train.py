@@ -16,7 +16,7 @@ from xltune.results.dump import warn_if_behind
 from xltune.session import Session
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.parsing import build_settings, over
-from xltune.settings.recall import as_identity, run_flags
+from xltune.settings.recall import as_identity, continued_flags, run_flags
 from xltune.stages.evaluate import evaluation_of
 from xltune.storage.checkpoints import fingerprint_of
 from xltune.storage.run_folder import RunFolder, RunRecord
@@ -47,6 +47,14 @@ def check(session: Session) -> None:
         session.padding(session.backbone).check(session.splits.dev.store)
 
 
+def changes_model(session: Session) -> bool:
+    """Whether the call starts a run, or lengthens the folder's."""
+    if not session.training:
+        return False
+    schedule = optimizer_for(_flags(session), session.backbone.family, len(session.splits.train.store)).schedule
+    return not session.folder.record or schedule.steps > session.folder.record.steps
+
+
 def train(session: Session) -> bool:
     """True if the run is finished."""
     settings, model, flags, split = session.settings, session.model, _flags(session), session.splits.train
@@ -73,12 +81,14 @@ def train(session: Session) -> bool:
         "model": {key: value for key, value in description.items() if key != "task"},
         **as_identity(flags, without=("train_steps", "num_train_epochs")),
     }
-    if settings.model.names_model or not session.folder.record:
+    earlier = session.folder.record
+    if settings.model.names_model or not earlier:
         identity["starting weights"] = fingerprint_of(origin.weights) if origin.weights else "random"
     record = RunRecord(
         model=description,
-        flags=run_flags(settings.given),
+        flags=continued_flags(earlier.flags, settings) if earlier else run_flags(settings.given),
         columns=session.inputs.columns,
+        held_out=session.inputs.held_out or (earlier.held_out if earlier else None),
         identity=identity,
         select_metric=session.select_metric,
     )

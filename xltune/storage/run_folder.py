@@ -31,6 +31,7 @@ class RunRecord:
     model: dict[str, Any]
     flags: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
+    held_out: str | None = None  # a fingerprint of the texts that were kept out of training
     identity: dict[str, Any] = field(default_factory=dict)  # what a call must share with this run to continue it
     steps: int = 0
     warmup_steps: int = 0

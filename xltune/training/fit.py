@@ -31,7 +31,7 @@ class Plan:
     title: str
     job: Job
     backbone: Backbone
-    record: RunRecord  # its model, flags, columns, identity and select_metric
+    record: RunRecord  # its model, flags, columns, held_out, identity and select_metric
     start: Callable[[], Weights]  # not called on a resume
     evaluation: Evaluation | None
 
@@ -157,7 +157,6 @@ def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
         log.warning("The dev data has changed, so the earlier checkpoints' scores no longer count.")
     return dataclasses.replace(
         now,
-        flags=now.flags if "starting weights" in now.identity else earlier.flags | now.flags,
         identity=earlier.identity | now.identity,
         warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
         dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,

@@ -124,3 +124,8 @@ def test_a_loaded_model_answers_texts_and_outlives_its_folder(out):
             model.predict(wrong)
     with pytest.raises(xltune.UserError, match=f"{out} does not exist"):
         xltune.load(out)
+
+
+def test_a_summary_that_transformers_takes_over_the_padding_is_exported_with_a_warning(original, tmp_path, capsys):
+    run(**original("xlnet", "imdb")[0], task_name="imdb", summary_type="mean", output_dir=tmp_path, do_export=True)
+    assert "these logits only for unpadded batches" in capsys.readouterr().err
