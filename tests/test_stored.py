@@ -55,3 +55,10 @@ def test_the_run_goes_on_with_its_cache_and_its_labelled_shard(stored, engine, c
     assert (results["global_step"], results["eval_accuracy"]) == (151, 1.0)
     log = capsys.readouterr().err
     assert "Resuming from" in log and "Cached" not in log
+
+
+def test_the_run_knows_the_rows_that_it_held_out(stored, capsys):
+    before = read_json(stored / "run" / "eval_results.json")
+    found = xltune.run(output_dir=stored / "run", train_file=stored / "reviews.csv", do_eval=True)
+    assert found == pytest.approx(before, abs=1e-5)
+    assert "Warning" not in capsys.readouterr().err
