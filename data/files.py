@@ -160,6 +160,8 @@ def expand(patterns: str, flag: str) -> list[str]:
         with contextlib.suppress(tf.errors.NotFoundError):
             matches = matches or sorted(gfile.glob(pattern))
         matches = [path for path in matches if not gfile.isdir(path)]
+        stamps = {f"{path}.json" for path in matches}  # a cache's own, which a glob takes in
+        matches = [path for path in matches if path not in stamps]
         if not matches:
             raise InputError(f"{flag}: no file matches {pattern}. Give files or globs, separated by commas.")
         paths += matches

@@ -74,7 +74,9 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.DataLossError, EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError(f"{path} is cut off or damaged, or is not a TFRecord file. Copy or write it again.") from None
+        raise InputError(
+            f"{path} is cut off or damaged, or is not a TFRecord file (plain or gzipped). Write it again."
+        ) from None
 
 
 def check_whole(path: str, count: int, size: int) -> None:

@@ -12,7 +12,7 @@ from processors.numerals import parse_number
 from processors.rows import BadRow
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
-_LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+(?:\.0?)?|[Tt]rue|[Ff]alse)"""
+_LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+(?:\.\d*)?|[Tt]rue|[Ff]alse)"""
 _WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writes tuples and sets
     rf"\[\s*(?:{_LIST_ITEM}(?:[,\s]+{_LIST_ITEM})*\s*)?\]"
     rf"|\((?:(?:{_LIST_ITEM}, ?)+{_LIST_ITEM}?)?\)|\{{{_LIST_ITEM}(?:, ?{_LIST_ITEM})*\}}|set\(\)"
@@ -41,10 +41,16 @@ def label_list(value: object, separator: str | None) -> tuple[str, ...] | None:
     ):
         parts = [item[1:-1] if item[0] in "'\"" else item for item in re.findall(_LIST_ITEM, value)]
     elif isinstance(value, str) and separator:
-        parts = value.split(separator)
+        parts = unbracketed(value).split(separator)
     else:
         return None
     return tuple(part for part in parts if part.strip())
+
+
+def unbracketed(value: str) -> str:
+    """Spark and Java write a list as [a, b], without quotes."""
+    inner = re.fullmatch(r"\[([^\[\]]*)\]", value.strip())
+    return inner.group(1) if inner else value
 
 
 def given_labels(labels: Sequence[object], source: str) -> tuple[str, ...]:

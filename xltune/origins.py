@@ -44,7 +44,7 @@ def origin_of_call(settings: Settings, folder: RunFolder) -> Origin:
         return run_origin(folder, folder.checkpoints.newest(), flags)
     path = flags.init_checkpoint or _implied_checkpoint(settings, folder)
     if not path and not flags.names_model:
-        remedy = "Give --init_checkpoint and --do_train, or the folder of a run"
+        remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
         if RunFolder(settings.student_dir).record:
             remedy = f"For its student, use --output_dir={settings.student_dir}"
         raise InputError(f"There is no model: {folder.path} holds no checkpoint. {remedy}.")

@@ -46,6 +46,9 @@ def _fit(example: Any, names: tuple[str, ...], width: int, flag: str, number: in
     """Pads features with zeros, or drops zeros from their ends. True if that changed anything."""
     features = [example.features.feature[name] for name in names if name in example.features.feature]
     lists = [getattr(feature, feature.WhichOneof("kind") or "int64_list").value for feature in features]
+    mask = example.features.feature.get("input_mask")
+    if "input_mask" in names and mask and len(mask.float_list.value) not in (0, width):
+        raise InputError(f"Record {number + 1} is XLNet's, whose length --{flag} cannot change. Leave the flag out.")
     if any(any(values[width:]) for values in lists):
         raise InputError(
             f"Record {number + 1} holds more than --{flag}={width} allows. Raise that flag, or leave it out."

@@ -17,7 +17,7 @@ from xltune.inputs import Inputs, remembered_inputs
 from xltune.origins import Origin, origin_of_call, selected_origin
 from xltune.scoring import Scorer
 from xltune.settings.groups import TrainingFlags
-from xltune.settings.parsing import Settings
+from xltune.settings.parsing import Settings, build_settings
 from xltune.settings.recall import after_pretraining, reading_flags, recalled
 from xltune.splits import Splits
 from xltune.storage.run_folder import RunFolder, RunRecord
@@ -34,6 +34,8 @@ class Session:
         goes_on = settings.stages.do_pretrain or (self.training and not self.folder.record)
         if goes_on and (pretraining := RunFolder(settings.pretrained_dir).record):
             settings = after_pretraining(settings, pretraining.flags)
+        if settings.stages.do_pretrain and not (self.training or self.folder.checkpoints.steps()):
+            settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
         # A call that trains on data of its own is compared with the folder's run. Any other builds on that run.
         apart = (self.training and settings.names_training_data) or settings.only_pretrains
         self._earlier = None if apart else self.folder.record

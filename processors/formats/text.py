@@ -58,6 +58,10 @@ class TextFile:
         self._likely = likely if likely and "a".encode(likely) == b"a" else None
         with open_unpacked(path, files) as file:
             head = file.read(_CHUNK)
+        if encoding and not _marked_encoding(head) and self._is_utf8_instead(encoding, head):
+            # After another file of the command, the flag was meant for that one.
+            encoding = "utf-8" if likely == encoding else encoding
+            notices.warn(f"{path} looks like UTF-8, unlike what --encoding says, and is read as {encoding}.")
         self._encoding = _marked_encoding(head) or encoding or _unmarked_utf16(head) or self._detect(head, notices)
         # A carriage return ends a line only where that is the file's habit; otherwise it is a stray inside a text.
         start = head.decode(self._encoding, "replace")
@@ -86,6 +90,10 @@ class TextFile:
                     )
                 # Files that were joined have a byte-order mark at the start of each part.
                 yield number, line.rstrip("\r\n").removeprefix("\ufeff").replace("\r", " ").replace("\0", "")
+
+    def _is_utf8_instead(self, encoding: str, head: bytes) -> bool:
+        other = not codecs.lookup(encoding).name.startswith("utf-8")
+        return other and not head.isascii() and self._first_undecodable("utf-8") is None
 
     def _detect(self, head: bytes, notices: Notices) -> str:
         if is_binary(head):

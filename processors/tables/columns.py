@@ -54,7 +54,8 @@ def choose_columns(
     if labelled and len(in_use) < 2:
         raise InputError(
             f"{table.source} has only one column ({_described(table, in_use)}), but a text and a label are needed. "
-            "Add the labels, or set --separator if the columns were not told apart."
+            "Add the labels, or set --separator if the columns were not told apart. "
+            "Text without labels goes in --unlabeled_file or --predict_file."
         )
     if table.sheet.layout == "folder" and not pairs:
         return Columns(text=1, label=2 if labelled else None, id=0)

@@ -126,13 +126,22 @@ def _heads_an_index(rows: Rows) -> bool:
     )
 
 
+def _is_numbered_column(rows: Rows) -> bool:
+    """pandas calls a single column that has no name 0."""
+    return list(rows[0]) == ["0"] and len(rows) > 1 and all(len(row) == 1 and not is_number(row[0]) for row in rows[1:])
+
+
 def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, notices: Notices) -> int | None:
     if header is False:
         return None
     if sheet.layout == "lines":
         first = name_key(str(rows[0][0]))
         return 0 if header or first in hints.names or first in TEXT[0] else None
-    if _heads_an_index(rows):
+    if _heads_an_index(rows) or _is_numbered_column(rows):
+        if header is None and not hints.count_names(rows[0]):
+            notices.warn(
+                f"{sheet.source}: the first row ({listed(rows[0])}) is read as a header. If not, set --noheader."
+            )
         return 0
 
     named = _named_row(rows, hints)

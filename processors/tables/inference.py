@@ -8,13 +8,13 @@ from processors import limits
 from processors.corpus import Kind
 from processors.errors import InputError, Notices, listed, shown
 from processors.formats.cells import Cell
-from processors.labels import given_labels, label_key, label_list, label_name
+from processors.labels import given_labels, label_key, label_list, label_name, unbracketed
 from processors.numerals import is_number
 from processors.options import TableOptions
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
 _NO_NUMBER = frozenset(["na", "n/a", "nan", "<na>", "null", "none", "-", "?", "\\n"])
-_SWITCHES = frozenset(["0", "1", "0.", "1.", "false", "true"])
+_SHARE = re.compile(r"0(\.\d*)?|1\.?|true|false")  # an entry of a vector
 _MANY_SCORES = 20
 
 
@@ -24,7 +24,7 @@ def infer_labels(
     """The kind and the ordered labels. `where` names the column in messages."""
     if options.is_regression:
         return "regression", ()
-    counts, rows, several = _count(cells, options.label_separator, where)
+    counts, rows, several = _count(cells, options.label_separator, where, notices)
     kind: Kind = "multilabel" if several or options.label_separator else "classification"
     if options.labels:
         return kind, given_labels(options.labels, "--labels")
@@ -54,20 +54,23 @@ def infer_labels(
     return kind, labels
 
 
-def _count(cells: Iterable[Cell], separator: str | None, where: str) -> tuple[Counter[str], int, bool]:
-    """How often each spelling occurs, the number of rows, and whether any row lists several labels or none."""
+def _count(
+    cells: Iterable[Cell], separator: str | None, where: str, notices: Notices
+) -> tuple[Counter[str], int, bool]:
+    """How often each spelling occurs, the number of rows, and whether the rows list any number of labels."""
     counts: Counter[str] = Counter()
-    rows, several, switch_pairs = 0, False, 0
+    sizes: Counter[int] = Counter()  # of the cells that are lists
+    rows = vectors = 0
     for cell in cells:
         rows += 1
         parts = label_list(cell, separator)
         if parts is None:
             parts = (str(cell),) if cell else ()
-        elif len(parts) != 1:
-            several = True
-            if parts and (switches := set(map(label_key, parts))) <= _SWITCHES:
-                switch_pairs += 1  # [0, 1] can also be the labels 0 and 1, but not in every row
-                if len(switches) < len(parts):
+        else:
+            sizes[len(parts)] += 1
+            if len(parts) > 1 and all(_SHARE.fullmatch(label_key(part)) for part in parts):
+                vectors += 1  # [0, 1] can also be the labels 0 and 1, but not in every row
+                if len(parts) > 2 and len(set(parts)) < len(parts):
                     raise _vectors(where, cell)
         for part in parts:
             if len(part) > limits.LABEL_CHARS:
@@ -79,8 +82,14 @@ def _count(cells: Iterable[Cell], separator: str | None, where: str) -> tuple[Co
                 counts[part] += 1
         if len(counts) > limits.LABELS:
             break
-    if switch_pairs == rows > 0:
+    if vectors == rows > 0:
         raise _vectors(where, cell)
+    several = max(sizes, default=0) > 1
+    if sizes[0] and sizes.total() == rows and not (several or separator):
+        notices.warn(
+            f"{where} has {sizes[0]:,} empty list(s), so the task is multi-label, though no row has two labels."
+        )
+        several = True
     return counts, rows, several
 
 
@@ -92,8 +101,10 @@ def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptio
     """Several labels in a cell would otherwise pass for one more class, or for a score with a decimal comma."""
     for mark in ",;|":
         joined = [value for value in counts if mark in value]
-        alone = {label_key(value) for value in counts if mark not in value}
-        made_of_labels = [value for value in joined if all(label_key(part) in alone for part in value.split(mark))]
+        alone = {label_key(unbracketed(value)) for value in counts if mark not in value}
+        made_of_labels = [
+            value for value in joined if all(label_key(part) in alone for part in unbracketed(value).split(mark))
+        ]
         if made_of_labels and len(made_of_labels) >= 0.5 * len(joined):
             scores = ", --is_regression if it is a score" if all(map(is_number, joined)) else ""
             message = (

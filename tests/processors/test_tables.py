@@ -234,7 +234,9 @@ def test_python_collections_in_a_csv_are_several_labels(read, kind, labels):
     assert [label for _, label in read("a.csv", frame.to_csv(index=False))] == labels
 
 
-@pytest.mark.parametrize("vectors", [[[0, 1], [1, 0]], [[0, 1], [1, 1]], [[True, False, True]], [[0.0, 1.0, 0.0]]])
+@pytest.mark.parametrize(
+    "vectors", [[[0, 1], [1, 0]], [[0, 1], [1, 1]], [[True, False, True]], [[0.0, 1.0, 0.0]], [[0.2, 0.8]]]
+)
 def test_label_vectors_are_not_taken_for_two_labels(read, vectors):
     frame = pd.DataFrame({"text": TEXTS[: len(vectors)], "label": vectors})
     for name, content in (
@@ -243,3 +245,29 @@ def test_label_vectors_are_not_taken_for_two_labels(read, vectors):
     ):
         with pytest.raises(InputError, match="holds vectors"):
             read(name, content)
+
+
+def test_a_single_column_that_pandas_numbered_has_a_header(read, notices):
+    assert [text for text, _ in read("a.csv", pd.DataFrame(TEXTS).to_csv(index=False), "test")] == TEXTS
+    assert "is read as a header" in notices.text
+
+
+def test_an_encoding_flag_does_not_silently_garble_utf8(corpus, notices):
+    found = corpus(train=(TRAIN + "café,pos\n").encode("cp1252"), test="text\ncafé\n", options={"encoding": "cp1252"})
+    assert texts_of(found) == ["café"]
+    assert texts_of(corpus(test="text\ncafé\n", options={"encoding": "cp1252"})) == ["cafÃ©"]
+    assert "looks like UTF-8, unlike what --encoding says, and is read as cp1252" in notices.text
+
+
+def test_lists_without_quotes_need_the_separator(read):
+    content = 'text,label\none,[a]\ntwo,[b]\nboth,"[a, b]"\nnone,[]\n'
+    with pytest.raises(InputError, match="Set --label_separator=','"):
+        read("a.csv", content)
+    assert [label for _, label in read("a.csv", content, label_separator=",")] == [("a",), ("b",), ("a", "b"), ()]
+
+
+def test_one_odd_cell_does_not_silently_make_a_task_multi_label(read, notices):
+    with pytest.raises(InputError, match="line 6: the label is missing"):
+        read("a.csv", TRAIN + "odd,()\n")
+    read("a.csv", "text,label\none,['a']\ntwo,['b']\nnone,[]\n")
+    assert "1 empty list(s), so the task is multi-label" in notices.text

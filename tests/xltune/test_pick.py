@@ -48,3 +48,12 @@ def test_a_mistake_ends_with_one_message_and_no_file(picked, tmp_path, word, mes
     with pytest.raises(SystemExit, match=message):
         picked("--num_examples_to_pick=2", word)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["part-0", "part-1"]
+
+
+def test_xlnets_records_are_copied_but_not_padded_as_berts(picked, tmp_path):
+    record = {"input_ids": [0, 9, 4, 3], "input_mask": [1.0, 0.0, 0.0, 0.0]}
+    write_examples(tmp_path / "part-0", [record])
+    (tmp_path / "part-0.json").write_text("{}")
+    assert picked("--num_examples_to_pick=1", "--max_seq_length=4") == [record]
+    with pytest.raises(SystemExit, match="is XLNet's"):
+        picked("--num_examples_to_pick=1", "--max_seq_length=6")

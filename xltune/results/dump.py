@@ -95,7 +95,11 @@ def lags_behind(manifest: Mapping[str, Any], run: RunFolder) -> bool:
 def warn_if_behind(folder: str, run: RunFolder) -> None:
     if (manifest := read_manifest(folder)) and lags_behind(manifest, run):
         step = manifest["global_step"]
-        log.warning("The dump in %s is of step %d, and the run has trained since. Run --do_dump again.", folder, step)
+        log.warning(
+            "The dump in %s is of step %d, and the run has trained since or is another. Run --do_dump again.",
+            folder,
+            step,
+        )
 
 
 def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:

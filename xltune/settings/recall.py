@@ -65,8 +65,7 @@ def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
     if "train_file" in given and not set(_DEV) & set(given):  # or dev would hold rows that were trained on
-        same_file = storable(given).get("train_file") == stored.get("train_file")
-        names.update(_DEV if same_file else ["valid_fraction"])
+        names.update(_DEV)
     if "data_dir" in given:
         names.add("task_name")
     return _completed(settings, stored, names)

@@ -28,7 +28,7 @@ from xltune.session import Session
 from xltune.settings.groups import DistillationFlags
 from xltune.settings.parsing import Settings
 from xltune.settings.recall import as_identity, with_threshold
-from xltune.stages.dump import DUMP_FLAGS, needs_dump
+from xltune.stages.dump import DUMP_FLAGS, may_dump_again, needs_dump, teacher_fingerprint
 from xltune.stages.evaluate import CHOSEN_ON_DEV, Scored, chose_checkpoint, evaluation_of, score
 from xltune.stages.report import write_report
 from xltune.stages.train import changes_model
@@ -61,8 +61,10 @@ def check(session: Session) -> None:
         if session.backbone.is_student:
             raise InputError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")
         _ = session.training or session.weights, session.splits.train, session.splits.dev
+        if folder.record and not (session.training or settings.prediction.eval_all_ckpt):
+            check_same_run(folder, {"teacher": teacher_fingerprint(session.model, session.weights)})
         return
-    if idle := [f"--{name}" for name in DUMP_FLAGS if name in settings.given]:
+    if not may_dump_again(session) and (idle := [f"--{name}" for name in DUMP_FLAGS if name in settings.given]):
         log.warning(
             "%s: no effect on the student, which learns from %s as it is.", ", ".join(idle), settings.result_dir
         )

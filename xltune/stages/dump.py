@@ -27,19 +27,29 @@ def teacher_fingerprint(model: TextModel, weights: Weights) -> str:
 
 
 def needs_dump(session: Session) -> bool:
-    """Whether distillation must first dump a teacher: the dump is missing, or may be of other weights or data."""
+    """Whether distillation must first dump a teacher: the dump is missing, or is of other weights or data."""
     settings, manifest = session.settings, dumps.read_manifest(session.settings.result_dir)
     if settings.stages.do_train:
         return True
     if manifest is None:
         return bool(session.folder.checkpoints.steps()) or settings.model.names_model
-    has_teacher = session.folder.checkpoints.steps() or settings.prediction.predict_ckpt
-    if has_teacher and not settings.folders.result_dir and set(DUMP_FLAGS) & set(settings.given):
-        return True
+    if may_dump_again(session) and set(DUMP_FLAGS) & set(settings.given):
+        if manifest["data"] != _fingerprints(stores_to_dump(session)):
+            return True
+        if settings.prediction.predict_ckpt:
+            return manifest["teacher"] != teacher_fingerprint(session.model, session.weights)
     if settings.stages.do_label:  # the shards and the dump must come from one teacher
         chooses = settings.stages.do_eval and settings.prediction.eval_all_ckpt
         return chooses or manifest["teacher"] != teacher_fingerprint(session.model, session.weights)
     return not settings.folders.result_dir and dumps.lags_behind(manifest, session.folder)
+
+
+def may_dump_again(session: Session) -> bool:
+    """Whether there is a teacher, and the result folder is its own."""
+    settings = session.settings
+    return (
+        bool(session.folder.checkpoints.steps() or settings.prediction.predict_ckpt) and not settings.folders.result_dir
+    )
 
 
 def stores_to_dump(session: Session) -> dict[str, Store]:
@@ -57,7 +67,7 @@ def dump(session: Session, weights: Weights) -> None:
         log.warning(note)
     made_by = {"teacher": teacher_fingerprint(model, weights), "run_at": dumps.run_state(session.folder)}
     threshold = settings.prediction.predict_threshold
-    fingerprint = files.fingerprint(made_by, seed, threshold, [store.fingerprint for store in stores.values()])
+    fingerprint = files.fingerprint(made_by, seed, threshold, _fingerprints(stores))
     session.written["Logits and embeddings"] = folder
     if not session.workers.highest(not dumps.is_current(folder, fingerprint)):
         log.info("The dump in %s is up to date", folder)
@@ -69,6 +79,7 @@ def dump(session: Session, weights: Weights) -> None:
     if session.workers.is_chief:
         facts = made_by | {
             "fingerprint": fingerprint,
+            "data": _fingerprints(stores),
             "checkpoint": weights.path,
             "global_step": step_of(weights),
             "texts_per_second": _speed(session, weights, stores.get("valid", stores["train"])),
@@ -80,6 +91,10 @@ def dump(session: Session, weights: Weights) -> None:
         dumps.write_dump(folder, model, weights[model.network.lookup_table], stores, logits, seed=seed, facts=facts)
         log.info("Dumped the logits and embeddings of %s", weights.path)
     session.workers.wait()
+
+
+def _fingerprints(stores: dict[str, Store]) -> dict[str, str]:
+    return {name: store.fingerprint for name, store in stores.items()}
 
 
 def _speed(session: Session, weights: Weights, store: Store) -> float:

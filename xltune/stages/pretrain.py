@@ -33,6 +33,12 @@ log = logging.getLogger("xltune")
 _OUTPUTS = ("loss", "hits", "masks", "next_sentence_loss", "next_sentence_hits", "pairs")
 _MOST_HELD_OUT = 1000
 _TEXT_SPLITS = ("train", "unlabeled")  # never dev or test
+_OWN_FLAGS = {
+    "learning_rate": "pretrain_learning_rate",
+    "train_batch_size": "pretrain_batch_size",
+    "train_steps": "pretrain_steps",
+    "warmup_proportion": "pretrain_warmup_proportion",
+}
 
 
 def check(session: Session) -> None:
@@ -50,6 +56,9 @@ def check(session: Session) -> None:
         raise InputError(
             "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
         )
+    if not session.training and (idle := [name for name in _OWN_FLAGS if name in settings.given]):
+        own = (", ".join(f"--{name}" for name in names) for names in (idle, map(_OWN_FLAGS.get, idle)))
+        log.warning("%s: no effect on pretraining, which has %s.", *own)
     check_batch("pretrain_batch_size", flags.pretrain_batch_size, session.engine, settings.control.grad_accum_steps)
 
 

@@ -18,7 +18,7 @@ def dev_size(folder):
 def test_naming_the_training_file_again_keeps_the_runs_dev_file(tmp_path, capsys):
     data = {"train_file": saved(reviews(60), tmp_path / "a.csv"), "dev_file": saved(reviews(21, 1), tmp_path / "b.csv")}
     train(tmp_path, **data, train_steps=1)
-    run(output_dir=tmp_path / "out", train_file=data["train_file"], do_eval=True)
+    run(output_dir=tmp_path / "out", train_file=saved(reviews(60), tmp_path / "moved.csv"), do_eval=True)
     assert dev_size(tmp_path / "out") == 21 and LEAK not in capsys.readouterr().err
     run(output_dir=tmp_path / "out", valid_fraction=0.5, do_eval=True)
     assert dev_size(tmp_path / "out") == 30 and LEAK in capsys.readouterr().err
@@ -95,6 +95,14 @@ def test_distillation_dumps_again_for_another_checkpoint_or_dev_file(out, tmp_pa
     assert "--dev_file: no effect on the student" in capsys.readouterr().err
 
 
+def test_repeated_data_flags_leave_the_dumped_checkpoint(out):
+    run(output_dir=out, predict_ckpt=out / "model.ckpt-60", do_dump=True)
+    run(output_dir=out, train_file=read_json(out / "run.json")["flags"]["train_file"], **STUDENT)
+    with pytest.raises(xltune.UserError, match="other teacher"):
+        run(output_dir=out, predict_ckpt=out / "model.ckpt-120", **STUDENT)
+    assert read_json(out / "result" / "manifest.json")["global_step"] == 60
+
+
 def test_a_student_keeps_its_agreement_and_is_not_left_behind_by_its_teacher(out, capsys):
     scores = run(output_dir=out, **STUDENT)["student"]
     assert run(output_dir=out / "student", do_eval=True) == pytest.approx(scores, abs=1e-5)
@@ -105,8 +113,10 @@ def test_a_student_keeps_its_agreement_and_is_not_left_behind_by_its_teacher(out
     assert not list(out.glob("model.ckpt-121*"))
 
 
-def test_pretraining_is_extended_on_its_own_text_after_fine_tuning(tmp_path):
+def test_pretraining_is_extended_on_its_own_text_after_fine_tuning(tmp_path, capsys):
     out, text = tmp_path / "out", saved(reviews(40)[["text"]], tmp_path / "a.csv")
-    run(**new_bert(tmp_path), output_dir=out, unlabeled_file=text, pretrain_steps=1, do_pretrain=True)
+    stages = {"do_pretrain": True, "do_eval": True, "pretrain_steps": 1, "learning_rate": 1e-3}
+    assert "masked_lm_loss" in run(**new_bert(tmp_path), output_dir=out, unlabeled_file=text, **stages)["pretrained"]
+    assert "no effect on pretraining, which has --pretrain_learning_rate" in capsys.readouterr().err
     run(output_dir=out, train_file=saved(reviews(30, 1), tmp_path / "b.csv"), train_steps=1, do_train=True)
     assert run(output_dir=out, pretrain_steps=2, do_pretrain=True)["pretrained"]["global_step"] == 2
