@@ -49,6 +49,7 @@ class Corpus:
     splits: Mapping[str, Stream]
     columns: Mapping[str, str | int] = field(default_factory=dict)
     missing: Mapping[str, str] = field(default_factory=dict)  # why a split is absent, as a message for the user
+    held_out: str | None = None  # a fingerprint of the dev split's texts, if `hold_out` took them from train
 
     def split(self, name: str) -> Stream:
         """The stream of a split, or an error that says how to supply it."""

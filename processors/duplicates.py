@@ -1,7 +1,6 @@
 """What makes two examples the same text."""
 
 import hashlib
-from collections.abc import Iterable
 
 from processors.corpus import Example
 
@@ -10,8 +9,3 @@ def text_digest(example: Example) -> bytes:
     """Eight bytes that are equal for texts that differ only in letter case and spacing."""
     text = f"{example.text_a} \0 {example.text_b or ''}".lower().encode("utf-8", "replace")
     return hashlib.blake2b(text.translate(None, b" \t\r\n"), digest_size=8).digest()
-
-
-def texts_fingerprint(examples: Iterable[Example]) -> str:
-    """Equal for the same texts in any order."""
-    return hashlib.sha256(b"".join(sorted(set(map(text_digest, examples))))).hexdigest()

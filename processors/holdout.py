@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from processors.corpus import Corpus, Example, Label
+from processors.corpus import Corpus, Example, Label, Stream
 from processors.duplicates import text_digest
 from processors.errors import InputError, log
 
@@ -48,7 +48,8 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
         if count != len(held) or next(examples, None) is not None:
             raise InputError("The training data changed while it was being read. Run again once it is saved.")
 
-    return replace(corpus, splits={**corpus.splits, "train": partial(side, False), "dev": partial(side, True)})
+    splits: dict[str, Stream] = {**corpus.splits, "train": partial(side, False), "dev": partial(side, True)}
+    return replace(corpus, splits=splits, held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest())
 
 
 def _classes(labels: list[Label]) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from processors import Corpus, Files, InputError, TableOptions, Task, hold_out, open_tables, open_task, task_named
 from processors.corpus import SPLIT_FLAGS, Stream
-from processors.duplicates import texts_fingerprint
 from xltune import runtime
 from xltune.settings.groups import DataFlags, TableFlags
 from xltune.settings.parsing import build_settings, parse_flags
@@ -85,13 +84,13 @@ class Inputs:
         main = self._source_of(splits[0])._corpus_of(present[0] if present else splits[0])
         return dataclasses.replace(main, splits={split: self.stream(split) for split in present})
 
-    @cached_property
+    @property
     def held_out(self) -> str | None:
         """The fingerprint of the dev split's texts, if they are taken out of the training data."""
         source = self._source_of("dev")
         if source.records("dev") or "dev" in source._tables or not source._valid_fraction:
             return None
-        return texts_fingerprint(self.stream("dev")())
+        return source._divided.held_out
 
     def _source_of(self, split: str) -> "Inputs":
         """The call's own flags if they name this split or a whole data set, and otherwise the run's."""
