@@ -33,8 +33,7 @@ def continued_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, 
         data = _names(groups.DataFlags, groups.TableFlags)
         return now if settings.model.names_model else over(now, _without(stored, data))
     now, stored = _without(now, _names(groups.TableFlags)), reading_flags(stored, settings)
-    default = "train_file" in stored and not set(_DEV) & set(stored)
-    if stored.get("valid_fraction", default):  # another dev set must not put the held-out rows back into training
+    if stored.get("valid_fraction", _lacks_dev(stored)):  # another dev set must not put held-out rows into training
         return over(_without(now, _DEV), stored)
     return over(now, _without(stored, _DEV) if set(_DEV) & set(now) else stored)
 
@@ -64,7 +63,7 @@ def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     given, names = settings.given, set(_ALWAYS)
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
-    if "train_file" in given and not set(_DEV) & set(given):  # or dev would hold rows that were trained on
+    if _lacks_dev(given):  # or dev would hold rows that were trained on
         names.update(_DEV)
     if "data_dir" in given:
         names.add("task_name")
@@ -86,6 +85,11 @@ def after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings
     if set(_DEV) & set(settings.given):
         stored = _without(stored, _DEV)
     return _completed(settings, stored, names | _names(groups.DataFlags, groups.TableFlags))
+
+
+def _lacks_dev(flags: Mapping[str, Any]) -> bool:
+    """Whether the flags name a training file and no dev data, so that the default share is held out."""
+    return "train_file" in flags and not set(_DEV) & set(flags)
 
 
 def _names(*wanted: type) -> set[str]:

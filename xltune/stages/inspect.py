@@ -1,11 +1,10 @@
 """`--do_inspect`. TensorFlow is imported only for the tokenizer of a model or a run."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from processors import Example, InputError, inspect_corpus
+from processors import Example, Files, InputError, inspect_corpus
 from processors.corpus import SPLIT_FLAGS
 from xltune import runtime
 from xltune.inputs import Inputs, remembered_inputs
@@ -47,7 +46,8 @@ def inspect(settings: Settings) -> dict[str, Any]:
 def _origin(settings: Settings) -> "Origin | None":
     """The model that the call names, or else its folder's."""
     flags, folder = settings.model, settings.folders.model_dir or settings.folders.output_dir
-    may_hold_run = folder and ("://" in folder or os.path.exists(os.path.join(folder, "run.json")))
+    files = Files(lambda: runtime.tensorflow().io.gfile)
+    may_hold_run = folder and files.exists(files.join(folder, "run.json"))
     if not (flags.names_model or may_hold_run):
         return None
     runtime.tensorflow()

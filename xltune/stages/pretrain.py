@@ -57,8 +57,9 @@ def check(session: Session) -> None:
             "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
         )
     if not session.training and (idle := [name for name in _OWN_FLAGS if name in settings.given]):
-        own = (", ".join(f"--{name}" for name in names) for names in (idle, map(_OWN_FLAGS.get, idle)))
-        log.warning("%s: no effect on pretraining, which has %s.", *own)
+        given = ", ".join(f"--{name}" for name in idle)
+        own = ", ".join(f"--{_OWN_FLAGS[name]}" for name in idle)
+        log.warning("%s: no effect on pretraining, which has %s.", given, own)
     check_batch("pretrain_batch_size", flags.pretrain_batch_size, session.engine, settings.control.grad_accum_steps)
 
 
