@@ -30,7 +30,7 @@ lint: dev
 	$(BIN)/lint-imports
 
 flags: install
-	$(BIN)/python -m xltune.settings.reference > $(VENV)/flags.md
+	$(BIN)/python -m xltune.cli.reference > $(VENV)/flags.md
 	mv $(VENV)/flags.md flags.md
 
 install: $(VENV)/install.done

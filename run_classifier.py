@@ -3,7 +3,7 @@
 import sys
 
 import xltune
-from xltune.settings.command_line import read_flags
+from xltune.cli.command_line import read_flags
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from sklearn.metrics import accuracy_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from xltune.inputs import Inputs
-from xltune.settings.command_line import read_flags
+from xltune.cli.command_line import read_flags
+from xltune.plan.inputs import Inputs
 from xltune.settings.parsing import build_settings, parse_flags
 
 _INVERSE_PENALTY = 10.0

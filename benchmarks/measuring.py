@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xltune.demo import reviews
+from xltune.settings.demo import reviews
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 SMALL_XLNET = Path(__file__).parent.parent / "recipes" / "small_xlnet_config.json"

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from data.store import Batch, Store
-from processors import InputError
+from processors import UserError
 
 # Finishes a batch in place, given its rows' places in the store and the pass over the data that each belongs to.
 Finish = Callable[[Batch, np.ndarray, np.ndarray], None]
@@ -26,7 +26,7 @@ class Padding:
     def check(self, store: Store) -> None:
         if self.buckets and len(store) and store.lengths.max() > self.buckets[-1]:
             row = int(np.argmax(store.lengths > self.buckets[-1]))
-            raise InputError(
+            raise UserError(
                 f"Example {row + 1} of {store.name} has {store.lengths[row]} tokens, more than the last of "
                 f"--seq_bucket_lengths ({self.buckets[-1]}). Add a bucket of {store.lengths.max()}, or lower "
                 "--max_seq_length."

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from data import files, records
+from data import records
 from data.features import Featurizer
 from data.store import Batch, Store
 from data.token_records import TokenSchema, read_labelled
-from processors import Example, InputError, Task
+from processors import Example, Task, UserError, files
 
 log = logging.getLogger("xltune.data")
 FORMAT = 1
@@ -72,7 +72,7 @@ def featurizer_fingerprint(featurizer: Featurizer) -> str:
 
 def stamp_if_current(path: str, fingerprint: str) -> dict | None:
     stamp = files.read_stamp(path + ".json")
-    current = stamp.get("format") == FORMAT and stamp.get("fingerprint") == fingerprint and files.gfile.exists(path)
+    current = stamp.get("format") == FORMAT and stamp.get("fingerprint") == fingerprint and files.exists(path)
     return stamp if current and stamp.get("sha256") == files.checksum(path) else None
 
 
@@ -107,7 +107,7 @@ def cached_split(
         twin_path, twin = opened[fingerprint]
         if stamp is None:
             with files.replacing(path) as temporary:
-                files.gfile.copy(twin_path, temporary)
+                files.copy(twin_path, temporary)
             write_stamp(path, fingerprint, full_lengths=twin.full_lengths.tolist())
         return dataclasses.replace(twin, examples=examples)
     if stamp is None:
@@ -120,7 +120,7 @@ def cached_split(
         log.info("Reusing %s", path)
     lengths = np.array(stamp["full_lengths"], np.int32)
     if not len(lengths):
-        raise InputError(f"There are no examples in {name}.")
+        raise UserError(f"There are no examples in {name}.")
     split = Split(Store(_first(read_labelled([path], schema, task), len(lengths)), name), lengths, examples)
     opened[fingerprint] = path, split
     return split

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, get_args
 
 import numpy as np
 
-from processors import InputError
+from processors import UserError
 
 Truncation = Literal["head", "tail", "head_tail"]
 
@@ -104,9 +104,9 @@ class Featurizer:
 
     def __post_init__(self) -> None:
         if self.truncation not in get_args(Truncation):
-            raise InputError(f"--truncation={self.truncation} is unknown. Use {', '.join(get_args(Truncation))}.")
+            raise UserError(f"--truncation={self.truncation} is unknown. Use {', '.join(get_args(Truncation))}.")
         if self.max_seq_length < _PAIR_SPECIALS:
-            raise InputError(
+            raise UserError(
                 f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {_PAIR_SPECIALS}."
             )
 

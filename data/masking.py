@@ -9,7 +9,7 @@ import numpy as np
 
 from data.features import Tokenizer
 from data.store import Batch
-from processors import InputError
+from processors import UserError
 
 MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")
@@ -34,7 +34,7 @@ def segments(texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, 
     earlier: collections.deque[list[int]] = collections.deque(maxlen=_OTHER_TEXTS)
     room = max_length - 3
     if room < 1:
-        raise InputError(f"--max_seq_length={max_length} leaves no room for text to pretrain on. Use at least 4.")
+        raise UserError(f"--max_seq_length={max_length} leaves no room for text to pretrain on. Use at least 4.")
     for text in texts:
         start = 0
         while start < len(text):
@@ -73,7 +73,7 @@ class Masker:
 
     def __init__(self, tokenizer: Tokenizer, *, probability: float, most: int, seed: int) -> None:
         if tokenizer.mask_id is None:
-            raise InputError("The vocabulary has no [MASK] token, which --do_pretrain needs. Add one to it.")
+            raise UserError("The vocabulary has no [MASK] token, which --do_pretrain needs. Add one to it.")
         self._mask_id = tokenizer.mask_id
         self._tokenizer, self._probability, self.most, self._seed = tokenizer, probability, most, seed
         self._continues = np.array([token.startswith("##") for token in tokenizer.tokens])

@@ -12,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from data import files
-from processors import InputError
+from processors import UserError, files
 
 CHUNK = 1024
 _FRAME = 16  # bytes around each record: its length and two checksums
@@ -47,13 +46,13 @@ class Chunk:
     def require(self, name: str) -> Feature:
         if name not in self.features:
             found = ", ".join(sorted(parse(self.serialized[0], self.path).features.feature))
-            raise InputError(f"{self.path} has no feature '{name}'. Its records hold: {found}.")
+            raise UserError(f"{self.path} has no feature '{name}'. Its records hold: {found}.")
         return self.features[name]
 
     def numbers(self, name: str, *, whole: bool = False) -> Feature:
         feature = self.require(name)
         if feature.values.dtype.kind not in ("i" if whole else "if"):
-            raise InputError(f"{self.path}: {name} must be an int64{'' if whole else ' or a float'} list.")
+            raise UserError(f"{self.path}: {name} must be an int64{'' if whole else ' or a float'} list.")
         return feature
 
     def refuse(self, bad: np.ndarray, problem: str, values: np.ndarray | None = None) -> None:
@@ -61,7 +60,7 @@ class Chunk:
         if bad.any():
             row = int(np.argmax(bad))
             problem = problem if values is None else problem.replace("{}", str(values[row]), 1)
-            raise InputError(f"{self.path}, record {self.first + row + 1}: {problem}")
+            raise UserError(f"{self.path}, record {self.first + row + 1}: {problem}")
 
 
 def dataset(path: str) -> tf.data.Dataset:
@@ -74,7 +73,7 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.DataLossError, EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError(
+        raise UserError(
             f"{path} is cut off or damaged, or is not a TFRecord file (plain or gzipped). Write it again."
         ) from None
 
@@ -84,8 +83,8 @@ def check_whole(path: str, count: int, size: int) -> None:
 
     TensorFlow takes a cut inside a record's header, and many a cut in a gzipped file, for the regular end.
     """
-    with reading(path), files.gfile.GFile(path, "rb") as file:
-        whole = gzip.GzipFile(fileobj=file, mode="rb").seek(0, io.SEEK_END) if _is_gzipped(path) else file.size()
+    with reading(path), files.open_to_read(path) as file:
+        whole = (gzip.GzipFile(fileobj=file, mode="rb") if _is_gzipped(path) else file).seek(0, io.SEEK_END)
         if whole != size + count * _FRAME:
             raise EOFError
 
@@ -100,7 +99,7 @@ def serialized_chunks(path: str, size: int = CHUNK) -> Iterator[np.ndarray]:
 
 
 def _is_gzipped(path: str) -> bool:
-    with files.gfile.GFile(path, "rb") as file:
+    with files.open_to_read(path) as file:
         return file.read(3) == b"\x1f\x8b\x08"
 
 
@@ -108,7 +107,7 @@ def parse(serialized: bytes, path: str) -> tf.train.Example:
     try:
         return tf.train.Example.FromString(serialized)
     except DecodeError:
-        raise InputError(f"{path} holds records that are not tf.train.Example.") from None
+        raise UserError(f"{path} holds records that are not tf.train.Example.") from None
 
 
 def read_chunks(path: str, names: Collection[str] | None = None, size: int = CHUNK) -> Iterator[Chunk]:
@@ -120,7 +119,7 @@ def read_chunks(path: str, names: Collection[str] | None = None, size: int = CHU
             with tf.device("CPU"):
                 parsed = tf.io.parse_example(serialized, schema) if schema else {}
         except tf.errors.InvalidArgumentError:
-            raise InputError(
+            raise UserError(
                 f"{path}, records {first + 1} to {first + len(serialized)}: a feature changes its type, or a record "
                 "is not a tf.train.Example. Write all records with one schema."
             ) from None

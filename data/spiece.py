@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from processors import InputError
+from processors import UserError
 
 _WORD_START = "▁"
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -79,7 +79,7 @@ def _load(model: bytes) -> sentencepiece.SentencePieceProcessor:
     try:
         native.load_from_serialized_proto(model)
     except (RuntimeError, OSError, ValueError):
-        raise InputError(
+        raise UserError(
             f"The vocabulary ({len(model):,} bytes) is not a SentencePiece model, or is cut off. "
             "Set --spiece_model_file to the spiece.model that came with the checkpoint."
         ) from None

@@ -8,7 +8,7 @@ import numpy as np
 from data.features import RecordLayout
 from data.records import Chunk, read_chunks
 from data.store import Batch
-from processors import InputError, Task
+from processors import Task, UserError
 
 TOKEN_FEATURES = ("input_ids", "input_mask", "segment_ids", "is_real_example")
 
@@ -26,7 +26,7 @@ class TokenSchema:
         mask = chunk.numbers("input_mask")
         segments = chunk.numbers("segment_ids", whole=True) if "segment_ids" in chunk.features else None
         if mask.values.dtype.kind != np.dtype(layout.mask_dtype).kind:
-            raise InputError(
+            raise UserError(
                 f"{chunk.path} seems to be for the other model family: its input_mask is {mask.values.dtype}. "
                 "BERT's is int64 with 1 for a token, XLNet's float with 1 for padding. Write records for this model."
             )
@@ -92,11 +92,11 @@ def describe_records(paths: Sequence[str], labels: Sequence[str] | None, is_regr
                 "segment_ids" in chunk.features and bool((chunk.features["segment_ids"].values == 1).any())
             )
     if not width:
-        raise InputError(f"There are no labelled records in {', '.join(paths)}.")
+        raise UserError(f"There are no labelled records in {', '.join(paths)}.")
     if is_regression or (is_regression is None and floats and width == 1 and not labels):
         return Task(name="custom", kind="regression", labels=(), metric="eval_pearsonr", pairs=pairs)
     if width == 1 and not labels and highest >= 100_000:
-        raise InputError(f"{paths[0]} has a label id of {highest}. Number classes from 0, or pass --is_regression.")
+        raise UserError(f"{paths[0]} has a label id of {highest}. Number classes from 0, or pass --is_regression.")
     names = tuple(labels or map(str, range(width if width > 1 else max(2, highest + 1))))
     if width > 1:
         return Task(name="custom", kind="multilabel", labels=names, metric="eval_micro_f1", pairs=pairs)

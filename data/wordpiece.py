@@ -14,7 +14,7 @@ from operator import iadd
 
 import tokenizers
 
-from processors import InputError
+from processors import UserError
 
 _MAX_WORD_LENGTH = 200
 _REMEMBERED_CHARS = 2_000_000  # about 50 MB of English words with their ids
@@ -71,7 +71,7 @@ class WordPiece:
         self.fingerprint = hashlib.sha256(f"wordpiece {lower_case} ".encode() + vocab).hexdigest()
         ids = {token: index for index, token in enumerate(self.tokens)}  # Of two equal lines, the last counts.
         if missing := [token for token in _REQUIRED_TOKENS if token not in ids]:
-            raise InputError(
+            raise UserError(
                 f"The vocabulary has no line {' or '.join(missing)}, so it is not a BERT vocabulary. "
                 "Set --vocab_file to the vocab.txt that came with the checkpoint."
             )
@@ -120,7 +120,7 @@ def _read_tokens(vocab: bytes) -> list[str]:
     try:
         text = vocab.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(
+        raise UserError(
             f"The vocabulary is not UTF-8 text (byte {error.start}). "
             "Set --vocab_file to the vocab.txt that came with the checkpoint."
         ) from None

@@ -1,8 +1,7 @@
 """Files to examples: named tasks such as IMDB and GLUE, and any labelled table."""
 
 from processors.corpus import Corpus, Example, Task
-from processors.errors import InputError
-from processors.files import Files
+from processors.errors import UserError
 from processors.holdout import hold_out
 from processors.inspection import data_warnings, inspect_corpus
 from processors.options import TableOptions
@@ -12,10 +11,9 @@ from processors.tasks.registry import open_task, register_processor, task_named
 __all__ = [
     "Corpus",
     "Example",
-    "Files",
-    "InputError",
     "TableOptions",
     "Task",
+    "UserError",
     "data_warnings",
     "hold_out",
     "inspect_corpus",

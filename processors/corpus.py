@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from processors.errors import InputError
+from processors.errors import UserError
+
+if TYPE_CHECKING:
+    from processors.kinds import TaskKind
 
 Kind = Literal["classification", "regression", "multilabel"]
 Label = str | float | tuple[str, ...] | None
@@ -37,6 +40,13 @@ class Task:
     metric: str
     pairs: bool
 
+    @property
+    def rules(self) -> "TaskKind":
+        """How a task of this kind is encoded, trained, decided and scored."""
+        from processors.kinds import KINDS  # which imports NumPy
+
+        return KINDS[self.kind]
+
 
 Stream = Callable[[], Iterator[Example]]
 
@@ -57,4 +67,4 @@ class Corpus:
             return self.splits[name]
         records = f" or --{name}_records" if name in ("train", "dev") else ""
         remedy = f"Give it with {SPLIT_FLAGS.get(name, 'one of ' + ', '.join(SPLIT_FLAGS.values()))}{records}."
-        raise InputError(self.missing.get(name, f"There is no {name} data for the task {self.task.name}. {remedy}"))
+        raise UserError(self.missing.get(name, f"There is no {name} data for the task {self.task.name}. {remedy}"))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 log = logging.getLogger("xltune.input")
 
 
-class InputError(Exception):
-    """A mistake in the user's data or options. The message names the place, the value and the remedy."""
+class UserError(Exception):
+    """A mistake in the user's data, model or options. The message names the place, the value and the remedy."""
 
 
 class Notices:

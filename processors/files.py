@@ -1,73 +1,266 @@
-"""Opens local paths with the standard library, and URLs with a `tf.io.gfile` that the caller hands in."""
+"""The one file layer: local paths through the standard library, and URLs through `tf.io.gfile`.
 
+Everything is written under a temporary name and then renamed, so a killed run leaves no half of a file.
+"""
+
+import contextlib
+import glob
+import hashlib
 import io
+import json
 import os
 import posixpath
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
-from processors.errors import InputError
+from processors.errors import UserError
+
+_UNFINISHED = ".unfinished-"
 
 
-class Files:
-    """Read access to paths. `remote` returns `tf.io.gfile`, and is called only for a path that contains "://"."""
-
-    def __init__(self, remote: Callable[[], Any] | None = None) -> None:
-        self._remote = remote
-
-    def exists(self, path: str) -> bool:
-        with _reading(path):
-            return self._gfile(path).exists(path) if "://" in path else os.path.exists(path)
-
-    def isdir(self, path: str) -> bool:
-        with _reading(path):
-            return self._gfile(path).isdir(path) if "://" in path else os.path.isdir(path)
-
-    def listdir(self, path: str) -> list[str]:
-        """The names in a folder, sorted, without the slash that object stores put after a subfolder's."""
-        with _reading(path):
-            names = self._gfile(path).listdir(path) if "://" in path else os.listdir(path)
-        return sorted(name.rstrip("/") for name in names)
-
-    def join(self, folder: str, *names: str) -> str:
-        return posixpath.join(folder, *names) if "://" in folder else os.path.join(folder, *names)
-
-    def open(self, path: str) -> BinaryIO:
-        """A buffered, seekable stream of the file's bytes."""
-        with _reading(path):
-            if "://" in path:
-                gfile = self._gfile(path)
-                size = gfile.stat(path).length
-                return io.BufferedReader(_RemoteFile(gfile.GFile(path, "rb"), size), buffer_size=1 << 18)
-            if not os.path.isfile(path) and os.path.exists(path):
-                raise InputError(f"{path} is not a regular file. Data is read more than once, so save it to a file.")
-            return open(path, "rb")
-
-    def _gfile(self, path: str) -> Any:
-        if self._remote is None or path.startswith(("http://", "https://")):
-            raise InputError(f"{path} cannot be opened from here. Download it and give its local path.")
-        return self._remote()
+def is_remote(path: str) -> bool:
+    return "://" in path
 
 
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
+def join(folder: str, *names: str) -> str:
+    return (posixpath if is_remote(folder) else os.path).join(folder, *names)
+
+
+def folder_of(path: str) -> str:
+    return (posixpath if is_remote(path) else os.path).dirname(path) or "."
+
+
+def name_of(path: str) -> str:
+    return (posixpath if is_remote(path) else os.path).basename(path)
+
+
+def distinct(paths: Iterable[str]) -> list[str]:
+    """The paths without those that name the same place again."""
+    places = {path.rstrip("/") if is_remote(path) else os.path.realpath(path): path for path in paths}
+    return list(places.values())
+
+
+def exists(path: str) -> bool:
+    with reading(path):
+        return _gfile(path).exists(path) if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: str) -> bool:
+    with reading(path):
+        return _gfile(path).isdir(path) if is_remote(path) else os.path.isdir(path)
+
+
+def file_in(folder: str, name: str) -> str | None:
+    """The path of a file, if the folder has it."""
+    return path if exists(path := join(folder, name)) else None
+
+
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder. One that does not exist has none."""
+    if not is_folder(folder):
+        return []
+    with reading(folder):
+        names = _gfile(folder).listdir(folder) if is_remote(folder) else os.listdir(folder)
+    return sorted({name.strip("/") for name in names})  # object stores put a slash after a subfolder
+
+
+def expand(patterns: str, flag: str) -> list[str]:
+    """The files that a comma list of paths and globs names. Every entry must match."""
+    paths: list[str] = []
+    for pattern in filter(None, map(str.strip, patterns.split(","))):
+        with reading(pattern):
+            matches = [pattern] if exists(pattern) else (_gfile(pattern) if is_remote(pattern) else glob).glob(pattern)
+        stamps = {f"{path}.json" for path in matches}  # a cache's own, which a glob takes in
+        matches = sorted(path for path in matches if path not in stamps and not is_folder(path))
+        if not matches:
+            raise UserError(f"{flag}: no file matches {pattern}. Give files or globs, separated by commas.")
+        paths += matches
+    if not paths:
+        raise UserError(f"{flag} names no file. Give files or globs, separated by commas.")
+    return list(dict.fromkeys(paths))
+
+
+def open_to_read(path: str) -> BinaryIO:
+    """A buffered, seekable stream of the file's bytes."""
+    with reading(path):
+        if is_remote(path):
+            return io.BufferedReader(_RemoteFile(path), buffer_size=1 << 18)
+        if not os.path.isfile(path) and os.path.exists(path):
+            raise UserError(f"{path} is not a regular file. Data is read more than once, so save it to a file.")
+        return open(path, "rb")
+
+
+def read_bytes(path: str) -> bytes:
+    with open_to_read(path) as file, reading(path):
+        return file.read()
+
+
+def read_json(path: str) -> dict[str, Any]:
+    try:
+        content = json.loads(read_bytes(path))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: it is not valid JSON ({error}). Correct or restore it.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is damaged: it holds a JSON {type(content).__name__}, not an object. Restore it.")
+    return content
+
+
+def read_stamp(path: str) -> dict[str, Any]:
+    """The note of what made a stored thing. A missing or damaged one is empty, so the thing is made again."""
+    try:
+        return read_json(path)
+    except UserError:
+        return {}
+
+
+def checksum(path: str) -> str:
+    digest = hashlib.sha256()
+    with open_to_read(path) as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def fingerprint(*parts: Any) -> str:
+    """A hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def make_folder(path: str) -> None:
+    if is_remote(path):
+        _gfile(path).makedirs(path)
+    else:
+        os.makedirs(path, exist_ok=True)
+
+
+def temporary_name(folder: str) -> str:
+    return join(folder, _UNFINISHED + uuid.uuid4().hex[:12])
+
+
+@contextlib.contextmanager
+def replacing(path: str, scratch_folder: str | None = None) -> Iterator[str]:
+    """Yields a name to write a file or a folder under. It becomes `path` only if the block ends well."""
+    temporary = temporary_name(scratch_folder or folder_of(path))
+    try:
+        with writing(path):
+            for folder in {folder_of(path), folder_of(temporary)}:
+                make_folder(folder)
+            yield temporary
+            publish(temporary, path)
+    finally:
+        remove(temporary)
+
+
+def publish(temporary: str, path: str) -> None:
+    """Gives a finished file or folder its name."""
+    if is_folder(temporary):
+        remove(path)
+    elif not is_remote(temporary):  # or a power cut could leave the new name on an empty file
+        with open(temporary, "rb+") as written:
+            os.fsync(written.fileno())
+    if not is_remote(path):
+        os.replace(temporary, path)
+    elif is_folder(temporary):  # object stores have no folders to rename
+        copy(temporary, path)
+    else:
+        _gfile(path).rename(temporary, path, overwrite=True)
+
+
+def write_pieces(path: str, pieces: Iterable[bytes]) -> None:
+    with replacing(path) as temporary, _open_to_write(temporary) as file:
+        for piece in pieces:
+            file.write(piece)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    write_pieces(path, [content])
+
+
+def write_text(path: str, text: str) -> None:
+    write_bytes(path, text.encode(errors="replace"))
+
+
+def write_json(path: str, content: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(content, indent=indent, ensure_ascii=False) + "\n")
+
+
+def copy(source: str, target: str) -> None:
+    """Copies a file, or a folder with all that it holds."""
+    if is_folder(source):
+        make_folder(target)
+        for name in names_in(source):
+            copy(join(source, name), join(target, name))
+    else:
+        with open_to_read(source) as original, _open_to_write(target) as duplicate:
+            shutil.copyfileobj(original, duplicate, 1 << 24)
+
+
+def remove(path: str) -> None:
+    if not exists(path):
+        return
+    if is_remote(path):
+        (_gfile(path).rmtree if is_folder(path) else _gfile(path).remove)(path)
+    else:
+        (shutil.rmtree if is_folder(path) and not os.path.islink(path) else os.remove)(path)
+
+
+def remove_unfinished(folder: str) -> None:
+    """Clears what a killed run left. Only for a folder that no one else is writing to."""
+    for name in names_in(folder):
+        if name.startswith(_UNFINISHED):
+            remove(join(folder, name))
+
+
+def reading(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to read `path` into one message."""
+    return _explained(f"Cannot read {path}", "Check the path and its permissions.")
+
+
+def writing(path: str) -> contextlib.AbstractContextManager[None]:
+    """Turns a failure to write `path` into one message."""
+    return _explained(
+        f"Could not write {path}",
+        "If the disk is full, free some space; otherwise check the folder and its permissions. Then run the same "
+        "command again: what was saved before is intact.",
+    )
+
+
+@contextlib.contextmanager
+def _explained(failure: str, remedy: str) -> Iterator[None]:
     try:
         yield
+    except OSError as error:
+        raise UserError(f"{failure}: {error.strerror or error}. {remedy}") from None
     except Exception as error:
-        # TensorFlow's file errors share no base class with OSError, and cannot be imported here.
-        if not isinstance(error, OSError) and not hasattr(error, "error_code"):
+        # TensorFlow's errors share no base class with OSError. One about memory is not about the file.
+        message = getattr(error, "message", "")
+        if not hasattr(error, "error_code") or "OOM" in message:
             raise
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {reason}. Check the path and its permissions.") from error
+        # It wraps the system's few words in the name of an operation and a stack trace.
+        lines = message.split("[[")[0].split("[Op:")[0].strip().splitlines() or ["unknown error"]
+        raise UserError(f"{failure}: {lines[-1].rsplit('; ', 1)[-1]}. {remedy}") from None
+
+
+def _open_to_write(path: str) -> Any:
+    return _gfile(path).GFile(path, "wb") if is_remote(path) else open(path, "wb")
+
+
+def _gfile(path: str) -> Any:
+    if path.startswith(("http://", "https://")):
+        raise UserError(f"{path} cannot be opened from here. Download it and give its local path.")
+    import tensorflow as tf  # slow, and not needed for local paths
+
+    return tf.io.gfile
 
 
 class _RemoteFile(io.RawIOBase):
     """A GFile as the raw stream that `io`, `gzip` and `zipfile` expect."""
 
-    def __init__(self, file: Any, size: int) -> None:
-        self._file = file
-        self._size = size
+    def __init__(self, path: str) -> None:
+        self._file = _gfile(path).GFile(path, "rb")
+        self._size = _gfile(path).stat(path).length
         self._position = 0
 
     def readable(self) -> bool:
@@ -80,7 +273,7 @@ class _RemoteFile(io.RawIOBase):
         if self._position >= self._size:
             return 0
         self._file.seek(self._position)
-        data = self._file.read(len(buffer))
+        data = self._file.read(min(len(buffer), self._size - self._position))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

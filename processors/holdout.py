@@ -8,7 +8,7 @@ from functools import partial
 
 from processors.corpus import Corpus, Example, Label, Stream
 from processors.duplicates import text_digest
-from processors.errors import InputError, log
+from processors.errors import UserError, log
 
 _SCORE_BANDS = 10
 
@@ -21,7 +21,7 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
     Identical texts stay together, every class keeps a training example, and the order of the rows does not matter.
     """
     if not 0 < fraction < 1:
-        raise InputError(f"--valid_fraction={fraction} must be above 0 and below 1, for example 0.1.")
+        raise UserError(f"--valid_fraction={fraction} must be above 0 and below 1, for example 0.1.")
     train = corpus.split("train")
     groups: dict[bytes, list[Label]] = defaultdict(list)
     digests = []
@@ -31,7 +31,7 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
 
     chosen = _choose(groups, fraction, seed, regression=corpus.task.kind == "regression")
     if not chosen:
-        raise InputError(
+        raise UserError(
             f"None of the {len(digests):,} training examples can be held out, as each class needs its only text for "
             "training. Add examples, or give --dev_file."
         )
@@ -46,7 +46,7 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
             if is_held == is_dev:
                 yield example
         if count != len(held) or next(examples, None) is not None:
-            raise InputError("The training data changed while it was being read. Run again once it is saved.")
+            raise UserError("The training data changed while it was being read. Run again once it is saved.")
 
     splits: dict[str, Stream] = {**corpus.splits, "train": partial(side, False), "dev": partial(side, True)}
     return replace(corpus, splits=splits, held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest())

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from processors import limits
 from processors.corpus import Label, Task
-from processors.errors import InputError, Notices, listed, shown
+from processors.errors import Notices, UserError, listed, shown
 from processors.numerals import parse_number
 from processors.rows import BadRow
 
@@ -57,9 +57,9 @@ def given_labels(labels: Sequence[object], source: str) -> tuple[str, ...]:
     """Labels that the user listed, in the user's order."""
     names = tuple(str(label).strip() for label in labels)
     if len(names) > limits.LABELS:
-        raise InputError(f"{source} lists {len(names):,} labels, over the limit of {limits.LABELS:,}. Merge some.")
+        raise UserError(f"{source} lists {len(names):,} labels, over the limit of {limits.LABELS:,}. Merge some.")
     if "" in names or len(set(names)) < len(names):
-        raise InputError(f"{source} has an empty or repeated label: {listed(names)}. List each label once.")
+        raise UserError(f"{source} has an empty or repeated label: {listed(names)}. List each label once.")
     return names
 
 

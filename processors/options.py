@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from processors.errors import InputError, shown
+from processors.errors import UserError, shown
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
@@ -34,20 +34,20 @@ class TableOptions:
             object.__setattr__(self, "quotechar", "")
 
         if self.separator and (len(self.separator) > 1 or self.separator in "\r\n"):
-            raise InputError(
+            raise UserError(
                 f"--separator={shown(self.separator)} must be one character, or tab, space, comma, semicolon or pipe."
             )
         if self.quotechar and (len(self.quotechar) > 1 or self.quotechar.isspace() or self.quotechar == self.separator):
-            raise InputError(
+            raise UserError(
                 f"--quotechar={shown(self.quotechar)} must be one character other than the separator, or none."
             )
         if self.is_regression and (self.labels or self.label_separator):
-            raise InputError("--is_regression predicts one number, so leave out --labels and --label_separator.")
+            raise UserError("--is_regression predicts one number, so leave out --labels and --label_separator.")
         if self.encoding:
             try:
                 codecs.lookup(self.encoding)
                 "".encode(self.encoding)  # refuses codecs that are not for text, such as hex
             except (LookupError, UnicodeError):
-                raise InputError(
+                raise UserError(
                     f"--encoding={shown(self.encoding)} is unknown. Examples are utf-8, utf-16, cp1252 and gb18030."
                 ) from None

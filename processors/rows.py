@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from processors import limits
 from processors.corpus import Example
-from processors.errors import InputError, Notices
+from processors.errors import Notices, UserError
 
 T = TypeVar("T")
 Place = int | str  # a line number, or words such as "row 7"
@@ -46,9 +46,9 @@ def checked_examples(
             message = f"{located(source, place)}: {fault}"
             if not for_training:
                 note = " (--skip_bad_rows applies to training data only.)" if skip_bad_rows else ""
-                raise InputError(message + note) from None
+                raise UserError(message + note) from None
             if not skip_bad_rows and not isinstance(fault, always_skip):
-                raise InputError(f"{message} To leave out such rows, add --skip_bad_rows.") from None
+                raise UserError(f"{message} To leave out such rows, add --skip_bad_rows.") from None
             skipped += 1
             first_fault = first_fault or message
         else:
@@ -57,7 +57,7 @@ def checked_examples(
 
     if not kept:
         cause = f"Every row is bad. The first: {first_fault}" if skipped else "Check that it is the right file."
-        raise InputError(f"{source} has no {split} examples. {cause}")
+        raise UserError(f"{source} has no {split} examples. {cause}")
     if skipped:
         notices.warn(f"Skipped {skipped:,} of {kept + skipped:,} rows of {source}. The first: {first_fault}")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import ROOT
-from xltune.settings.command_line import read_flags
+from xltune.cli.command_line import read_flags
 from xltune.settings.parsing import build_settings, check_request, parse_flags
 
 

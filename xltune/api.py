@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from modeling.errors import ModelError
-from processors import InputError
-from xltune import console, demo, runtime
+from processors import UserError
+from xltune import console, runtime
+from xltune.settings import demo
 from xltune.settings.parsing import build_settings, check_request, parse_flags
 
 if TYPE_CHECKING:
     import pandas
 
-    from xltune.loaded import LoadedModel
+    from xltune.model.loaded import LoadedModel
 
 Path = str | os.PathLike[str]
 
@@ -47,7 +47,7 @@ def run(**flags: Any) -> dict[str, Any]:
 def load(folder: Path) -> "LoadedModel":
     """Opens a run or an export, of a teacher or a student, for `predict`, `predict_proba` and `embed`."""
     runtime.tensorflow()
-    from xltune.loaded import LoadedModel
+    from xltune.model.loaded import LoadedModel
 
     with _as_user():
         return LoadedModel(os.path.expanduser(folder))
@@ -84,7 +84,7 @@ def create_labels(
             the record gains the feature `predicted_label`, or one feature for each key of the dict.
     """
     runtime.tensorflow()
-    from xltune.labelling import label_with_functions
+    from xltune.results.shards import label_with_functions
 
     patterns = os.fspath(input) if isinstance(input, str | os.PathLike) else ",".join(map(str, input))
     functions = (preprocess_fn, embedding_fn, label_fn, write_fn)
@@ -98,5 +98,5 @@ def _as_user() -> Iterator[None]:
     try:
         with console.logging_to_stderr():
             yield
-    except ModelError as error:
-        raise InputError(str(error)) from None
+    except UserError as error:
+        raise UserError(str(error)) from None

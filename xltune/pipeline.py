@@ -8,10 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from data import files
-from processors import InputError
+from processors import UserError, files
 from xltune.engines.choice import open_engine
-from xltune.engines.workers import cluster_size
 from xltune.session import Session
 from xltune.settings.parsing import Settings
 from xltune.stages.checks import check_inputs
@@ -25,6 +23,7 @@ from xltune.stages.pretrain import pretrain
 from xltune.stages.report import report, summarise
 from xltune.stages.train import train
 from xltune.storage.run_folder import LOCK, locked
+from xltune.workers import cluster_size
 
 
 def run_stages(settings: Settings) -> dict[str, Any]:
@@ -63,7 +62,7 @@ def _opened(settings: Settings) -> Iterator[Session]:
         engine = stack.enter_context(contextlib.closing(open_engine(settings.hardware, settings.model_dir)))
         trains = settings.stages.do_train or settings.stages.do_pretrain
         if (trains and "[" in settings.model_dir) or (settings.stages.do_distill and "[" in settings.output_dir):
-            raise InputError("TensorFlow takes a [ in a checkpoint's path for a pattern. Use a folder without one.")
+            raise UserError("TensorFlow takes a [ in a checkpoint's path for a pattern. Use a folder without one.")
         with engine.workers.chief_first():
             for folder in files.distinct([settings.output_dir, *[settings.model_dir] * trains]):
                 stack.enter_context(locked(folder) if engine.workers.is_chief else _shared(folder))
@@ -71,8 +70,8 @@ def _opened(settings: Settings) -> Iterator[Session]:
 
 
 def _shared(folder: str) -> contextlib.AbstractContextManager:
-    if not files.is_remote(folder) and not files.gfile.exists(f"{folder}/{LOCK}"):
-        raise InputError(
+    if not files.is_remote(folder) and not files.exists(f"{folder}/{LOCK}"):
+        raise UserError(
             f"This worker does not see the chief's {folder}. All workers need one folder on shared storage."
         )
     return contextlib.nullcontext()
@@ -84,16 +83,16 @@ def _plain_failures() -> Iterator[None]:
     try:
         yield
     except (tf.errors.ResourceExhaustedError, MemoryError):
-        raise InputError(
+        raise UserError(
             "Out of memory. Raise --grad_accum_steps, which keeps the batch and the result, or lower --max_seq_length. "
             "Outside training, lower --eval_batch_size or --predict_batch_size."
         ) from None
     except tf.errors.OpError as error:
         reason = error.message.strip().split("\n")[0][:300]
         if cluster_size() > 1 and re.search(r"(?i)collective|coordination", error.message):
-            raise InputError(
+            raise UserError(
                 "A worker was lost: see the others' logs. Start all workers again to go on from the last checkpoint."
             ) from None
         if isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnimplementedError) and "ile" in reason:
-            raise InputError(f"A file cannot be reached: {reason}") from None
+            raise UserError(f"A file cannot be reached: {reason}") from None
         raise

@@ -9,21 +9,21 @@ from data.batching import Padding, SortedBatches
 from data.store import Store
 from modeling.checkpoints import Weights
 from modeling.classifier import Head
-from processors import InputError, Task
-from xltune import metrics
+from processors import Task, UserError
 from xltune.engines.base import Engine
 from xltune.engines.devices import uses_tpu
-from xltune.inputs import Inputs, remembered_inputs
-from xltune.origins import Origin, origin_of_call, selected_origin
-from xltune.scoring import Scorer
+from xltune.evaluation import metrics
+from xltune.evaluation.scorer import Scorer
+from xltune.model.opening import Origin, origin_of_call, selected_origin
+from xltune.model.text_model import Backbone, TextModel, new_head, stored_task
+from xltune.model.warm_start import no_trained_head, trained_weights
+from xltune.plan.inputs import Inputs, remembered_inputs
+from xltune.plan.recall import after_pretraining, reading_flags, recalled
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.parsing import Settings, build_settings
-from xltune.settings.recall import after_pretraining, reading_flags, recalled
 from xltune.splits import Splits
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.task_choice import task_of_call, task_of_checkpoint
-from xltune.text_model import Backbone, TextModel, new_head, stored_task
-from xltune.warm_start import no_trained_head, trained_weights
 
 
 class Session:
@@ -78,11 +78,11 @@ class Session:
     def model(self) -> TextModel:
         flags, task = self.settings.model, self.task
         if task is None and self.training:
-            raise InputError("--do_train has no data. Give --train_file, --task_name or --train_records.")
+            raise UserError("--do_train has no data. Give --train_file, --task_name or --train_records.")
         if task is None:
             raise no_trained_head(self._selected)
         if task.pairs and self.backbone.schema.segments < 2:
-            raise InputError("The model's type_vocab_size is 1, so it cannot read pairs of texts. Use another model.")
+            raise UserError("The model's type_vocab_size is 1, so it cannot read pairs of texts. Use another model.")
         if self._earlier and "head" in self._earlier.model:
             head = Head(**self._earlier.model["head"])
         else:

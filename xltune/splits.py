@@ -2,15 +2,14 @@
 
 import posixpath
 
-from data import files
 from data.cache import Split, cached_split
 from data.store import Store
 from data.token_records import read_labelled
-from processors import InputError
-from xltune.engines.workers import Workers
-from xltune.inputs import Inputs
+from processors import UserError, files
+from xltune.model.text_model import TextModel
+from xltune.plan.inputs import Inputs
 from xltune.settings.groups import DataFlags
-from xltune.text_model import TextModel
+from xltune.workers import Workers
 
 
 class Splits:
@@ -41,7 +40,7 @@ class Splits:
         paths = files.expand(patterns, f"--{split}_records")
         store = Store(read_labelled(paths, self._model.backbone.schema, self._model.task), f"--{split}_records")
         if not len(store):
-            raise InputError(f"--{split}_records={patterns} holds no examples.")
+            raise UserError(f"--{split}_records={patterns} holds no examples.")
         return Split(store, store.lengths)
 
     def _cached(self, split: str, use: str) -> Split:

@@ -2,11 +2,10 @@
 
 import dataclasses
 
-from data import files
 from data.token_records import describe_records
-from processors import InputError, Task
-from xltune.inputs import Inputs
-from xltune.origins import Origin, task_of_head
+from processors import Task, UserError, files
+from xltune.model.opening import Origin, task_of_head
+from xltune.plan.inputs import Inputs
 from xltune.settings.groups import TableFlags
 from xltune.settings.parsing import Settings
 
@@ -15,7 +14,7 @@ def task_of_call(inputs: Inputs, table: TableFlags, trained: Task | None, checkp
     """`checkpoint` is the one to predict with. Its head knows the number of classes better than records do."""
     named, run = inputs.named_task, inputs.earlier
     if run and trained and named and (named.kind, named.labels) != (trained.kind, trained.labels):
-        raise InputError(
+        raise UserError(
             f"The folder's model was trained on {_described(trained)}, not on {_described(named)}. Use that task, or "
             "another folder."
         )

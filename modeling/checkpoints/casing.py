@@ -10,7 +10,7 @@ from modeling.checkpoints.config_files import ConfigFile
 from modeling.checkpoints.families import Family
 from modeling.checkpoints.storage import file_in, read_json
 from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary, normalizer_steps
-from modeling.errors import ModelError
+from processors import UserError
 
 log = logging.getLogger("xltune.model")
 
@@ -49,15 +49,13 @@ def stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | Non
     )
     for path, options in stated:
         if str(options.get("tokenizer_class")).startswith(_OTHER_RULES):
-            raise ModelError(
-                f"{path} asks for {options['tokenizer_class']}, which is not supported. Use another model."
-            )
+            raise UserError(f"{path} asks for {options['tokenizer_class']}, which is not supported. Use another model.")
         supported = {"tokenize_chinese_chars": True, "keep_accents": False, "remove_space": True}
         if casing:
             supported["strip_accents"] = casing.lower_case
         for key, value in supported.items():
             if options.get(key) not in (None, value):
-                raise ModelError(
+                raise UserError(
                     f"{path} sets {key} to {json.dumps(options[key])}, which the original tokenizers cannot do. "
                     f"Use another model, or set it to {json.dumps(value)} there to accept different token ids."
                 )
@@ -84,7 +82,7 @@ def choose_casing(
         # Copies of the Chinese model call it cased, though its vocabulary has no capitals.
         certain = trained and (shown is None or shown.lower_case == known.lower_case)
         if certain and policy.refuses_contradiction:
-            raise ModelError(message)
+            raise UserError(message)
         log.warning("%s", message)
     return chosen
 
@@ -92,7 +90,7 @@ def choose_casing(
 def _states_casing(path: str, options: dict[str, Any]) -> bool:
     value = options.get("do_lower_case")
     if value is not None and not isinstance(value, bool):
-        raise ModelError(f"{path} sets do_lower_case to {json.dumps(value)}. It must be true or false.")
+        raise UserError(f"{path} sets do_lower_case to {json.dumps(value)}. It must be true or false.")
     return value is not None
 
 

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from modeling.checkpoints.families import FAMILIES, Family
 from modeling.checkpoints.storage import json_bytes, read_json
 from modeling.configs import BertConfig, EncoderConfig, XLNetConfig
-from modeling.errors import ModelError
+from processors import UserError
 
 HUGGINGFACE_CONFIG = "config.json"
 
@@ -71,7 +71,7 @@ def read_config_file(path: str) -> ConfigFile:
     family = family_of(content)
     if family is None:
         found = f"has model_type {content['model_type']!r}" if "model_type" in content else "is neither family's config"
-        raise ModelError(f"{path} {found}, and only BERT and XLNet are supported. Use a model of one of these.")
+        raise UserError(f"{path} {found}, and only BERT and XLNet are supported. Use a model of one of these.")
     fixed = dict(family.fixed_options)
     if "summary_use_proj" in content or "summary_activation" in content:
         # The original's tanh is part of the projection; Transformers applies its activation even without one.
@@ -79,7 +79,7 @@ def read_config_file(path: str) -> ConfigFile:
         content["summary_activation"] = content.get("summary_activation", "tanh") or "linear"
     for key, supported in fixed.items():
         if content.get(key) not in (None, supported):
-            raise ModelError(
+            raise UserError(
                 f"{path} sets {key} to {json.dumps(content[key])}, and only {json.dumps(supported)} is supported. "
                 "Use a model without this option."
             )
@@ -97,12 +97,12 @@ def build_config(file: ConfigFile, *, beside: ConfigFile | None, huggingface_wei
     if activation == "gelu":
         form = file.gelu_form() or (beside and beside.gelu_form()) or ("erf" if huggingface_weights else "tanh")
         if form not in ("tanh", "erf"):
-            raise ModelError(f'{file.path} sets gelu_form to {json.dumps(form)}. Use "tanh" or "erf".')
+            raise UserError(f'{file.path} sets gelu_form to {json.dumps(form)}. Use "tanh" or "erf".')
         values[family.activation_field] = f"gelu_{form}"
     elif str(activation) in _ACTIVATIONS:
         values[family.activation_field] = _ACTIVATIONS[activation]
     else:
-        raise ModelError(
+        raise UserError(
             f"{file.path} sets {family.activation_field} to {json.dumps(activation)}, which is not supported. "
             f"Use a model with one of: gelu, {', '.join(_ACTIVATIONS)}."
         )
@@ -113,7 +113,7 @@ def build_config(file: ConfigFile, *, beside: ConfigFile | None, huggingface_wei
         _check_field(file, field, values)
     config = family.config_class(**values)
     if isinstance(config, BertConfig) and config.hidden_size % config.num_attention_heads:
-        raise ModelError(
+        raise UserError(
             f"{file.path} sets hidden_size to {config.hidden_size}, which is not a multiple of "
             f"num_attention_heads ({config.num_attention_heads}). Correct one of them."
         )
@@ -157,7 +157,7 @@ def _fill_in_huggingface_xlnet(values: dict[str, Any], huggingface_weights: bool
 def _check_field(file: ConfigFile, field: dataclasses.Field, values: dict[str, Any]) -> None:
     if field.name not in values:
         if field.default is dataclasses.MISSING:
-            raise ModelError(f"{file.path} lacks the key {field.name}. Add it, or set {file.family.config_flag}.")
+            raise UserError(f"{file.path} lacks the key {field.name}. Add it, or set {file.family.config_flag}.")
         return
     value = values[field.name]
     if field.type is bool:
@@ -173,4 +173,4 @@ def _check_field(file: ConfigFile, field: dataclasses.Field, values: dict[str, A
     else:
         valid, expected = value in get_args(field.type), f"one of {', '.join(get_args(field.type))}"
     if not valid:
-        raise ModelError(f"{file.path} sets {field.name} to {json.dumps(value)}. It must be {expected}.")
+        raise UserError(f"{file.path} sets {field.name} to {json.dumps(value)}. It must be {expected}.")

@@ -17,7 +17,7 @@ from modeling.checkpoints.safetensors_files import WEIGHTS_FILE
 from modeling.checkpoints.storage import json_bytes
 from modeling.checkpoints.vocabulary import parse_vocabulary
 from modeling.configs import BertConfig, EncoderConfig, XLNetConfig
-from modeling.errors import ModelError
+from processors import UserError
 
 # Transformers' class for weights with a head: the first whose tensor is present.
 _ARCHITECTURES = {
@@ -71,7 +71,7 @@ def write_huggingface(
         safetensors.numpy.save_file(tensors, os.path.join(folder, WEIGHTS_FILE), metadata={"format": "pt"})
         shutil.copymode(Path(folder, HUGGINGFACE_CONFIG), Path(folder, WEIGHTS_FILE))  # Its writer ignores the umask.
     except (OSError, safetensors.SafetensorError) as error:
-        raise ModelError(f"Cannot write to {folder}: {error}. Check its permissions and free space.") from None
+        raise UserError(f"Cannot write to {folder}: {error}. Check its permissions and free space.") from None
 
 
 def _tensors(config: EncoderConfig, weights: Mapping[str, np.ndarray], is_classifier: bool) -> dict[str, np.ndarray]:
@@ -88,7 +88,7 @@ def _tensors(config: EncoderConfig, weights: Mapping[str, np.ndarray], is_classi
             continue
         if name.tf1 not in weights:
             if name.part in needed:
-                raise ModelError(f"The weights lack {name.tf1}. Export a whole checkpoint, with its own config.")
+                raise UserError(f"The weights lack {name.tf1}. Export a whole checkpoint, with its own config.")
             continue
         value = np.asarray(weights[name.tf1], np.float32)
         if name.layout == "stacked":
@@ -96,19 +96,19 @@ def _tensors(config: EncoderConfig, weights: Mapping[str, np.ndarray], is_classi
         else:
             values = [value.T if name.layout == "transposed" else value]
         if len(values) != len(targets):
-            raise ModelError(f"{name.tf1} has {len(values)} layers, and the config {layers}. Use the weights' config.")
+            raise UserError(f"{name.tf1} has {len(values)} layers, and the config {layers}. Use the weights' config.")
         tensors.update(zip(targets, map(np.ascontiguousarray, values), strict=True))
     return tensors
 
 
 def _xlnet_options(config: XLNetConfig, is_classifier: bool) -> dict[str, Any]:
     if config.n_head * config.d_head != config.d_model:
-        raise ModelError(
+        raise UserError(
             f"Transformers' XLNet needs n_head * d_head ({config.n_head} * {config.d_head}) to equal d_model "
             f"({config.d_model}). Serve this model as a SavedModel."
         )
     if config.summary_type == "attn" and is_classifier:
-        raise ModelError(
+        raise UserError(
             "Transformers' XLNet has no --summary_type=attn. Train with last, or serve this model as a SavedModel."
         )
     return {
@@ -122,7 +122,7 @@ def _xlnet_options(config: XLNetConfig, is_classifier: bool) -> dict[str, Any]:
 def _head_options(outputs: int, labels: Sequence[str], problem_type: str | None) -> dict[str, Any]:
     names = list(labels) or [f"LABEL_{index}" for index in range(outputs)]
     if len(names) != outputs:
-        raise ModelError(f"The head has {outputs} outputs, but there are {len(names)} labels. Give the run's labels.")
+        raise UserError(f"The head has {outputs} outputs, but there are {len(names)} labels. Give the run's labels.")
     return {
         "id2label": dict(enumerate(names)),
         "label2id": {name: index for index, name in enumerate(names)},

@@ -14,7 +14,7 @@ from modeling.checkpoints.families import Family
 from modeling.checkpoints.spiece_schema import UNIGRAM, ModelProto, PieceKind
 from modeling.checkpoints.storage import json_bytes
 from modeling.checkpoints.vocabulary import NUMBER_PENALTY, TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary, ends_a_number
-from modeling.errors import ModelError
+from processors import UserError
 
 Json = dict[str, Any]
 
@@ -46,7 +46,7 @@ def tokenizer_files(
     recipe = _RECIPES[family.name](vocabulary, lower_case)
     ids = _ids(vocabulary)
     if missing := [role for role in ("cls_token", "sep_token") if recipe.special_tokens[role] not in ids]:
-        raise ModelError(
+        raise UserError(
             f"The vocabulary has no {recipe.special_tokens[missing[0]]}, which Transformers needs. "
             "Serve this model as a SavedModel."
         )
@@ -115,7 +115,7 @@ def _wordpiece(vocabulary: Vocabulary, lower_case: bool) -> _Recipe:
 def _sentencepiece(vocabulary: Vocabulary, lower_case: bool) -> _Recipe:
     model = ModelProto.FromString(vocabulary.content)
     if model.trainer_spec.model_type != UNIGRAM:
-        raise ModelError(
+        raise UserError(
             "The SentencePiece model is not of the unigram type that Transformers' XLNet uses. "
             "Serve this model as a SavedModel."
         )

@@ -10,7 +10,7 @@ from modeling.checkpoints.families import FAMILIES
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
 from modeling.checkpoints.storage import file_in
 from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE
-from modeling.errors import ModelError
+from processors import UserError
 
 log = logging.getLogger("xltune.model")
 
@@ -32,7 +32,7 @@ def download(name: str) -> str:
     log.info("Fetching %s from the Hugging Face hub.", name)
     config = _fetch(name, HUGGINGFACE_CONFIG)
     if config is None:
-        raise ModelError(
+        raise UserError(
             f"--init_checkpoint={name} is not a local path, and the hub has no {HUGGINGFACE_CONFIG} under that name. "
             "Check the spelling."
         )
@@ -43,7 +43,7 @@ def download(name: str) -> str:
     if not _fetch(name, WEIGHTS_FILE):
         index = _fetch(name, INDEX_FILE)
         if index is None:
-            raise ModelError(
+            raise UserError(
                 f"{name} has no {WEIGHTS_FILE} on the hub, and pickled weights are not loaded because they can run "
                 "code. If you trust the model, load it in Transformers, call save_pretrained, and use that folder."
             )
@@ -61,7 +61,7 @@ def _fetch(name: str, file: str) -> str | None:
         responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
         if any(getattr(response, "status_code", None) == 404 for response in responses):
             return None
-        raise ModelError(
+        raise UserError(
             f"--init_checkpoint={name} is not a local path, and its {file} could not be fetched from the Hugging Face "
             f"hub ({type(error).__name__}). Check the spelling, the connection and the free disk space; "
             "for a private model, set HF_TOKEN."

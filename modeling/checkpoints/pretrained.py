@@ -11,7 +11,7 @@ from modeling.checkpoints.storage import file_in, read_json
 from modeling.checkpoints.vocabulary import check_size, choose_vocabulary
 from modeling.checkpoints.weights import Weights
 from modeling.configs import EncoderConfig
-from modeling.errors import ModelError
+from processors import UserError
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ def locate(
 
     config_file = given or beside
     if config_file is None:
-        raise ModelError(f"There is no {found.config_file} in {folder or '.'}. Set {found.config_flag}.")
+        raise UserError(f"There is no {found.config_file} in {folder or '.'}. Set {found.config_flag}.")
     if config_file.family is not found:
-        raise ModelError(
+        raise UserError(
             f"{config_file.path} is a config for {config_file.family.title}, but the model is {found.title}. "
             f"Set {found.config_flag} to its {found.config_file}."
         )
@@ -80,10 +80,10 @@ def _find_family(source: Source | None, config: ConfigFile | None, implied: str 
         path, found = config.path, config.family
     else:
         flags = ", or ".join(f"{family.config_flag} and {family.vocabulary_flag}" for family in FAMILIES.values())
-        raise ModelError(f"No model is given. Set --init_checkpoint, or for random weights {flags}.")
+        raise UserError(f"No model is given. Set --init_checkpoint, or for random weights {flags}.")
     if implied not in (None, found.name):
         other = FAMILIES[implied]
-        raise ModelError(
+        raise UserError(
             f"{path} belongs to {found.title}, but {other.config_flag} and {other.vocabulary_flag} are for "
             f"{other.title}. Use {found.config_flag} and {found.vocabulary_flag}, or a model of the other family."
         )
@@ -96,7 +96,7 @@ def _family_of_weights(weights: Weights) -> Family:
             return family
     tables = " nor ".join(family.embedding_table for family in FAMILIES.values())
     sample = f" (its variables begin {', '.join(list(weights)[:3])})" if weights else ""
-    raise ModelError(
+    raise UserError(
         f"{weights.path} has neither {tables}{sample}. "
         "Use a TF1 name-based checkpoint or Hugging Face weights of BERT or XLNet."
     )
@@ -111,7 +111,7 @@ def _config_beside(source: Source, family: Family, *, overridden: bool) -> Confi
             # Beside a TF1 checkpoint, a config.json may be any program's settings.
             if name == family.config_file or family_of(read_json(path)) is family:
                 return read_config_file(path)
-        except ModelError:
+        except UserError:
             if not overridden:
                 raise
     return None

@@ -17,7 +17,7 @@ from modeling.checkpoints.families import FAMILIES
 from modeling.checkpoints.names import Layout, pairs, plain_spelling
 from modeling.checkpoints.storage import file_in, read_bytes, read_json
 from modeling.checkpoints.weights import Weights
-from modeling.errors import ModelError
+from processors import UserError
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -38,16 +38,16 @@ class _Tensor:
 
     def check(self) -> None:
         if self.dtype not in _FLOATS:
-            raise ModelError(
+            raise UserError(
                 f"{self.path} stores {self.name} as {self.dtype}. Use weights in float32, float16 or bfloat16."
             )
         if self.end - self.start != math.prod(self.shape) * np.dtype(_FLOATS[self.dtype]).itemsize:
-            raise ModelError(f"{self.path} is corrupt: {self.name} does not fill its shape. Download it again.")
+            raise UserError(f"{self.path} is corrupt: {self.name} does not fill its shape. Download it again.")
 
     def read(self) -> np.ndarray:
         content = read_bytes(self.path, self.start, self.end - self.start)
         if len(content) != self.end - self.start:
-            raise ModelError(f"{self.path} is cut off at {self.name}. Download it again.")
+            raise UserError(f"{self.path} is cut off at {self.name}. Download it again.")
         return np.frombuffer(content, _FLOATS[self.dtype]).reshape(self.shape)
 
 
@@ -77,7 +77,7 @@ def shard_names(index_path: str) -> list[str]:
     weight_map = read_json(index_path).get("weight_map")
     names = list(weight_map.values()) if isinstance(weight_map, dict) else []
     if not names or not all(isinstance(name, str) and name == os.path.basename(name) for name in names):
-        raise ModelError(f"{index_path} has no weight_map that names files in its own folder. Download it again.")
+        raise UserError(f"{index_path} has no weight_map that names files in its own folder. Download it again.")
     return sorted(set(names))
 
 
@@ -93,7 +93,7 @@ def _shape(layout: Layout, tensors: list[_Tensor]) -> tuple[int, ...]:
     for tensor in tensors:
         tensor.check()
         if tensor.shape != shape:
-            raise ModelError(
+            raise UserError(
                 f"{tensor.path} has {tensor.name} in the shape {tensor.shape}, but {tensors[0].name} in {shape}. "
                 "Use a model whose layers are all alike."
             )
@@ -104,7 +104,7 @@ def _read_header(path: str) -> list[_Tensor]:
     header_size = int.from_bytes(read_bytes(path, 0, 8), "little")
     file_size = tf.io.gfile.stat(path).length
     start = 8 + header_size
-    corrupt = ModelError(
+    corrupt = UserError(
         f"{path} ({file_size:,} bytes) is cut off, or is not a safetensors file. "
         "Download it again; in a Git clone, run `git lfs pull`."
     )

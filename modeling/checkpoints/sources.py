@@ -11,7 +11,7 @@ from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_fi
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, read_safetensors
 from modeling.checkpoints.storage import file_in, names_in
 from modeling.checkpoints.weights import Weights
-from modeling.errors import ModelError
+from processors import UserError
 
 _SAFETENSORS = (".safetensors", ".safetensors.index.json")
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".bin.index.json")
@@ -35,7 +35,7 @@ def open_source(path: str) -> Source:
     try:
         return _open_path(path) or _open_folder(_hub_folder(path))
     except tf.errors.OpError as error:
-        raise ModelError(f"Cannot open --init_checkpoint={path}: {error.message}. Check the path.") from None
+        raise UserError(f"Cannot open --init_checkpoint={path}: {error.message}. Check the path.") from None
 
 
 def _open_path(path: str) -> Source | None:
@@ -52,7 +52,7 @@ def _open_path(path: str) -> Source | None:
     if path.endswith(_PICKLES):
         raise _pickled(path)
     remedy = "Unpack it and give the folder" if path.endswith(_ARCHIVES) else "Give the model's folder"
-    raise ModelError(f"--init_checkpoint={path} is neither a TF1 checkpoint nor a .safetensors file. {remedy}.")
+    raise UserError(f"--init_checkpoint={path} is neither a TF1 checkpoint nor a .safetensors file. {remedy}.")
 
 
 def _open_folder(folder: str) -> Source:
@@ -64,10 +64,10 @@ def _open_folder(folder: str) -> Source:
     if len(files) == 1:
         return _open_safetensors(os.path.join(folder, files[0]))
     if files:
-        raise ModelError(f"{folder} holds {', '.join(files)} and no {INDEX_FILE}. Set --init_checkpoint to one file.")
+        raise UserError(f"{folder} holds {', '.join(files)} and no {INDEX_FILE}. Set --init_checkpoint to one file.")
     if pickles := [name for name in names if name.endswith(_PICKLES) and "model" in name]:
         raise _pickled(os.path.join(folder, pickles[0]))
-    raise ModelError(
+    raise UserError(
         f"{folder} holds neither a TF1 checkpoint (.index and .data files) nor {WEIGHTS_FILE}. {_listing(folder)} "
         "Set --init_checkpoint to the folder that has the weights."
     )
@@ -91,7 +91,7 @@ def _hub_folder(name: str) -> str:
         if not has_parent:
             return hub.download(name)
     hint = f" {_listing(parent)}" if has_parent else ""
-    raise ModelError(
+    raise UserError(
         f"--init_checkpoint={name} does not exist.{hint} "
         "Give a checkpoint's prefix or folder, or a hub name such as google-bert/bert-base-uncased."
     )
@@ -102,8 +102,8 @@ def _listing(folder: str) -> str:
     return f"In {folder or '.'} there is: {', '.join(names[:12]) or 'nothing'}{', and more' * (len(names) > 12)}."
 
 
-def _pickled(path: str) -> ModelError:
-    return ModelError(
+def _pickled(path: str) -> UserError:
+    return UserError(
         f"{path} holds pickled weights, which are not loaded because they can run code. If you trust the model, "
         f"load it in Transformers and call save_pretrained, which writes {WEIGHTS_FILE}."
     )

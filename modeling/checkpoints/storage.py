@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from modeling.errors import ModelError
+from processors import UserError
 
 
 def file_in(folder: str, name: str) -> str | None:
@@ -19,7 +19,7 @@ def names_in(folder: str) -> list[str]:
     try:
         return sorted(name.strip("/") for name in tf.io.gfile.listdir(folder or "."))
     except tf.errors.OpError as error:
-        raise ModelError(f"Cannot list {folder}: {error.message}. Check the path and its permissions.") from None
+        raise UserError(f"Cannot list {folder}: {error.message}. Check the path and its permissions.") from None
 
 
 def read_bytes(path: str, start: int = 0, size: int = -1) -> bytes:
@@ -29,7 +29,7 @@ def read_bytes(path: str, start: int = 0, size: int = -1) -> bytes:
                 file.seek(start)
             return file.read(size)
     except tf.errors.OpError as error:
-        raise ModelError(f"Cannot read {path}: {error.message}. Check the path and its permissions.") from None
+        raise UserError(f"Cannot read {path}: {error.message}. Check the path and its permissions.") from None
 
 
 def read_json(path: str) -> dict[str, Any]:
@@ -37,11 +37,9 @@ def read_json(path: str) -> dict[str, Any]:
     try:
         parsed = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}. Correct it, or download it again.") from None
+        raise UserError(f"{path} is not valid JSON: {error}. Correct it, or download it again.") from None
     if not isinstance(parsed, dict):
-        raise ModelError(
-            f"{path} holds a JSON {type(parsed).__name__}, not an object. Check that it is the right file."
-        )
+        raise UserError(f"{path} holds a JSON {type(parsed).__name__}, not an object. Check that it is the right file.")
     return parsed
 
 

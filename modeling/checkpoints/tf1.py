@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from modeling.checkpoints.storage import file_in, names_in, read_bytes
 from modeling.checkpoints.weights import Weights
-from modeling.errors import ModelError
+from processors import UserError
 
 log = logging.getLogger("xltune.model")
 
@@ -23,21 +23,21 @@ def read_checkpoint(prefix: str) -> Weights:
     """Every variable of the checkpoint, optimiser slots and `global_step` included."""
     prefix = os.fspath(prefix)
     if not tf.io.gfile.exists(f"{prefix}.index"):
-        raise ModelError(f"{prefix}.index does not exist. A checkpoint needs both its .index and its .data files.")
+        raise UserError(f"{prefix}.index does not exist. A checkpoint needs both its .index and its .data files.")
     try:
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
         shapes = {name: tuple(shape) for name, shape in sorted(reader.get_variable_to_shape_map().items())}
         dtypes = reader.get_variable_to_dtype_map()
     except _READ_ERRORS:
         if "[" in prefix:
-            raise ModelError(f"TensorFlow takes the [ in {prefix} for a pattern. Use a path without one.") from None
-        raise ModelError(f"{prefix}.index is cut off or corrupt. Download or copy the checkpoint again.") from None
+            raise UserError(f"TensorFlow takes the [ in {prefix} for a pattern. Use a path without one.") from None
+        raise UserError(f"{prefix}.index is cut off or corrupt. Download or copy the checkpoint again.") from None
 
     def read(name: str) -> np.ndarray:
         try:
             value = reader.get_tensor(name)
         except _READ_ERRORS as error:
-            raise ModelError(
+            raise UserError(
                 f"Cannot read {name} from {prefix}.data-*: the file is missing, cut off or corrupt "
                 f"({getattr(error, 'message', error)}). Download or copy the checkpoint again."
             ) from None
@@ -67,7 +67,7 @@ def read_newest(folder: str) -> Weights | None:
     for name in newer:
         try:
             return read_checkpoint(os.path.join(folder, name))
-        except ModelError as error:
+        except UserError as error:
             log.warning("Passing over an incomplete checkpoint: %s", error)
     return read_checkpoint(os.path.join(folder, oldest))
 
@@ -89,4 +89,4 @@ def _series(folder: str, names: set[str]) -> str:
             return stated
     if "model.ckpt" in series:
         return "model.ckpt"
-    raise ModelError(f"{folder} holds several checkpoints: {', '.join(sorted(names))}. Set --init_checkpoint to one.")
+    raise UserError(f"{folder} holds several checkpoints: {', '.join(sorted(names))}. Set --init_checkpoint to one.")

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from modeling.checkpoints.families import Family
 from modeling.checkpoints.spiece_schema import ModelProto, PieceKind
 from modeling.checkpoints.storage import file_in, read_bytes, read_json
-from modeling.errors import ModelError
+from processors import UserError
 
 log = logging.getLogger("xltune.model")
 
@@ -40,7 +40,7 @@ def parse_vocabulary(family: Family, content: bytes, path: str) -> Vocabulary:
     try:
         tokens = _FORMATS[family.name].tokens(content)
     except (ValueError, DecodeError):
-        raise ModelError(
+        raise UserError(
             f"{path} ({len(content):,} bytes) is cut off, or is not a vocabulary for {family.title}. "
             f"Set {family.vocabulary_flag} to the {family.vocabulary_file} that came with the checkpoint."
         ) from None
@@ -55,7 +55,7 @@ def read_vocabulary(family: Family, path: str) -> Vocabulary:
     try:
         content = _FORMATS[family.name].rebuild(tokenizer)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise ModelError(
+        raise UserError(
             f"{path} does not hold a whole {family.title} tokenizer. "
             f"Set {family.vocabulary_flag} to the model's {family.vocabulary_file}, if it has one."
         ) from None
@@ -68,13 +68,13 @@ def choose_vocabulary(family: Family, folder: str | None, path: str | None) -> V
     if path is None:
         if own_path is None:
             where = "without --init_checkpoint" if folder is None else f"in {folder or '.'}"
-            raise ModelError(f"There is no {family.vocabulary_file} {where}. Set {family.vocabulary_flag}.")
+            raise UserError(f"There is no {family.vocabulary_file} {where}. Set {family.vocabulary_flag}.")
         return read_vocabulary(family, own_path)
     given = read_vocabulary(family, path)
     if own_path is not None and own_path != path:
         try:
             own = read_vocabulary(family, own_path)
-        except ModelError:
+        except UserError:
             log.warning("%s cannot be read, so %s is not checked against it.", own_path, path)
         else:
             _check_same(family, given, own)
@@ -85,7 +85,7 @@ def check_size(family: Family, vocabulary: Vocabulary, rows: int, owner: str) ->
     """A table may have a few spare rows, or be padded to a round size, but it must have a row for every token."""
     spare = rows - len(vocabulary.tokens)
     if not 0 <= spare <= max(8, rows // 100, 127 if rows % 8 == 0 else 0):
-        raise ModelError(
+        raise UserError(
             f"{vocabulary.path} has {len(vocabulary.tokens):,} tokens, but {owner} is made for {rows:,}. "
             f"Set {family.vocabulary_flag} to the {family.vocabulary_file} that came with the model."
         )
@@ -101,7 +101,7 @@ def _check_same(family: Family, given: Vocabulary, own: Vocabulary) -> None:
     # Sizes are left to `check_size`. BERT's spare tokens are there to be renamed.
     for index, (token, expected) in enumerate(zip(given.tokens, own.tokens, strict=False)):
         if token != expected and not _SPARE_TOKEN.fullmatch(expected):
-            raise ModelError(
+            raise UserError(
                 f"{given.path} is not the checkpoint's vocabulary: its token {index} is {token!r}, where {own.path} "
                 f"has {expected!r}. Leave out {family.vocabulary_flag} to use the checkpoint's own."
             )

@@ -4,27 +4,26 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from processors import limits
-from processors.errors import InputError
-from processors.files import Files
+from processors import files, limits
+from processors.errors import UserError
 from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, as_cell
 from processors.formats.records import Values, records_sheet
 
 
-def read_parquet(path: str, files: Files) -> Sheet:
+def read_parquet(path: str) -> Sheet:
     try:
         import pyarrow
         import pyarrow.parquet
     except ImportError as error:
-        raise InputError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
+        raise UserError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
 
     def values() -> Values:
-        with files.open(path) as file:
+        with files.open_to_read(path) as file:
             try:
                 parquet = pyarrow.parquet.ParquetFile(file)
                 sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]
                 if max(sizes, default=0) > limits.ROW_GROUP_BYTES:
-                    raise InputError(
+                    raise UserError(
                         f"{path} has a row group of {max(sizes):,} bytes, over the limit of "
                         f"{limits.ROW_GROUP_BYTES:,}. Write it with smaller row groups."
                     )
@@ -33,7 +32,7 @@ def read_parquet(path: str, files: Files) -> Sheet:
                 records = (record for batch in batches for record in batch.to_pylist())
                 yield from ((f"row {number}", record) for number, record in enumerate(records, 1))
             except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-                raise InputError(f"{path} is damaged or cut off ({error}). Copy or write it again.") from error
+                raise UserError(f"{path} is damaged or cut off ({error}). Copy or write it again.") from error
 
     return records_sheet(path, values, [record for _, record in islice(values(), SAMPLE_ROWS // 20)])
 
@@ -42,7 +41,7 @@ def read_frame(frame: Any, source: str) -> Sheet:
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):
-        raise InputError(f"{source} must be a path or a pandas DataFrame, not a {type(frame).__name__}.")
+        raise UserError(f"{source} must be a path or a pandas DataFrame, not a {type(frame).__name__}.")
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
 

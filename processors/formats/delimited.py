@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from processors import limits
-from processors.errors import InputError, Notices, shown
+from processors.errors import Notices, UserError, shown
 from processors.formats.cells import Cell, Row
 from processors.rows import BadRow
 
@@ -96,7 +96,7 @@ class _Splitter:
         self._unread.extendleft(reversed(taken[1:]))
         self._reread_chars += sum(len(text) + 16 for _, text in taken[1:])
         if self._reread_chars > 3 * limits.FIELD_CHARS + 10_000 * number:
-            raise InputError(f"{self._path}, line {number}: many quotes never close. Set --quotechar=none.")
+            raise UserError(f"{self._path}, line {number}: many quotes never close. Set --quotechar=none.")
         fields = self._plain(line)
         if len(fields) != self._dialect.width and line.count(self._dialect.quote) % 2 == 0:
             fields = self._parse([line], strict=False) or []

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from processors.errors import InputError, Notices
-from processors.files import Files
+from processors import files
+from processors.errors import Notices, UserError
 from processors.formats.cells import Sheet
 from processors.formats.columnar import read_frame, read_parquet
 from processors.formats.folders import read_folder
@@ -33,26 +33,26 @@ _REFUSED = {
 }
 
 
-def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, files: Files, notices: Notices) -> Sheet:
+def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, notices: Notices) -> Sheet:
     if not isinstance(source, str | os.PathLike):
         return read_frame(source, f"the DataFrame given as {flag.lstrip('-')}")
     path = os.path.expanduser(source)
     if not files.exists(path):
-        raise InputError(f"{flag}={path} does not exist. Check the path.")
-    if files.isdir(path):
-        return read_folder(path, files, options.encoding, labelled=hints.labelled)
+        raise UserError(f"{flag}={path} does not exist. Check the path.")
+    if files.is_folder(path):
+        return read_folder(path, options.encoding, labelled=hints.labelled)
 
-    with open_unpacked(path, files) as file:
+    with open_unpacked(path) as file:
         head = file.read(512)
     if head.startswith(b"PK\x03\x04"):
-        return read_workbook(path, files, hints, notices)
+        return read_workbook(path, hints, notices)
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
-        return read_parquet(path, files)
+        return read_parquet(path)
     refused = next((what for start, what in _REFUSED.items() if head.startswith(start)), None)
     if refused or head[257:263] in (b"ustar\0", b"ustar "):
-        raise InputError(f"{path} is {refused or 'a tar archive'}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
+        raise UserError(f"{path} is {refused or 'a tar archive'}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
 
-    text = TextFile(path, files, notices, options.encoding, likely=hints.encoding)
+    text = TextFile(path, notices, options.encoding, likely=hints.encoding)
     suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
     if suffix in (".json", ".jsonl", ".ndjson") or (not options.separator and looks_like_json(text)):
         return read_json(text)

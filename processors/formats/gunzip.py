@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from processors import limits
-from processors.errors import InputError
-from processors.files import Files
+from processors import files, limits
+from processors.errors import UserError
 
 
 @contextmanager
-def open_unpacked(path: str, files: Files) -> Iterator[BinaryIO]:
-    with files.open(path) as file:
+def open_unpacked(path: str) -> Iterator[BinaryIO]:
+    with files.open_to_read(path) as file:
         packed = file.read(2) == b"\x1f\x8b"
         file.seek(0)
         yield io.BufferedReader(_Gunzipped(file, path), buffer_size=1 << 16) if packed else file
@@ -34,10 +33,10 @@ class _Gunzipped(io.RawIOBase):
         try:
             size = self._gzip.readinto(buffer)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{self._path} is damaged or cut off ({error}). Copy or download it again.") from error
+            raise UserError(f"{self._path} is damaged or cut off ({error}). Copy or download it again.") from error
         self._unpacked += size
         if self._unpacked > limits.GZIP_FREE_BYTES and self._unpacked > limits.GZIP_RATIO * self._file.tell():
-            raise InputError(
+            raise UserError(
                 f"{self._path} unpacks to more than {limits.GZIP_RATIO} times its size, which is over the limit. "
                 "If it is real data, unpack it yourself."
             )

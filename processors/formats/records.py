@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from processors import limits
-from processors.errors import InputError, shown
+from processors.errors import UserError, shown
 from processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, flattened, too_deep
 from processors.formats.names import name_key
 from processors.formats.text import TextFile
@@ -29,7 +29,7 @@ def read_json(file: TextFile) -> Sheet:
     values = _value_reader(file)
     sample = list(islice(values(), SAMPLE_ROWS))
     if sample and all(isinstance(value, BadRow) for _, value in sample):
-        raise InputError(f"{located(file.path, sample[0][0])}: {sample[0][1]}")
+        raise UserError(f"{located(file.path, sample[0][0])}: {sample[0][1]}")
     if any(isinstance(value, list) for _, value in sample[:1]):
         return Sheet(file.path, lambda: ((place, _list_row(value)) for place, value in values()))
     return records_sheet(file.path, values, [value for _, value in sample])
@@ -143,19 +143,19 @@ def _streamed_values(file: TextFile, *, in_array: bool) -> Values:
             counted = start
             if in_array and buffer.startswith("]", start):
                 if (buffer[start + 1 :] + text.read(1 << 16)).strip():
-                    raise InputError(f"{file.path}, line {line}: more follows the array's end. Save one array a file.")
+                    raise UserError(f"{file.path}, line {line}: more follows the array's end. Save one array a file.")
                 return
             if ended and start == len(buffer) and not in_array:
                 return
             try:
                 value, start = _DECODER.raw_decode(buffer, start)
             except RecursionError:
-                raise InputError(f"{file.path}, line {line}: {too_deep()}") from None
+                raise UserError(f"{file.path}, line {line}: {too_deep()}") from None
             except ValueError as error:
                 if ended or len(buffer) - start > limits.ROW_CHARS:
                     line += buffer.count("\n", start, getattr(error, "pos", start))
                     limit = "" if ended else f", or a value over the limit of {limits.ROW_CHARS:,} characters"
-                    raise InputError(
+                    raise UserError(
                         f"{file.path}, line {line}: not valid JSON ({getattr(error, 'msg', error)}){limit}. "
                         "Correct it, or save the data as JSON Lines."
                     ) from None

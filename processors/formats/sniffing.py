@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from processors.errors import InputError, Notices
+from processors.errors import Notices, UserError
 from processors.formats.cells import SAMPLE_CHARS, SAMPLE_ROWS, Row, Sheet, used_width
 from processors.formats.delimited import Dialect, label_and_text, split_rows
 from processors.formats.names import Hints
@@ -132,7 +132,7 @@ def _rows(sample: Lines, dialect: Dialect) -> list[Sequence[str] | None]:
     try:
         found = split_rows(sample, replace(dialect, width=0), "", Notices())
         return [None if isinstance(cells, BadRow) else [str(cell) for cell in cells] for _, cells in found]
-    except InputError:
+    except UserError:
         return [None]
 
 

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from processors import limits
-from processors.errors import InputError, Notices, shown
-from processors.files import Files
+from processors.errors import Notices, UserError, shown
 from processors.formats.gunzip import open_unpacked
 
 _CHUNK = 1 << 20
@@ -49,14 +48,11 @@ def is_binary(head: bytes) -> bool:
 class TextFile:
     """A text file, perhaps gzipped, that can be read many times."""
 
-    def __init__(
-        self, path: str, files: Files, notices: Notices, encoding: str | None = None, *, likely: str | None = None
-    ) -> None:
+    def __init__(self, path: str, notices: Notices, encoding: str | None = None, *, likely: str | None = None) -> None:
         self.path = path
-        self._files = files
         self._errors = "strict"
         self._likely = likely if likely and "a".encode(likely) == b"a" else None
-        with open_unpacked(path, files) as file:
+        with open_unpacked(path) as file:
             head = file.read(_CHUNK)
         if encoding and not _marked_encoding(head) and self._is_utf8_instead(encoding, head):
             # After another file of the command, the flag was meant for that one.
@@ -69,12 +65,12 @@ class TextFile:
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
-        with open_unpacked(self.path, self._files) as file:
+        with open_unpacked(self.path) as file:
             try:
                 yield io.TextIOWrapper(file, self._encoding, self._errors, self._newline)
             except UnicodeError as error:
                 line, _ = self._first_undecodable(self._encoding) or (1, b"")
-                raise InputError(
+                raise UserError(
                     f"{self.path}, line {line}: not valid {self._encoding} ({getattr(error, 'reason', error)}). "
                     "Name the file's encoding with --encoding, or save it as UTF-8."
                 ) from error
@@ -84,7 +80,7 @@ class TextFile:
         with self.open() as text:
             for number, line in enumerate(iter(lambda: text.readline(limits.ROW_CHARS + 1), ""), 1):
                 if len(line) > limits.ROW_CHARS:
-                    raise InputError(
+                    raise UserError(
                         f"{self.path}, line {number}: longer than the limit of {limits.ROW_CHARS:,} characters. "
                         "Put each example on a line of its own."
                     )
@@ -97,7 +93,7 @@ class TextFile:
 
     def _detect(self, head: bytes, notices: Notices) -> str:
         if is_binary(head):
-            raise InputError(
+            raise UserError(
                 f"{self.path} is not a text file or a known format. Save it as CSV, TSV, JSON Lines, Parquet or xlsx."
             )
         fault = self._first_undecodable("utf-8")
@@ -132,7 +128,7 @@ class TextFile:
         whole_lines = b"\n".join(part for part in foreign.split(b"\n")[:-1] if len(part) < 2000) or foreign
         match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_NON_LATIN).best()
         if match is None or len(re.findall(rb"[\x80-\xff]", whole_lines)) < 200:
-            raise InputError(
+            raise UserError(
                 f"{self.path}, line {line}: not UTF-8, and its encoding cannot be told. Name it, for example "
                 f"--encoding={match.encoding if match else 'cp1252'}, or save the file as UTF-8."
             )
@@ -142,7 +138,7 @@ class TextFile:
         """The line of the first byte that the encoding rejects, and the bytes around it."""
         decoder = codecs.getincrementaldecoder(encoding)()
         line = 1
-        with open_unpacked(self.path, self._files) as file:
+        with open_unpacked(self.path) as file:
             while True:
                 chunk = file.read(_CHUNK)
                 try:

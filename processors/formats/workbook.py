@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
-from processors import limits
-from processors.errors import InputError, Notices, listed, shown
-from processors.files import Files
+from processors import files, limits
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, filled, used_width
 from processors.formats.names import Hints
 
 _EXCEL_ROWS = 1 << 20
 
 
-def read_workbook(path: str, files: Files, hints: Hints, notices: Notices) -> Sheet:
+def read_workbook(path: str, hints: Hints, notices: Notices) -> Sheet:
     """The sheet that looks most like the data. It is parsed once and kept, as parsing is slow."""
     import openpyxl
 
-    with files.open(path) as file, warnings.catch_warnings():
+    with files.open_to_read(path) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, which do not matter here
         try:
             _check_container(file, path)
@@ -27,10 +26,10 @@ def read_workbook(path: str, files: Files, hints: Hints, notices: Notices) -> Sh
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             chosen = max(sheets, key=lambda sheet: _likeness(sheet, path, hints)) if len(sheets) > 1 else sheets[0]
             cells = list(_cells(chosen, path))
-        except InputError:
+        except UserError:
             raise
         except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
-            raise InputError(f"{path} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from error
+            raise UserError(f"{path} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from error
 
     if len(sheets) > 1:
         notices.warn(
@@ -53,12 +52,12 @@ def _check_container(file: BinaryIO, path: str) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
     if not any(member.filename.startswith("xl/") for member in members):
-        raise InputError(f"{path} is a zip archive but not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
+        raise UserError(f"{path} is a zip archive but not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
     # zipfile never reads past a member's declared size, so the declared sizes can be trusted as a bound.
     size = sum(member.file_size for member in members)
     packed = sum(member.compress_size for member in members)
     if size > min(limits.WORKBOOK_BYTES, max(limits.GZIP_FREE_BYTES // 8, limits.GZIP_RATIO * packed)):
-        raise InputError(
+        raise UserError(
             f"{path} unpacks to {size:,} bytes, over the limit of {limits.WORKBOOK_BYTES:,} bytes or "
             f"{limits.GZIP_RATIO} times its size. Save the sheet as CSV."
         )
@@ -82,5 +81,5 @@ def _likeness(sheet: Any, path: str, hints: Hints) -> tuple[bool, int, int]:
     return len(rows) > 1, min(2, max(map(hints.count_names, rows[:20]), default=0)), len(rows)
 
 
-def _too_many_cells(path: str) -> InputError:
-    return InputError(f"{path} spans more cells than the limit of {limits.WORKBOOK_CELLS:,}. Save the data as CSV.")
+def _too_many_cells(path: str) -> UserError:
+    return UserError(f"{path} spans more cells than the limit of {limits.WORKBOOK_CELLS:,}. Save the data as CSV.")

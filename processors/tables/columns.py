@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from processors.errors import InputError, listed, shown
+from processors.errors import UserError, listed, shown
 from processors.formats import names
 from processors.formats.cells import is_blank
 from processors.formats.names import name_key
@@ -52,7 +52,7 @@ def choose_columns(
     """
     in_use = [index for index in range(table.width) if table.column(index) or isinstance(table.key(index), str)]
     if labelled and len(in_use) < 2:
-        raise InputError(
+        raise UserError(
             f"{table.source} has only one column ({_described(table, in_use)}), but a text and a label are needed. "
             "Add the labels, or set --separator if the columns were not told apart. "
             "Text without labels goes in --unlabeled_file or --predict_file."
@@ -72,7 +72,7 @@ def choose_columns(
         wanted = getattr(options, f"{role}_column")
         index = None if wanted is None else _given(table, role, str(wanted), binding=binding)
         if index in found.values():
-            raise InputError(f"{table.source}: --{role}_column={wanted} is named by another flag too. Change one.")
+            raise UserError(f"{table.source}: --{role}_column={wanted} is named by another flag too. Change one.")
         if index is not None:
             found[role] = index
     for role in roles:
@@ -110,7 +110,7 @@ def _called(table: Table, name: str) -> list[int]:
 def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None:
     matches = _called(table, wanted)
     if len(matches) > 1:
-        raise InputError(
+        raise UserError(
             f"{table.source} has several columns called {shown(wanted)}. "
             f"Set --{role}_column to one of {listed(matches)}."
         )
@@ -121,7 +121,7 @@ def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None
     if re.fullmatch(r"-?[0-9]{1,9}", wanted) and -table.width <= int(wanted) < table.width:
         return int(wanted) % table.width
     note = "" if table.names else " No header was found, so give a number from 0, or set --header."
-    raise InputError(
+    raise UserError(
         f"--{role}_column={wanted} is not a column of {table.source}. "
         f"Choose from {_described(table, range(table.width))}.{note}"
     )
@@ -177,7 +177,7 @@ def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pair
     if pairs:
         needed = [role for role in ("text", "text_b") if role not in found]
         if needed and len(prose) != len(needed):
-            raise InputError(
+            raise UserError(
                 f"{table.source}: the task takes pairs of texts. Set --text_column and --text_b_column to two of "
                 f"{_described(table, in_use)}."
             )
@@ -199,11 +199,11 @@ def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int
         if len(candidates) == 1:
             return candidates[0]
         if candidates:
-            raise InputError(
+            raise UserError(
                 f"{table.source}: the text could be in {_described(table, candidates)}. "
                 "Choose with --text_column, and --text_b_column for pairs."
             )
-    raise InputError(
+    raise UserError(
         f"{table.source}: no column looks like text. Set --text_column to one of "
         f"{_described(table, range(table.width))}."
     )
@@ -236,10 +236,10 @@ def _find_label(table: Table, free: Sequence[int]) -> int:
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
-        raise InputError(
+        raise UserError(
             f"{table.source}: the label could be in {_described(table, candidates)}. Choose with --label_column."
         )
-    raise InputError(
+    raise UserError(
         f"{table.source}: no column looks like labels. Add one, or set --label_column to one of "
         f"{_described(table, range(table.width))}."
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from processors import limits
-from processors.errors import InputError, Notices, listed
+from processors.errors import Notices, UserError, listed
 from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
 from processors.formats.names import TEXT, Hints, name_key
 from processors.labels import label_key
@@ -55,7 +55,7 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     sample = first_rows(sheet.rows())
     rows = [cells for _, cells in sample]
     if max(map(len, [sheet.names or (), *rows])) > limits.COLUMNS:
-        raise InputError(f"{sheet.source} has more columns than the limit of {limits.COLUMNS:,}. Remove unused ones.")
+        raise UserError(f"{sheet.source} has more columns than the limit of {limits.COLUMNS:,}. Remove unused ones.")
     if not rows:
         _refuse_if_empty(sheet)
     if sheet.names is not None:
@@ -72,7 +72,7 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     names = [str(cell or "").strip() for cell in rows[at]]
     body = rows[at + 1 :]
     if not body and next(islice(sheet.rows(), sample[at][0] + 1, None), None) is None:
-        raise InputError(f"{sheet.source} has a header ({listed(names)}) but no rows. If that is data, set --noheader.")
+        raise UserError(f"{sheet.source} has a header ({listed(names)}) but no rows. If that is data, set --noheader.")
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
         names.insert(0, "")  # R writes no name above its row numbers
     if at:
@@ -84,10 +84,10 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
 def _refuse_if_empty(sheet: Sheet) -> None:
     for place, cells in sheet.rows():
         if isinstance(cells, BadRow):
-            raise InputError(f"{located(sheet.source, place)}: {cells}")
+            raise UserError(f"{located(sheet.source, place)}: {cells}")
         if cells:
             return
-    raise InputError(f"{sheet.source} is empty. Check that it is the right file, and was saved in full.")
+    raise UserError(f"{sheet.source} is empty. Check that it is the right file, and was saved in full.")
 
 
 def _usual(counts: Sequence[int]) -> int:
@@ -157,7 +157,7 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
     if verdict is None:
         first_row = listed([cell for cell in rows[at] if not is_blank(cell)])
         if hints.labelled:
-            raise InputError(
+            raise UserError(
                 f"{sheet.source}: cannot tell whether {first_row} is a header or data. Set --header or --noheader."
             )
         notices.warn(f"{sheet.source}: the first row ({first_row}) is read as data. If it is a header, set --header.")

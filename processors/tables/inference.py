@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from processors import limits
 from processors.corpus import Kind
-from processors.errors import InputError, Notices, listed, shown
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import Cell
 from processors.labels import given_labels, label_key, label_list, label_name, unbracketed
 from processors.numerals import is_number
@@ -29,20 +29,20 @@ def infer_labels(
     if options.labels:
         return kind, given_labels(options.labels, "--labels")
     if not counts:
-        raise InputError(f"{where} has no labels. Fill it in, or choose another with --label_column.")
+        raise UserError(f"{where} has no labels. Fill it in, or choose another with --label_column.")
 
     if kind == "classification":
         _check_not_joined(counts, where, options, notices)
         if options.is_regression is None and _are_scores(counts, rows, where):
             return "regression", ()
     if len(counts) > limits.LABELS:
-        raise InputError(
+        raise UserError(
             f"{where} has more different labels than the limit of {limits.LABELS:,}. Check --label_column, "
             "or set --is_regression for scores."
         )
     labels = _ordered(_merged(counts))
     if kind == "classification" and rows >= 20 and len(labels) > 0.8 * rows:
-        raise InputError(
+        raise UserError(
             f"{where} has {len(labels):,} different values in {rows:,} rows, so it hardly holds classes. Check "
             "--label_column, set --is_regression for scores, or list the classes with --labels."
         )
@@ -74,7 +74,7 @@ def _count(
                     raise _vectors(where, cell)
         for part in parts:
             if len(part) > limits.LABEL_CHARS:
-                raise InputError(
+                raise UserError(
                     f"{where} has the label {shown(part)}, over the limit of {limits.LABEL_CHARS:,} characters. "
                     "Check --label_column."
                 )
@@ -93,8 +93,8 @@ def _count(
     return counts, rows, several
 
 
-def _vectors(where: str, cell: Cell) -> InputError:
-    return InputError(f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply.")
+def _vectors(where: str, cell: Cell) -> UserError:
+    return UserError(f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply.")
 
 
 def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptions, notices: Notices) -> None:
@@ -112,7 +112,7 @@ def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptio
                 f"several labels{scores}, or --nois_regression to keep it as one class."
             )
             if options.is_regression is None:
-                raise InputError(message)
+                raise UserError(message)
             notices.warn(message)
 
 
@@ -123,7 +123,7 @@ def _are_scores(counts: Mapping[str, int], rows: int, where: str) -> bool:
         return False
     if len(numbers) > _MANY_SCORES or len(numbers) >= max(5, 0.6 * rows):
         return True
-    raise InputError(
+    raise UserError(
         f"{where} has {len(numbers)} different numbers, such as {shown(fractions[0])}, which could be scores or "
         "classes. Set --is_regression or --nois_regression."
     )

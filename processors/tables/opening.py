@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from processors.corpus import HEADLINE_METRICS, SPLIT_FLAGS, Corpus, Task
-from processors.errors import InputError, Notices, listed, shown
-from processors.files import Files
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.detection import read_sheet
 from processors.formats.names import Hints, name_key
 from processors.labels import given_labels, label_key
@@ -22,7 +21,6 @@ def open_tables(
     sources: Mapping[str, Any],
     options: TableOptions,
     *,
-    files: Files,
     known: Task | None = None,
     remembered: Mapping[str, str | int] | None = None,
 ) -> Corpus:
@@ -31,7 +29,7 @@ def open_tables(
     `known` is the task of a trained model, and `remembered` the `columns` of the corpus that it was trained on.
     """
     if not sources or not set(sources) <= set(SPLIT_FLAGS):
-        raise InputError(f"Give the data with one or more of {', '.join(SPLIT_FLAGS.values())}.")
+        raise UserError(f"Give the data with one or more of {', '.join(SPLIT_FLAGS.values())}.")
     if known:
         _check_agrees(known, options)
     notices = Notices()
@@ -43,7 +41,7 @@ def open_tables(
     for split in (split for split in SPLIT_FLAGS if split in sources):
         labelled, first = split in ("train", "dev"), not splits
         hints = _hints(options, record, task, labelled=labelled)
-        sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, files, notices)
+        sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, notices)
         table = find_table(sheet, options.header, hints, notices, binding=first)
         pairs = task.pairs if task else None
         columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, binding=first)
@@ -78,7 +76,7 @@ def _check_agrees(known: Task, options: TableOptions) -> None:
     }
     for flag, clash in clashes.items():
         if clash:
-            raise InputError(
+            raise UserError(
                 f"{flag} does not fit the model's task: {described}, on {'pairs' if known.pairs else 'single texts'}. "
                 "Leave the flag out, or train in a new --output_dir."
             )
@@ -108,12 +106,12 @@ def _check_has_text(table: Table, columns: Columns, split: str, notices: Notices
         return
     place, first = next(data_rows(table, columns, split, notices), (0, None))
     if isinstance(first, BadRow):
-        raise InputError(f"{located(table.source, place)}: {first}")
+        raise UserError(f"{located(table.source, place)}: {first}")
     if first is None:
-        raise InputError(f"{table.source} has no rows of data. Check that it is the right file.")
+        raise UserError(f"{table.source} has no rows of data. Check that it is the right file.")
     message = f"{table.source}: column {shown(table.key(columns.text))} has no text. Check --text_column."
     if split != "test":
-        raise InputError(message)
+        raise UserError(message)
     notices.warn(message)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from processors import files
 from processors.corpus import Corpus, Example, Task
-from processors.errors import InputError, Notices
-from processors.files import Files
+from processors.errors import Notices, UserError
 from processors.formats.folders import read_document
 from processors.rows import BadRow, checked_examples, checked_text
 from processors.tasks import imdb_archive
@@ -24,17 +24,17 @@ _FOLDERS = {
 Reviews = Iterator[tuple[str, str | BadRow]]  # file name and content, sorted by name
 
 
-def open_imdb(data_dir: str | None, files: Files, skip_bad_rows: bool) -> Corpus:
+def open_imdb(data_dir: str | None, skip_bad_rows: bool) -> Corpus:
     root = data_dir or imdb_archive.download()
     every_folder = {folder for folders in _FOLDERS.values() for folder in folders}
     read: Callable[[str], Reviews]
-    if files.isdir(root):
-        if files.isdir(files.join(root, "aclImdb")):
+    if files.is_folder(root):
+        if files.is_folder(files.join(root, "aclImdb")):
             root = files.join(root, "aclImdb")
-        present = {folder for folder in every_folder if files.isdir(files.join(root, folder))}
-        read = partial(_folder_reviews, root, files)
+        present = {folder for folder in every_folder if files.is_folder(files.join(root, folder))}
+        read = partial(_folder_reviews, root)
     else:
-        packs = imdb_archive.repack(root, files)
+        packs = imdb_archive.repack(root)
         present, read = set(packs), lambda folder: _packed_reviews(packs[folder])
 
     notices = Notices()
@@ -54,7 +54,7 @@ def open_imdb(data_dir: str | None, files: Files, skip_bad_rows: bool) -> Corpus
         else:
             splits[split] = partial(stream, split)
     if not splits:
-        raise InputError(f"--data_dir={root} has no train/neg and train/pos. Give the aclImdb folder or its .tar.gz.")
+        raise UserError(f"--data_dir={root} has no train/neg and train/pos. Give the aclImdb folder or its .tar.gz.")
     return Corpus(TASK, splits, missing=missing)
 
 
@@ -65,10 +65,10 @@ def _example(row: tuple[str, str, str], _: int) -> Example:
     return Example(f"{folder}/{name}", text, label=label if label in TASK.labels else None)
 
 
-def _folder_reviews(root: str, files: Files, folder: str) -> Reviews:
+def _folder_reviews(root: str, folder: str) -> Reviews:
     path = files.join(root, folder)
-    for name in filter(imdb_archive.is_review, files.listdir(path)):
-        yield name, read_document(files.join(path, name), files)
+    for name in filter(imdb_archive.is_review, files.names_in(path)):
+        yield name, read_document(files.join(path, name))
 
 
 def _packed_reviews(pack: Path) -> Reviews:
@@ -76,4 +76,4 @@ def _packed_reviews(pack: Path) -> Reviews:
         try:
             yield from map(json.loads, lines)
         except ValueError:
-            raise InputError(f"The cached copy {pack} is damaged. Delete the folder {pack.parent}.") from None
+            raise UserError(f"The cached copy {pack} is damaged. Delete the folder {pack.parent}.") from None

@@ -13,9 +13,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO
 
-from processors import limits
-from processors.errors import InputError, log
-from processors.files import Files
+from processors import files, limits
+from processors.errors import UserError, log
 from processors.formats.gunzip import open_unpacked
 from processors.formats.text import decode_document
 
@@ -43,16 +42,16 @@ def download() -> str:
         downloader = pooch.HTTPDownloader(timeout=60)
         return pooch.retrieve(URL, f"sha256:{SHA256}", "aclImdb_v1.tar.gz", cache_folder(), downloader=downloader)
     except (OSError, ValueError) as error:
-        raise InputError(
+        raise UserError(
             f"Could not download IMDB from {URL} to {cache_folder()}: {error} "
             "Download it yourself and give it as --data_dir."
         ) from error
 
 
-def repack(path: str, files: Files) -> dict[str, Path]:
+def repack(path: str) -> dict[str, Path]:
     """For each folder of reviews, such as train/pos, a cached file with one [name, text] a line."""
     digest = hashlib.sha256()
-    with files.open(path) as file:
+    with files.open_to_read(path) as file:
         while chunk := file.read(1 << 20):
             digest.update(chunk)
     target = cache_folder() / f"imdb-v{_FORMAT_VERSION}-{digest.hexdigest()[:32]}"
@@ -61,21 +60,21 @@ def repack(path: str, files: Files) -> dict[str, Path]:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=target.parent, prefix="partial-") as scratch:
-                _write_packs(path, files, Path(scratch)).rename(target)
+                _write_packs(path, Path(scratch)).rename(target)
         except OSError as error:
             if not target.is_dir():  # otherwise another process finished first
-                raise InputError(f"Cannot write {target}: {error}. Set XLTUNE_CACHE to a writable folder.") from error
+                raise UserError(f"Cannot write {target}: {error}. Set XLTUNE_CACHE to a writable folder.") from error
     return {pack.stem.replace("-", "/"): pack for pack in target.glob("*.jsonl")}
 
 
-def _write_packs(path: str, files: Files, scratch: Path) -> Path:
+def _write_packs(path: str, scratch: Path) -> Path:
     packs = scratch / "packs"
     packs.mkdir()
     with (scratch / "unsorted").open("w+b") as spool:
         try:
-            offsets = _spool_reviews(path, files, spool)
+            offsets = _spool_reviews(path, spool)
         except (tarfile.TarError, UnicodeError) as error:
-            raise InputError(
+            raise UserError(
                 f"--data_dir={path} is not a whole tar archive ({error}). Give the aclImdb folder or its .tar.gz."
             ) from error
         for folder, by_name in offsets.items():
@@ -86,11 +85,11 @@ def _write_packs(path: str, files: Files, scratch: Path) -> Path:
     return packs
 
 
-def _spool_reviews(path: str, files: Files, spool: IO[bytes]) -> dict[str, dict[str, int]]:
+def _spool_reviews(path: str, spool: IO[bytes]) -> dict[str, dict[str, int]]:
     """Writes the reviews in the archive's order, and returns where each starts, by folder and name."""
     offsets: dict[str, dict[str, int]] = defaultdict(dict)
     size = 0
-    with open_unpacked(path, files) as file, tarfile.open(fileobj=file, mode="r|") as archive:
+    with open_unpacked(path) as file, tarfile.open(fileobj=file, mode="r|") as archive:
         for count, member in enumerate(iter(archive.next, None), 1):
             archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep all 100,000 headers
             size += member.size
@@ -101,7 +100,7 @@ def _spool_reviews(path: str, files: Files, spool: IO[bytes]) -> dict[str, dict[
                 or count > limits.ARCHIVE_MEMBERS
                 or (wanted and member.size > limits.ROW_CHARS)
             ):
-                raise InputError(
+                raise UserError(
                     f"{path} is over the limit of {limits.ARCHIVE_BYTES:,} unpacked bytes, {limits.ARCHIVE_MEMBERS:,} "
                     f"files or {limits.ROW_CHARS:,} bytes a review, at {member.name}. Give IMDB's own archive."
                 )

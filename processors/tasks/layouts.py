@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import cast
 
+from processors import files
 from processors.corpus import Corpus, Example, Stream, Task
-from processors.errors import InputError, Notices, shown
-from processors.files import Files
+from processors.errors import Notices, UserError, shown
 from processors.formats.delimited import Dialect, split_rows
 from processors.formats.text import TextFile
 from processors.labels import LabelReader
@@ -15,23 +15,23 @@ from processors.rows import BadRow, Place, ShortRow, checked_examples, checked_t
 from processors.tasks.catalog import FileTask, Layout
 
 
-def open_file_task(entry: FileTask, data_dir: str, files: Files, skip_bad_rows: bool) -> Corpus:
+def open_file_task(entry: FileTask, data_dir: str, skip_bad_rows: bool) -> Corpus:
     notices = Notices()
     splits, missing = {}, {}
     for split, layout in entry.layouts.items():
         path = files.join(data_dir, layout.file)
         if files.exists(path):
-            splits[split] = _stream(entry.task, layout, split, path, files, notices, skip_bad_rows)
+            splits[split] = _stream(entry.task, layout, split, path, notices, skip_bad_rows)
         else:
             missing[split] = f"{path} does not exist. It is the {split} data of {entry.task.name}: check --data_dir."
     if not splits:
         expected = ", ".join(dict.fromkeys(layout.file for layout in entry.layouts.values()))
-        raise InputError(f"--data_dir={data_dir} has none of {entry.task.name}'s files: {expected}. Give their folder.")
+        raise UserError(f"--data_dir={data_dir} has none of {entry.task.name}'s files: {expected}. Give their folder.")
     return Corpus(entry.task, splits, missing=missing)
 
 
-def _stream(task: Task, layout: Layout, split: str, path: str, files: Files, notices: Notices, skip: bool) -> Stream:
-    file = cache(partial(TextFile, path, files, notices))
+def _stream(task: Task, layout: Layout, split: str, path: str, notices: Notices, skip: bool) -> Stream:
+    file = cache(partial(TextFile, path, notices))
     read_label = LabelReader(task, path, notices)
     is_csv = layout.file.endswith(".csv")
     last_text = max(layout.text_a, layout.text_b or 0)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
+from processors import files
 from processors.corpus import HEADLINE_METRICS, SPLIT_FLAGS, Corpus, Example, Kind, Task
-from processors.errors import InputError, Notices, shown
-from processors.files import Files
+from processors.errors import Notices, UserError, shown
 from processors.labels import LabelReader, given_labels
 from processors.rows import BadRow, checked_examples, checked_text
 from processors.tasks.catalog import FILE_TASKS
@@ -57,15 +57,15 @@ def register_processor(
     """
     call = f"register_processor({shown(name)})"
     if _key(name) in (*_BUILT_IN, "custom") or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
-        raise InputError(f"{call}: choose a name that is not built in, made of letters, digits, '_', '.' and '-'.")
+        raise UserError(f"{call}: choose a name that is not built in, made of letters, digits, '_', '.' and '-'.")
     if kind not in _METRICS:
-        raise InputError(f"{call}: kind={shown(kind)} must be one of {', '.join(_METRICS)}.")
+        raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(_METRICS)}.")
     if metric is not None and metric not in _METRICS[kind]:
-        raise InputError(f"{call}: metric={shown(metric)} must be one of {', '.join(_METRICS[kind])}.")
+        raise UserError(f"{call}: metric={shown(metric)} must be one of {', '.join(_METRICS[kind])}.")
     if isinstance(labels, str) or (kind == "regression") == bool(len(labels)):
-        raise InputError(f"{call}: give labels=[...] with every label's name, or kind='regression' and no labels.")
+        raise UserError(f"{call}: give labels=[...] with every label's name, or kind='regression' and no labels.")
     if not splits or not set(splits) <= set(SPLIT_FLAGS):
-        raise InputError(f"{call}: splits={shown(splits)} must be some of {', '.join(SPLIT_FLAGS)}.")
+        raise UserError(f"{call}: splits={shown(splits)} must be some of {', '.join(SPLIT_FLAGS)}.")
     task = Task(name.lower(), kind, given_labels(labels, call), metric or HEADLINE_METRICS[kind], pairs)
     _registered[_key(name)] = _Processor(task, read, tuple(splits))
 
@@ -78,7 +78,7 @@ def task_named(name: str) -> Task | None:
     return IMDB if key == "imdb" else FILE_TASKS[_BUILT_IN[key]].task if key in _BUILT_IN else None
 
 
-def open_task(name: str, data_dir: str | None, *, files: Files, skip_bad_rows: bool = False) -> Corpus:
+def open_task(name: str, data_dir: str | None, *, skip_bad_rows: bool = False) -> Corpus:
     """The corpus of a named task. Letter case, hyphens and underscores in the name do not matter."""
     key = _key(name)
     data_dir = os.path.expanduser(data_dir) if data_dir else None
@@ -88,16 +88,16 @@ def open_task(name: str, data_dir: str | None, *, files: Files, skip_bad_rows: b
         names = [*_BUILT_IN.values(), *(processor.task.name for processor in _registered.values())]
         close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name.lower(), names, n=1))
         choices = ", ".join(name for name in names if not name.startswith("xnli_"))
-        raise InputError(
+        raise UserError(
             f"--task_name={name} is unknown.{close} The tasks are {choices}. For your own table, use --train_file."
         )
     if data_dir and not files.exists(data_dir):
-        raise InputError(f"--data_dir={data_dir} does not exist. Give the folder that holds the files of {name}.")
+        raise UserError(f"--data_dir={data_dir} does not exist. Give the folder that holds the files of {name}.")
     if key == "imdb":
-        return open_imdb(data_dir, files, skip_bad_rows)
+        return open_imdb(data_dir, skip_bad_rows)
     if data_dir is None:
-        raise InputError(f"--task_name={name} needs --data_dir, the folder that holds its files.")
-    return open_file_task(FILE_TASKS[_BUILT_IN[key]], data_dir, files, skip_bad_rows)
+        raise UserError(f"--task_name={name} needs --data_dir, the folder that holds its files.")
+    return open_file_task(FILE_TASKS[_BUILT_IN[key]], data_dir, skip_bad_rows)
 
 
 def _open_registered(processor: _Processor, data_dir: str, skip_bad_rows: bool) -> Corpus:
@@ -129,7 +129,7 @@ def _open_registered(processor: _Processor, data_dir: str, skip_bad_rows: bool) 
                 rows, partial(convert, split), source=source, split=split, skip_bad_rows=skip_bad_rows, notices=notices
             )
         except OSError as error:
-            raise InputError(
+            raise UserError(
                 f"The processor {task.name} cannot read its {split} data: {error}. Check --data_dir."
             ) from error
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from data.batching import Padding, Share, SortedBatches, TrainingBatches, in_input_order
 from data.store import Store
-from processors import InputError
+from processors import UserError
 
 BUCKETS = Padding((4, 8, 16))
 PADDINGS = st.sampled_from([Padding(), BUCKETS])
@@ -116,7 +116,7 @@ def test_a_row_beyond_the_last_bucket_is_refused_at_once():
     ids = np.ones((3, 12), int)
     store = Store([{"input_ids": ids, "segment_ids": ids, "lengths": np.array([8, 9, 12])}], "the set")
     message = r"Example 2 of the set has 9 tokens.*--seq_bucket_lengths \(8\). Add a bucket of 12"
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         TrainingBatches(store, size=1, seed=0, padding=Padding((4, 8)))
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         SortedBatches(store, size=1, padding=Padding((4, 8)))

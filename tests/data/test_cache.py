@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data import cache, files
+from data import cache
 from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
 from data.token_records import TokenSchema
 from data.wordpiece import WordPiece
-from processors import Example, InputError, Task
+from processors import Example, Task, UserError, files
 from tests.support import read_records
 
 VOCABULARY = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nb\nc\n"
@@ -162,5 +162,5 @@ def test_a_file_that_another_split_has_replaced_is_not_copied(path):
 
 
 def test_no_examples_is_an_error(path):
-    with pytest.raises(InputError, match="no examples in the set"):
+    with pytest.raises(UserError, match="no examples in the set"):
         open_split(path, ())

@@ -9,7 +9,7 @@ from data import features
 from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
 from data.spiece import SentencePiece
 from data.wordpiece import WordPiece
-from processors import InputError
+from processors import UserError
 
 FAMILIES = {"bert": (WordPiece, "vocab.txt", BERT_LAYOUT), "xlnet": (SentencePiece, "spiece.model", XLNET_LAYOUT)}
 RUNS = ["bert/cola", "bert/mnli", "bert/mrpc", "xlnet/imdb", "xlnet/mnli_matched", "xlnet/sts-b", "xlnet/yelp5"]
@@ -84,5 +84,5 @@ def test_head_tail_keeps_a_quarter_and_three_quarters():
 
 @pytest.mark.parametrize(("length", "truncation", "flag"), [(2, "head", "max_seq_length=2"), (8, "mid", "=mid")])
 def test_bad_settings_are_refused(length, truncation, flag):
-    with pytest.raises(InputError, match=flag):
+    with pytest.raises(UserError, match=flag):
         Featurizer(Numbers(), BERT_LAYOUT, length, truncation)

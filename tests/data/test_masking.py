@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from data.masking import Masker, segments
 from data.wordpiece import WordPiece
-from processors import InputError
+from processors import UserError
 
 CLS, SEP, MASK, STOP, WORD, PIECE, END = 1, 2, 3, 4, 5, 405, 505
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *(f"w{n}" for n in range(400)), *(f"##{n}" for n in range(100))]
@@ -110,7 +110,7 @@ def test_half_of_the_pairs_are_unrelated_and_neither_length_nor_edges_give_them_
 
 
 def test_no_room_and_no_mask_token_are_errors():
-    with pytest.raises(InputError, match="--max_seq_length=3 leaves no room"):
+    with pytest.raises(UserError, match="--max_seq_length=3 leaves no room"):
         next(segments([[WORD]], TOKENIZER, 3, 0))
-    with pytest.raises(InputError, match=r"no \[MASK\] token"):
+    with pytest.raises(UserError, match=r"no \[MASK\] token"):
         Masker(WordPiece(b"[UNK]\n[CLS]\n[SEP]", lower_case=True), probability=0.15, most=20, seed=0)

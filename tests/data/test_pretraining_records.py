@@ -8,7 +8,7 @@ from data.masking import MASK_FEATURES, Masker
 from data.store import Store
 from data.token_records import TokenSchema
 from data.wordpiece import WordPiece
-from processors import InputError
+from processors import UserError
 from tests.support import read_records
 
 TOKENIZER = WordPiece(b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n.\na\nb\nc\n##c", lower_case=True)
@@ -74,7 +74,7 @@ def test_records_may_hold_different_numbers_of_masks(write_examples):
     ],
 )
 def test_a_bad_record_is_named(write_examples, change, message):
-    with pytest.raises(InputError, match=f"record 2: .*{message}"):
+    with pytest.raises(UserError, match=f"record 2: .*{message}"):
         read(write_examples([GOOD, GOOD | change]))
 
 
@@ -88,7 +88,7 @@ def test_a_bad_record_is_named(write_examples, change, message):
     ],
 )
 def test_a_feature_of_the_wrong_type_is_named(write_examples, change, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         read(write_examples([GOOD | change]))
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from data import records
-from processors import InputError
+from processors import UserError
 from tests.support import read_records
 
 ROWS = [{"ids": [n, -n, 2**40], "score": [n / 4]} for n in range(3)]
@@ -68,7 +68,7 @@ def test_ragged_records_of_tensorflows_writer_are_read_in_chunks(write_examples,
     padded = np.concatenate([chunk.require("ids").dense(6, -1) for chunk in chunks])
     assert padded.tolist() == [(row["ids"] + [-1] * 6)[:6] for row in rows]
     assert chunks[1].require("late").dense().tolist() == [[0.5], [0], [0]]
-    with pytest.raises(InputError, match=r"no feature 'late'. Its records hold: ids\."):
+    with pytest.raises(UserError, match=r"no feature 'late'. Its records hold: ids\."):
         chunks[0].require("late")
 
 
@@ -79,7 +79,7 @@ def test_a_file_cut_anywhere_but_between_records_is_refused(write_examples, comp
     between = [] if compression else [16 + int.from_bytes(content[:8], "little")]
     for size in sorted(set(range(len(content) - 1, 0, -2)) - set(between)):
         path.write_bytes(content[:size])
-        with pytest.raises(InputError, match="cut off or damaged"):
+        with pytest.raises(UserError, match="cut off or damaged"):
             list(records.serialized_chunks(str(path)))
 
 
@@ -89,7 +89,7 @@ def test_a_changed_byte_is_refused(write_examples, compression):
     content = path.read_bytes()
     for place in range(10 if compression else 0, len(content), 11):  # a gzip header's time and system mean nothing
         path.write_bytes(content[:place] + bytes([content[place] ^ 0x11]) + content[place + 1 :])
-        with pytest.raises(InputError, match="cut off or damaged"):
+        with pytest.raises(UserError, match="cut off or damaged"):
             list(records.serialized_chunks(str(path)))
 
 
@@ -101,12 +101,12 @@ def test_gzipped_files_joined_end_to_end_are_read_whole(write_examples):
 
 def test_other_content_is_named_for_what_it_is(tmp_path, write_examples):
     (tmp_path / "text").write_text("text,label\n" * 9)
-    with pytest.raises(InputError, match="not a TFRecord file"):
+    with pytest.raises(UserError, match="not a TFRecord file"):
         read_all(tmp_path / "text")
     records.write_records(f"{tmp_path}/raw", [b"\xff\xff\xff"])
-    with pytest.raises(InputError, match=r"not tf\.train\.Example"):
+    with pytest.raises(UserError, match=r"not tf\.train\.Example"):
         read_all(tmp_path / "raw")
-    with pytest.raises(InputError, match="records 1 to 2: a feature changes its type"):
+    with pytest.raises(UserError, match="records 1 to 2: a feature changes its type"):
         read_all(write_examples([{"a": [1]}, {"a": [1.0]}]))
     assert read_all(write_examples([])) == []
 
@@ -114,7 +114,7 @@ def test_other_content_is_named_for_what_it_is(tmp_path, write_examples):
 def test_a_refusal_counts_records_from_the_start_of_the_file(write_examples):
     _, chunk = records.read_chunks(write_examples(ROWS * 2), size=3)
     scores = chunk.require("score").values
-    with pytest.raises(InputError, match=r"given.tfrecord, record 5: it is 0\.25$"):
+    with pytest.raises(UserError, match=r"given.tfrecord, record 5: it is 0\.25$"):
         chunk.refuse(scores > 0, "it is {}", scores)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data.spiece import SentencePiece
-from processors import InputError
+from processors import UserError
 
 FRAGMENTS = [*"aB ,,,0125`'\t\x00\x1f\xa0éΣΟİ²½´＇，٣山▁\u0301\u0903", "2000,", "10,", "``", "<eop>", "<cls>", "the "]
 TEXTS = st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join) | st.text(), max_size=4)
@@ -96,5 +96,5 @@ def test_fingerprint_follows_vocabulary_and_casing(model):
 
 def test_bad_vocabulary_is_refused(model):
     for content in (b"", b"[UNK]\n[CLS]\n", model[:1000]):
-        with pytest.raises(InputError, match="not a SentencePiece model"):
+        with pytest.raises(UserError, match="not a SentencePiece model"):
             SentencePiece(content, lower_case=False)

@@ -5,7 +5,7 @@ import pytest
 
 from data.features import BERT_LAYOUT, XLNET_LAYOUT
 from data.token_records import TokenSchema, describe_records, padded_length, read_labelled
-from processors import InputError, Task
+from processors import Task, UserError
 
 SCHEMA = TokenSchema(layout=BERT_LAYOUT, vocab_size=10, segments=2, max_length=4)
 TASK = Task("custom", "classification", ("0", "1"), "eval_accuracy", pairs=True)
@@ -57,7 +57,7 @@ def test_xlnets_left_padding_is_moved_to_the_right(write_examples):
     ],
 )
 def test_a_bad_record_is_named(write_examples, change, message):
-    with pytest.raises(InputError, match=f"record 2: .*{message}"):
+    with pytest.raises(UserError, match=f"record 2: .*{message}"):
         read(write_examples([GOOD, GOOD | change]))
 
 
@@ -73,7 +73,7 @@ def test_a_bad_record_is_named(write_examples, change, message):
     ],
 )
 def test_a_feature_of_the_wrong_type_is_named(write_examples, change, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         read(write_examples([GOOD | change]))
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from data import wordpiece
 from data.wordpiece import WordPiece
-from processors import InputError
+from processors import UserError
 
 LETTERS = "abAB1σςΣοΟéeiıİ山豈\u8c48\u1112\u1161\u11ab\ue000\u0301\u0903"
 AWKWARD = " \t\n\x00\x0b\x1f\x85\xa0\u2028\u200b\ufffd\ud800#.'`\u1fef\u2260=\u037e;—한"
@@ -93,5 +93,5 @@ def test_fingerprint_follows_vocabulary_and_casing():
 
 @pytest.mark.parametrize(("vocab", "message"), [(b"", "no line"), (b"[UNK]\n[CLS]\n", "SEP"), (b"\xff\xfe", "UTF-8")])
 def test_bad_vocabulary_is_refused(vocab, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         WordPiece(vocab, lower_case=True)

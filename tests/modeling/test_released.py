@@ -11,8 +11,8 @@ from modeling import xlnet
 from modeling.checkpoints import locate, read_checkpoint
 from modeling.masked_lm import MaskedLM
 from tests.support import read_json
+from xltune.model.warm_start import starting_weights
 from xltune.training.state import write_checkpoint
-from xltune.warm_start import starting_weights
 
 XLNET = "xlnet_cased_L-12_H-768_A-12"
 RELEASED = pytest.mark.parametrize("name", ["chinese_L-12_H-768_A-12", "uncased_L-24_H-1024_A-16", XLNET])

@@ -13,9 +13,9 @@ from data.spiece import SentencePiece
 from data.wordpiece import WordPiece
 from modeling.checkpoints import locate
 from modeling.classifier import Classifier
-from modeling.errors import ModelError
 from modeling.masked_lm import MaskedLM
 from modeling.mode import Mode
+from processors import UserError
 from tests.modeling.tiny import HEAD, tensors
 
 TINY, BASE = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
@@ -39,7 +39,7 @@ def transformers(torch):
 def from_hub(name):
     try:
         found = locate(name)
-    except ModelError as error:
+    except UserError as error:
         if "could not be fetched" not in str(error):
             raise
         pytest.skip(f"{name} cannot be fetched from the hub")

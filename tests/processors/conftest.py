@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from processors import Files, TableOptions, open_tables
+from processors import TableOptions, open_tables
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def read(write):
     """Writes one file, and returns its (text, label) rows."""
 
     def read_file(name, content, split="train", **options):
-        corpus = open_tables({split: write(name, content)}, TableOptions(**options), files=Files())
+        corpus = open_tables({split: write(name, content)}, TableOptions(**options))
         return [(example.text_a, example.label) for example in corpus.split(split)()]
 
     return read_file

@@ -2,18 +2,16 @@ import csv
 import gzip
 import io
 import json
-import os
 import tempfile
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from processors import Files, InputError, TableOptions, open_tables
+from processors import TableOptions, UserError, files, open_tables
 
 ROWS = [
     ("Great café, would go again", "pos"),
@@ -101,7 +99,7 @@ def test_random_tables_survive_every_format(rows):
             sources[name] = Path(folder, name)
             sources[name].write_bytes(content.encode() if isinstance(content, str) else content)
         for name, source in sources.items():
-            corpus = open_tables({"train": source, "test": source}, TableOptions(), files=Files())
+            corpus = open_tables({"train": source, "test": source}, TableOptions())
             assert [(e.text_a, e.label) for e in corpus.split("train")()] == rows, name
             assert [e.text_a for e in corpus.split("test")()] == [text for text, _ in rows], name
 
@@ -111,7 +109,7 @@ def test_unquoted_tsv_never_loses_a_row(texts):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.tsv")
         path.write_bytes("".join(["text\tlabel\n", *(f"{t}\t{i % 2}\n" for i, t in enumerate(texts))]).encode())
-        found = list(open_tables({"train": path}, TableOptions(), files=Files()).split("train")())
+        found = list(open_tables({"train": path}, TableOptions()).split("train")())
     assert [e.label for e in found] == [str(i % 2) for i in range(len(texts))]
 
 
@@ -122,7 +120,7 @@ def test_wild_files(public_data):
             label_column=str(expected["label_columns"][0]),
             label_separator=expected.get("label_separator"),
         )
-        found = list(open_tables({"train": public_data / "wild" / name}, options, files=Files()).split("train")())
+        found = list(open_tables({"train": public_data / "wild" / name}, options).split("train")())
         labels = Counter(label for e in found for label in (e.label if expected["multi_label"] else [e.label]))
         assert (len(found), labels) == (expected["records"], expected["label_counts"]), name
         assert sum(not e.text_a for e in found) == expected["blank_texts"], name
@@ -136,13 +134,13 @@ def test_wild_files(public_data):
 )
 def test_other_scripts_are_detected_or_refused(read, encoding, text):
     assert read("a.tsv", f"{text}\t0\n{text}!\t1\n".encode(encoding) * 10)[0] == (text, "0")
-    with pytest.raises(InputError, match=r"line 2: not UTF-8.*--encoding"):
+    with pytest.raises(UserError, match=r"line 2: not UTF-8.*--encoding"):
         read("a.tsv", f"text\tlabel\n{text}\t1\n".encode(encoding))
     assert read("a.tsv", f"text\tlabel\n{text}\t1\n".encode(encoding), encoding=encoding) == [(text, "1")]
 
 
 def test_a_wrong_encoding_names_the_line(read):
-    with pytest.raises(InputError, match="line 2: not valid utf-8"):
+    with pytest.raises(UserError, match="line 2: not valid utf-8"):
         read("a.csv", CLEAN.encode("cp1252"), encoding="utf-8")
 
 
@@ -152,14 +150,14 @@ def test_label_first_lines(read):
         ("one two", ("a", "b")),
         ("three", ("b",)),
     ]
-    with pytest.raises(InputError, match="only one column"):
+    with pytest.raises(UserError, match="only one column"):
         read("a.txt", "The film was long\nThe cast was good\nI liked it\nNobody came\n")
 
 
 def test_a_folder_per_class(write, tmp_path):
     for name, text in {"b/2.txt": "two", "b/deep/1": "one", "a/9.txt": "nine", "a/.hidden": "", "README": ""}.items():
         write(f"data/{name}", text)
-    corpus = open_tables({"train": tmp_path / "data"}, TableOptions(), files=Files())
+    corpus = open_tables({"train": tmp_path / "data"}, TableOptions())
     assert [(e.id, e.text_a, e.label) for e in corpus.split("train")()] == [
         ("a/9.txt", "nine", "a"),
         ("b/2.txt", "two", "b"),
@@ -171,7 +169,7 @@ def test_a_json_array_longer_than_the_read_buffer(read):
     rows = [(f"text {n} " + "é" * (n * 37 % 9000), str(n % 2)) for n in range(1, 100)]
     content = WRITERS["a.json"](rows)
     assert read("a.json", content) == rows
-    with pytest.raises(InputError, match=f"line {content.count(chr(10)) + 1}: not valid JSON"):
+    with pytest.raises(UserError, match=f"line {content.count(chr(10)) + 1}: not valid JSON"):
         read("a.json", content[:-1])
 
 
@@ -181,21 +179,12 @@ def test_half_an_emoji_does_not_reach_the_tokenizer(read):
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.xlsx"])
 def test_cut_off_files_are_refused(read, name):
-    with pytest.raises(InputError, match=rf"{name} is (damaged|not a readable)"):
+    with pytest.raises(UserError, match=rf"{name} is (damaged|not a readable)"):
         read(name, WRITERS[name](ROWS)[:-30])
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_remote_paths_go_through_the_given_file_system(write, tmp_path, name):
-    def local(url):
-        return tmp_path / url.removeprefix("fake://")
-
-    gfile = SimpleNamespace(
-        GFile=lambda url, mode: local(url).open(mode),
-        exists=lambda url: local(url).exists(),
-        isdir=lambda url: local(url).is_dir(),
-        stat=lambda url: SimpleNamespace(length=os.path.getsize(local(url))),
-    )
-    write(name, WRITERS[name](ROWS))
-    corpus = open_tables({"train": f"fake://{name}"}, TableOptions(), files=Files(lambda: gfile))
+def test_remote_paths_go_through_tensorflows_file_system(write, name):
+    files.copy(str(write(name, WRITERS[name](ROWS))), url := f"ram://formats/{name}")
+    corpus = open_tables({"train": url}, TableOptions())
     assert [(e.text_a, e.label) for e in corpus.split("train")()] == ROWS

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from processors import Corpus, Example, InputError, Task, hold_out
+from processors import Corpus, Example, Task, UserError, hold_out
 
 
 def sides(rows, fraction=0.2, seed=0, kind="classification"):
@@ -36,7 +36,7 @@ def test_scores_are_drawn_from_the_whole_range():
 def test_no_text_is_on_both_sides_and_no_class_leaves_training(rows, fraction):
     try:
         train, dev = sides(rows, fraction, kind="multilabel")
-    except InputError:
+    except UserError:
         assume(False)
     assert dev and Counter(train + dev) == Counter(rows)
     assert not {tuple(text.lower().split()) for text, _ in train} & {tuple(text.lower().split()) for text, _ in dev}
@@ -44,5 +44,5 @@ def test_no_text_is_on_both_sides_and_no_class_leaves_training(rows, fraction):
 
 
 def test_too_few_examples():
-    with pytest.raises(InputError, match="--dev_file"):
+    with pytest.raises(UserError, match="--dev_file"):
         sides([("one", "a"), ("two", "b")])

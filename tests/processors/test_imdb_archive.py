@@ -7,12 +7,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from processors import Files, InputError, limits, open_task
+from processors import UserError, limits, open_task
 from processors.tasks import imdb_archive
 
 
 def everything(data_dir):
-    corpus = open_task("imdb", data_dir and str(data_dir), files=Files())
+    corpus = open_task("imdb", data_dir and str(data_dir))
     return {split: list(stream()) for split, stream in corpus.splits.items()}
 
 
@@ -61,7 +61,7 @@ def test_downloads_once(archive, folder, requests, monkeypatch):
 
 
 def test_a_download_with_the_wrong_checksum_is_not_kept(requests, private_cache):
-    with pytest.raises(InputError, match="Could not download IMDB"):
+    with pytest.raises(UserError, match="Could not download IMDB"):
         everything(None)
     assert requests and not list(private_cache.iterdir())
 
@@ -69,7 +69,7 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(requests, private_cache)
 @pytest.mark.parametrize("lost_bytes", [4, 1000])
 def test_a_cut_off_archive_leaves_no_cache(archive, private_cache, lost_bytes):
     archive.write_bytes(archive.read_bytes()[:-lost_bytes])
-    with pytest.raises(InputError, match="cut off"):
+    with pytest.raises(UserError, match="cut off"):
         everything(archive)
     assert not list(private_cache.iterdir())
 
@@ -90,5 +90,5 @@ def test_member_names_and_links_are_never_followed(tmp_path, write):
 @pytest.mark.parametrize("limit", ["ARCHIVE_BYTES", "ARCHIVE_MEMBERS", "ROW_CHARS"])
 def test_limits(archive, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 20)
-    with pytest.raises(InputError, match="over the limit"):
+    with pytest.raises(UserError, match="over the limit"):
         everything(archive)

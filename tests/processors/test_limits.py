@@ -8,7 +8,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from processors import Files, InputError, TableOptions, limits, open_tables
+from processors import TableOptions, UserError, limits, open_tables
 
 
 def test_a_very_long_field_is_read(read):
@@ -31,13 +31,13 @@ def test_a_very_long_field_is_read(read):
 def test_a_file_is_read_under_its_limit_and_refused_over_it(read, monkeypatch, limit, name, content):
     assert read(name, content)
     monkeypatch.setattr(limits, limit, 100)
-    with pytest.raises(InputError, match="limit of 100"):
+    with pytest.raises(UserError, match="limit of 100"):
         read(name, content)
 
 
 def test_a_parquet_row_group_over_the_limit(read, monkeypatch):
     monkeypatch.setattr(limits, "ROW_GROUP_BYTES", 100)
-    with pytest.raises(InputError, match="limit of 100"):
+    with pytest.raises(UserError, match="limit of 100"):
         read("a.parquet", pd.DataFrame({"text": ["x" * 200], "label": ["a"]}).to_parquet())
 
 
@@ -45,13 +45,13 @@ def test_a_parquet_row_group_over_the_limit(read, monkeypatch):
 @pytest.mark.parametrize("form", ["{}", "[{}]"])
 def test_deep_json(read, depth, form):
     record = '{"text": "a", "label": "b", "extra": ' + "[" * depth + "]" * depth + "}"
-    with pytest.raises(InputError, match="line 1: nested deeper"):
+    with pytest.raises(UserError, match="line 1: nested deeper"):
         read("a.json", form.format(record))
 
 
 def test_a_gzip_that_unpacks_too_far(read, monkeypatch):
     monkeypatch.setattr(limits, "GZIP_FREE_BYTES", 1 << 20)
-    with pytest.raises(InputError, match="more than 200 times"):
+    with pytest.raises(UserError, match="more than 200 times"):
         read("a.csv.gz", gzip.compress(b"\n" * (40 << 20)))
 
 
@@ -59,12 +59,12 @@ def test_a_workbook_that_unpacks_too_far(read):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", b" " * (20 << 20))
-    with pytest.raises(InputError, match="unpacks to 20,971,520 bytes"):
+    with pytest.raises(UserError, match="unpacks to 20,971,520 bytes"):
         read("a.xlsx", out.getvalue())
 
 
 def test_a_pickle_is_not_loaded(read):
-    with pytest.raises(InputError, match="is a pickle"):
+    with pytest.raises(UserError, match="is a pickle"):
         read("a.csv", pickle.dumps([("text", "label")], protocol=4))
 
 
@@ -73,7 +73,7 @@ def test_a_pickle_is_not_loaded(read):
 )
 def test_a_pass_does_not_hold_the_file(write, name, line):
     path = write(name, "".join(line.format(text="word " * 1000, n=n, label=n % 2) for n in range(2000)))
-    stream = open_tables({"train": path}, TableOptions(), files=Files()).split("train")
+    stream = open_tables({"train": path}, TableOptions()).split("train")
     tracemalloc.start()
     try:
         assert sum(1 for _ in stream()) == 2000

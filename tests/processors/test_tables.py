@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from processors import Example, Files, InputError, TableOptions, Task, open_tables
+from processors import Example, TableOptions, Task, UserError, open_tables
 
 TRAIN = "text,label\nthe soup was cold,neg\na lovely quiet room,pos\nrude staff all day,neg\nwould come again,pos\n"
 
@@ -13,7 +13,7 @@ def corpus(write):
     def open_files(known=None, remembered=None, options=None, **contents):
         sources = {split: write(f"{split}.csv", content) for split, content in contents.items()}
         options = TableOptions(**options or {})
-        return open_tables(sources, options, files=Files(), known=known, remembered=remembered)
+        return open_tables(sources, options, known=known, remembered=remembered)
 
     return open_files
 
@@ -30,11 +30,11 @@ def corpus(write):
 )
 def test_a_bad_row_is_named_and_skipped_only_in_training(read, notices, row, message):
     content = f"{TRAIN}{row}\nlast one,pos\n"
-    with pytest.raises(InputError, match=rf"a\.csv, line 6: {message}.*--skip_bad_rows"):
+    with pytest.raises(UserError, match=rf"a\.csv, line 6: {message}.*--skip_bad_rows"):
         read("a.csv", content, labels=("neg", "pos"))
     assert read("a.csv", content, labels=("neg", "pos"), skip_bad_rows=True) == read("b.csv", TRAIN + "last one,pos")
     assert "Skipped 1 of 6 rows" in notices.text
-    with pytest.raises(InputError, match="line 6"):
+    with pytest.raises(UserError, match="line 6"):
         read("a.csv", content, "dev", labels=("neg", "pos"), skip_bad_rows=True)
 
 
@@ -73,7 +73,6 @@ def test_every_row_to_predict_comes_out(corpus, write, name, content, texts):
     later = open_tables(
         {"test": write(name, content)},
         TableOptions(skip_bad_rows=True),
-        files=Files(),
         known=trained.task,
         remembered=json.loads(json.dumps(trained.columns)),
     )
@@ -83,13 +82,13 @@ def test_every_row_to_predict_comes_out(corpus, write, name, content, texts):
 def test_flags_for_the_training_file_leave_plain_lines_whole(write):
     sources = {"train": write("a.csv", TRAIN.replace(",", ";")), "test": write("b.txt", "one\ntwo; three\nfour\n")}
     options = TableOptions(text_column="text", separator=";", header=True)
-    found = open_tables(sources, options, files=Files()).split("test")()
+    found = open_tables(sources, options).split("test")()
     assert [example.text_a for example in found] == ["one", "two; three", "four"]
 
 
 def test_a_first_row_that_could_be_either_is_refused(read):
     content = "hello,greet\nbye,leave\nciao,leave\nthanks,thank\ncheers,thank\n"
-    with pytest.raises(InputError, match="Set --header or --noheader"):
+    with pytest.raises(UserError, match="Set --header or --noheader"):
         read("a.csv", content, text_column="0")
     assert len(read("a.csv", content, text_column="0", header=False)) == 5
     assert len(read("a.csv", content, text_column="0", header=True)) == 4
@@ -106,7 +105,7 @@ def test_label_order_is_independent_of_row_order_and_fixed_by_the_model(corpus):
 
     known = Task("custom", "classification", ("pos", "other", "neg"), "eval_accuracy", pairs=False)
     assert corpus(known, train=TRAIN).task == known
-    with pytest.raises(InputError, match="--labels does not fit"):
+    with pytest.raises(UserError, match="--labels does not fit"):
         corpus(known, train=TRAIN, options={"labels": ("neg", "other", "pos")})
 
 
@@ -146,7 +145,7 @@ def test_spellings_of_a_label_are_merged_with_one_notice(corpus, notices):
     ],
 )
 def test_refusals_name_the_cause(read, content, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         read("a.csv", content, **options)
 
 
@@ -173,7 +172,7 @@ def test_pairs_ids_and_weights_from_a_frame():
         {"hypothesis": ["b", None], "premise": ["a", "c"], "label": [1.0, 0.0], "w": [0.5, 2]},
         index=pd.Index(["x", "z"], name="id"),
     )
-    found = open_tables({"train": table}, TableOptions(weight_column="w"), files=Files())
+    found = open_tables({"train": table}, TableOptions(weight_column="w"))
     assert found.task.pairs
     assert list(found.split("train")()) == [Example("x", "a", "b", "1", 0.5), Example("z", "c", "", "0", 2.0)]
 
@@ -187,7 +186,7 @@ def test_the_training_columns_are_found_again_by_name_or_position(corpus):
 
 
 def test_a_model_of_pairs_refuses_single_texts(corpus):
-    with pytest.raises(InputError, match="takes pairs"):
+    with pytest.raises(UserError, match="takes pairs"):
         corpus(Task("rte", "classification", ("a", "b"), "eval_accuracy", pairs=True), test="text\none two three\n")
 
 
@@ -243,7 +242,7 @@ def test_label_vectors_are_not_taken_for_two_labels(read, vectors):
         ("a.csv", frame.to_csv(index=False)),
         ("a.jsonl", frame.to_json(orient="records", lines=True)),
     ):
-        with pytest.raises(InputError, match="holds vectors"):
+        with pytest.raises(UserError, match="holds vectors"):
             read(name, content)
 
 
@@ -261,13 +260,13 @@ def test_an_encoding_flag_does_not_silently_garble_utf8(corpus, notices):
 
 def test_lists_without_quotes_need_the_separator(read):
     content = 'text,label\none,[a]\ntwo,[b]\nboth,"[a, b]"\nnone,[]\n'
-    with pytest.raises(InputError, match="Set --label_separator=','"):
+    with pytest.raises(UserError, match="Set --label_separator=','"):
         read("a.csv", content)
     assert [label for _, label in read("a.csv", content, label_separator=",")] == [("a",), ("b",), ("a", "b"), ()]
 
 
 def test_one_odd_cell_does_not_silently_make_a_task_multi_label(read, notices):
-    with pytest.raises(InputError, match="line 6: the label is missing"):
+    with pytest.raises(UserError, match="line 6: the label is missing"):
         read("a.csv", TRAIN + "odd,()\n")
     read("a.csv", "text,label\none,['a']\ntwo,['b']\nnone,[]\n")
     assert "1 empty list(s), so the task is multi-label" in notices.text

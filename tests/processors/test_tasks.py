@@ -6,21 +6,21 @@ from collections import Counter
 
 import pytest
 
-from processors import Example, Files, InputError, open_task, register_processor
+from processors import Example, UserError, open_task, register_processor
 from processors.tasks import registry
 
 GOLDEN = ["bert/cola", "bert/mnli", "bert/mrpc", "xlnet/imdb", "xlnet/mnli_matched", "xlnet/sts-b", "xlnet/yelp5"]
 
 
 def examples(name, folder, split, **options):
-    return list(open_task(name, str(folder), files=Files(), **options).split(split)())
+    return list(open_task(name, str(folder), **options).split(split)())
 
 
 @pytest.mark.parametrize("case", GOLDEN)
 def test_reads_what_the_originals_read(golden, case):
     family, name = case.split("/")
     expected = json.loads((golden / family / "runs" / name / "expected.json").read_text(encoding="utf-8"))
-    corpus = open_task(name.upper(), str(golden / family / "data" / name), files=Files())
+    corpus = open_task(name.upper(), str(golden / family / "data" / name))
     assert list(corpus.task.labels) == (expected["labels"] or [])
     for split, rows in expected["examples"].items():
         found = list(corpus.split(split)())
@@ -53,7 +53,7 @@ def test_public_sets_have_their_published_sizes(public_data, name, folder, count
 
 
 def test_public_imdb_slice(public_data):
-    corpus = open_task("imdb", str(public_data / "imdb/aclImdb_slice.tar.gz"), files=Files())
+    corpus = open_task("imdb", str(public_data / "imdb/aclImdb_slice.tar.gz"))
     assert {split: Counter(e.label for e in stream()) for split, stream in corpus.splits.items()} == {
         "train": {"neg": 250, "pos": 250},
         "dev": {"neg": 1000, "pos": 1000},
@@ -63,7 +63,7 @@ def test_public_imdb_slice(public_data):
 
 
 def test_short_training_lines_are_counted_once(golden, notices):
-    stream = open_task("sts-b", str(golden / "xlnet/data/sts-b"), files=Files()).split("train")
+    stream = open_task("sts-b", str(golden / "xlnet/data/sts-b")).split("train")
     assert list(stream()) == list(stream())
     assert notices.text.count("Skipped 1 of 37 rows") == 1
     assert notices.text.count("Skipped 1 blank") == 1
@@ -72,13 +72,13 @@ def test_short_training_lines_are_counted_once(golden, notices):
 @pytest.mark.parametrize("split", ["dev", "test"])
 def test_a_short_line_outside_training_is_an_error(write, tmp_path, split):
     write(f"{split}.tsv", "index\ts1\ts2\tlabel\n0\ta\tb\t1\n1\tcut\n")
-    with pytest.raises(InputError, match=rf"{split}\.tsv, line 3: 2 field"):
+    with pytest.raises(UserError, match=rf"{split}\.tsv, line 3: 2 field"):
         examples("wnli", tmp_path, split, skip_bad_rows=True)
 
 
 def test_an_unknown_label_is_named_or_skipped(write, tmp_path):
     write("train.tsv", "sentence\tlabel\ngood\t1\nodd\t2\nbad\t0\n")
-    with pytest.raises(InputError, match=r"train\.tsv, line 3: the label '2' is not one of '0', '1'"):
+    with pytest.raises(UserError, match=r"train\.tsv, line 3: the label '2' is not one of '0', '1'"):
         examples("sst2", tmp_path, "train")
     assert [e.text_a for e in examples("sst2", tmp_path, "train", skip_bad_rows=True)] == ["good", "bad"]
 
@@ -104,12 +104,12 @@ def test_a_title_leads_its_body(write, tmp_path):
 
 def test_missing_things_are_named(golden, tmp_path):
     shutil.copy(golden / "bert/data/mnli/train.tsv", tmp_path)
-    with pytest.raises(InputError, match=r"dev_mismatched\.tsv does not exist"):
+    with pytest.raises(UserError, match=r"dev_mismatched\.tsv does not exist"):
         examples("mnli_mismatched", tmp_path, "dev")
-    with pytest.raises(InputError, match="Did you mean mrpc"):
+    with pytest.raises(UserError, match="Did you mean mrpc"):
         examples("mprc", tmp_path, "dev")
-    with pytest.raises(InputError, match="needs --data_dir"):
-        open_task("cola", None, files=Files())
+    with pytest.raises(UserError, match="needs --data_dir"):
+        open_task("cola", None)
 
 
 def test_a_registered_processor_is_read_and_checked(monkeypatch):
@@ -122,11 +122,11 @@ def test_a_registered_processor_is_read_and_checked(monkeypatch):
 
     register_processor("Mine", read, labels=["0", "1"], splits=["train", "dev"])
     assert examples("mine", "here", "train") == [Example("1", "here train", label="1")]
-    with pytest.raises(InputError, match="mine, dev example 1: the label 'maybe'"):
+    with pytest.raises(UserError, match="mine, dev example 1: the label 'maybe'"):
         examples("mine", "here", "dev")
-    with pytest.raises(InputError, match="has no test split"):
+    with pytest.raises(UserError, match="has no test split"):
         examples("mine", "here", "test")
-    with pytest.raises(InputError, match="not built in"):
+    with pytest.raises(UserError, match="not built in"):
         register_processor("IMDB", read, labels=["0", "1"])
 
 

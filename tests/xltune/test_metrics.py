@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from xltune import metrics
+from xltune.evaluation import metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -119,7 +119,7 @@ def test_model_warnings(kind, logits, targets, phrases):
 
 def test_names_and_directions_need_no_heavy_import():
     code = (
-        "import sys; from xltune.metrics import *;"
+        "import sys; from xltune.evaluation.metrics import *;"
         "assert [n for n in metric_names('regression', 1) if lower_is_better(n)] == ['eval_mse'];"
         "assert not {'sklearn', 'scipy'} & set(sys.modules)"
     )

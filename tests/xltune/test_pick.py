@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import read_records
 from tests.xltune.stages.reviews import write_examples
-from xltune import pick
+from xltune.cli import pick
 
 
 @pytest.fixture

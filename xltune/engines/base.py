@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.model import Model
-from xltune.engines.workers import Workers
+from xltune.workers import Workers
 
 if TYPE_CHECKING:
     from xltune.training.supervisor import Supervisor

@@ -6,13 +6,12 @@ import os
 
 import tensorflow as tf
 
-from data import files
-from processors import InputError
+from processors import UserError, files
 from xltune.engines.base import Engine
 from xltune.engines.devices import device_count, tpu_address, uses_tpu
-from xltune.engines.workers import cluster_size
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute
+from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
 
@@ -21,12 +20,12 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
     """`scratch_dir` is a folder that a remote TPU can read."""
     compute = Compute(padded=uses_tpu(hardware) or bool(hardware.seq_bucket_lengths), bfloat16=hardware.use_bfloat16)
     if cluster_size() > 1 and uses_tpu(hardware):  # in this order, so that TF_CONFIG is always checked
-        raise InputError("One process drives all hosts of a TPU, but TF_CONFIG names several workers. Unset TF_CONFIG.")
+        raise UserError("One process drives all hosts of a TPU, but TF_CONFIG names several workers. Unset TF_CONFIG.")
     if uses_tpu(hardware) and tpu_address(hardware) != "local" and not files.is_remote(scratch_dir):
         log.warning("The TPU's hosts write the checkpoints, so they must reach %s. A bucket is usual.", scratch_dir)
     obstacle = _estimator_obstacle(hardware)
     if hardware.engine == "estimator" and obstacle:
-        raise InputError(f"--engine=estimator cannot be used: {obstacle}. Use --engine=strategy.")
+        raise UserError(f"--engine=estimator cannot be used: {obstacle}. Use --engine=strategy.")
     if hardware.engine != "strategy" and not obstacle:
         from xltune.engines.estimator import EstimatorEngine
 

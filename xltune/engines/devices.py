@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from processors import InputError
-from xltune.engines.workers import cluster_size
+from processors import UserError
 from xltune.settings.groups import HardwareFlags
+from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
 _split_cpu = False  # by an earlier call, whose flag must not outlive it
@@ -41,9 +41,9 @@ def reaching_tpu(hardware: HardwareFlags) -> Iterator[None]:
         raise no_tpu(hardware, error) from None
 
 
-def no_tpu(hardware: HardwareFlags, error: Exception) -> InputError:
+def no_tpu(hardware: HardwareFlags, error: Exception) -> UserError:
     reason = str(getattr(error, "message", error)).strip().split("\n")[0][:200]
-    return InputError(
+    return UserError(
         f"No TPU could be started at --tpu={tpu_address(hardware)} ({reason}). On a TPU VM, install "
         "requirements-tpu.txt and pass --tpu=local; without a TPU, leave the TPU flags out."
     )
@@ -103,7 +103,7 @@ def _join_cluster() -> tf.distribute.MultiWorkerMirroredStrategy:
     try:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     except RuntimeError as error:
-        raise InputError(f"Could not join the workers of TF_CONFIG: {error} Start xltune in a new process.") from None
+        raise UserError(f"Could not join the workers of TF_CONFIG: {error} Start xltune in a new process.") from None
     with contextlib.suppress(ValueError):  # off the main thread
         # Joining installs a handler that only takes note of SIGTERM, so the worker would ignore it.
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)

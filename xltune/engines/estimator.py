@@ -20,10 +20,10 @@ from modeling.model import Model
 from xltune.engines.devices import no_tpu, tpu_resolver, uses_tpu
 from xltune.engines.estimator_feeds import FileFeed, PlaceholderFeed
 from xltune.engines.estimator_graphs import EvalGraph, TrainGraph, predict_graph
-from xltune.engines.workers import Workers
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute
 from xltune.training.supervisor import Supervisor
+from xltune.workers import Workers
 
 estimator = tf.compat.v1.estimator
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from data import files, records
+from data import records
 from data.store import Batch
-from processors import InputError
+from processors import UserError, files
 
 
 class PlaceholderFeed(tf.compat.v1.train.SessionRunHook):
@@ -42,7 +42,7 @@ class FileFeed(contextlib.AbstractContextManager):
 
     def input_fn(self, params: dict) -> tf.data.Dataset:
         if (hosts := self.batch_size // params["batch_size"]) > 1:  # each would read the same batches
-            raise InputError(f"The TPU has {hosts} hosts. Give --num_hosts={hosts} and --num_core_per_host.")
+            raise UserError(f"The TPU has {hosts} hosts. Give --num_hosts={hosts} and --num_core_per_host.")
         schema = {
             key: tf.io.FixedLenFeature(shape, tf.float32 if dtype.is_floating else tf.int64)
             for key, (shape, dtype) in self._specs.items()

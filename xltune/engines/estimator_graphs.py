@@ -10,7 +10,7 @@ from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.layers import Tensors
 from modeling.model import Model
-from processors import InputError
+from processors import UserError
 from xltune.training.model_fn import Compute, predict_step, train_step
 from xltune.training.state import STEP, TrainState
 from xltune.training.supervisor import Supervisor
@@ -53,7 +53,7 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._started:  # a second session would start from the first one's values, at the wrong batch
-            raise InputError("The connection to the device was lost. Run the same command again to go on.")
+            raise UserError("The connection to the device was lost. Run the same command again to go on.")
         self._started = True
         for listener in self._listeners:
             listener.after_save(session, self._supervisor.step)  # it takes its first call for the initial save

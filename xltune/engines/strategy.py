@@ -11,11 +11,11 @@ from modeling.checkpoints import Weights
 from modeling.layers import Tensors
 from modeling.model import Model
 from xltune.engines.devices import strategies, uses_tpu
-from xltune.engines.workers import Workers
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute, predict_step, train_step
 from xltune.training.state import TrainState
 from xltune.training.supervisor import Supervisor
+from xltune.workers import Workers
 
 _LOOP_BYTES = 1 << 28  # the most input that is sent for one loop
 

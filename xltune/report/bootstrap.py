@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report.classes import outcomes
 
 Statistic = Callable[[np.ndarray], float]  # of weights [N]; NaN where the metric is undefined

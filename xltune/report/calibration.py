@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune import metrics
+from xltune.evaluation import metrics
 
 _BINS = 10
 _CHUNK_ROWS = 4096

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report import wording
 from xltune.report.contents import Report
 

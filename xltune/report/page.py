@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report import bootstrap, charts, classes, heatmap, lengths, mistakes, wording
 from xltune.report.calibration import calibration
 from xltune.report.contents import Report

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xltune import metrics
+from xltune.evaluation import metrics
+from xltune.model.text_model import TextModel
 from xltune.report import Contender
-from xltune.text_model import TextModel
 
 COMPARISON = "comparison.json"
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data import files, records
+from data import records
 from data.store import Store
 from data.token_records import labels_of
-from processors import InputError
-from xltune import metrics
+from processors import UserError, files
+from xltune.evaluation import metrics
+from xltune.model.text_model import TextModel
 from xltune.results.predictions import answers
 from xltune.storage.checkpoints import fingerprint_of
 from xltune.storage.run_folder import FORMAT, RunFolder, check_format
-from xltune.text_model import TextModel
 
 if TYPE_CHECKING:
     import pandas
@@ -71,7 +71,7 @@ def write_dump(
 
 
 def read_manifest(folder: str) -> dict[str, Any] | None:
-    manifest = files.read_json(path := posixpath.join(folder, MANIFEST))
+    manifest = files.read_json(path) if files.exists(path := posixpath.join(folder, MANIFEST)) else None
     if manifest is not None:
         check_format(manifest, path)
     return manifest
@@ -106,9 +106,9 @@ def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:
     """The manifest and the teacher's description, if every file is the one that was dumped."""
     manifest = read_manifest(folder)
     if manifest is None:
-        raise InputError(f"There is no dump in {folder}. Run --do_dump on a trained run, or set --result_dir to one.")
+        raise UserError(f"There is no dump in {folder}. Run --do_dump on a trained run, or set --result_dir to one.")
     if changed := _changed_files(folder, manifest):
-        raise InputError(f"{changed[0]} is missing, or has changed since it was dumped. Run --do_dump again.")
+        raise UserError(f"{changed[0]} is missing, or has changed since it was dumped. Run --do_dump again.")
     return manifest, TextModel.read(folder, manifest["model"])
 
 
@@ -116,7 +116,7 @@ def as_frame(folder: str) -> "pandas.DataFrame":
     import pandas
 
     inner = posixpath.join(folder, "result")
-    if files.gfile.exists(posixpath.join(inner, MANIFEST)):
+    if files.exists(posixpath.join(inner, MANIFEST)):
         warn_if_behind(inner, RunFolder(folder))
         folder = inner
     manifest, model = open_dump(folder)
@@ -154,6 +154,4 @@ def _records(model: TextModel, store: Store, logits: np.ndarray, order: np.ndarr
 
 def _changed_files(folder: str, manifest: Mapping[str, Any]) -> list[str]:
     paths = {posixpath.join(folder, name): checksum for name, checksum in manifest["checksums"].items()}
-    return [
-        path for path, checksum in paths.items() if not files.gfile.exists(path) or files.checksum(path) != checksum
-    ]
+    return [path for path, checksum in paths.items() if not files.exists(path) or files.checksum(path) != checksum]

@@ -4,17 +4,15 @@ import csv
 import io
 import itertools
 import json
-import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from data import files
 from data.cache import in_chunks
-from processors import Task
-from xltune import metrics
+from processors import Task, files
+from xltune.evaluation import metrics
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -62,6 +60,4 @@ def _lines(rows: Iterable[Sequence[Any]], delimiter: str) -> Iterator[str]:
 
 
 def _write(folder: str, name: str, pieces: Iterable[str]) -> None:
-    with files.replacing(posixpath.join(folder, name)) as temporary, files.gfile.GFile(temporary, "wb") as file:
-        for chunk in in_chunks(pieces):
-            file.write("".join(chunk).encode(errors="replace"))
+    files.write_pieces(files.join(folder, name), ("".join(part).encode(errors="replace") for part in in_chunks(pieces)))

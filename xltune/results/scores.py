@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Mapping
 
-from data import files
+from processors import files
 
 
 def write_scores(folder: str, scores: Mapping[str, float]) -> None:

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
-from processors import InputError
+from processors import UserError
 
 Table = typing.NewType("Table", object)  # a path, or from Python a pandas DataFrame
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "false": False, "f": False, "0": False, "no": False}
@@ -83,8 +83,8 @@ class Flag:
                 raise self._refusal(value, " and ".join(f"{word} {bound}" for word, bound in self.bounds.items()))
         return kind(number)
 
-    def _refusal(self, value: Any, wanted: str) -> InputError:
-        return InputError(f"--{self.name}={value} is not allowed. It must be {wanted}.")
+    def _refusal(self, value: Any, wanted: str) -> UserError:
+        return UserError(f"--{self.name}={value} is not allowed. It must be {wanted}.")
 
 
 def flags_of(group: type) -> list[Flag]:

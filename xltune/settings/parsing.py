@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from processors import InputError
+from processors import UserError
 from xltune.settings import groups
 from xltune.settings.fields import Flag, flags_of
 
@@ -108,14 +108,14 @@ def parse_flags(values: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         if name not in _BY_ANY_NAME:
             close = difflib.get_close_matches(name, _BY_ANY_NAME, n=1)
-            raise InputError(
+            raise UserError(
                 f"There is no flag --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
             )
         flag = _BY_ANY_NAME[name]
         if (parsed := flag.parse(value)) is None:
             continue
         if flag.name in given and given[flag.name] != parsed:
-            raise InputError(f"--{flag.name} and --{flag.aliases[0]} are one flag, but are given different values.")
+            raise UserError(f"--{flag.name} and --{flag.aliases[0]} are one flag, but are given different values.")
         given[flag.name] = parsed
     return given
 
@@ -123,10 +123,10 @@ def parse_flags(values: Mapping[str, Any]) -> dict[str, Any]:
 def build_settings(given: Mapping[str, Any]) -> Settings:
     for first, second in _CLASHES:
         if first in given and second in given:
-            raise InputError(f"--{first} and --{second} cannot be used together. Leave one out.")
+            raise UserError(f"--{first} and --{second} cannot be used together. Leave one out.")
     buckets = given.get("seq_bucket_lengths", ())
     if list(buckets) != sorted(set(buckets)):
-        raise InputError(f"--seq_bucket_lengths={','.join(map(str, buckets))} must rise, as in 64,128.")
+        raise UserError(f"--seq_bucket_lengths={','.join(map(str, buckets))} must rise, as in 64,128.")
     parts = {
         field: group(**{name: value for name, value in given.items() if FLAGS[name].group is group})
         for field, group in GROUPS.items()
@@ -136,9 +136,9 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
 
 def check_request(settings: Settings) -> None:
     if not settings.needs_model and not settings.stages.do_inspect:
-        raise InputError("There is nothing to do. Give a stage such as --do_train or --do_eval, or try --demo.")
+        raise UserError("There is nothing to do. Give a stage such as --do_train or --do_eval, or try --demo.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
-        raise InputError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
+        raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
 
 
 def over(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:

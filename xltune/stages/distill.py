@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from data import files, records
+from data import records
 from data.batching import TrainingBatches
 from data.cache import Split
 from data.store import Batch, Store
@@ -18,22 +18,23 @@ from modeling import students
 from modeling.checkpoints import Weights
 from modeling.classifier import Distillation, Head
 from modeling.configs import StudentConfig
-from processors import InputError
-from xltune import labelling, metrics
+from processors import UserError, files
+from xltune.evaluation import metrics
+from xltune.evaluation.scorer import texts_per_second
+from xltune.model.text_model import TextModel
+from xltune.plan.recall import as_identity, with_threshold
 from xltune.results import dump as dumps
+from xltune.results import shards as labelling
 from xltune.results.comparison import COMPARISON, compare
 from xltune.results.scores import write_scores
-from xltune.scoring import texts_per_second
 from xltune.session import Session
 from xltune.settings.groups import DistillationFlags
 from xltune.settings.parsing import Settings
-from xltune.settings.recall import as_identity, with_threshold
 from xltune.stages.dump import DUMP_FLAGS, may_dump_again, needs_dump, teacher_fingerprint
 from xltune.stages.evaluate import CHOSEN_ON_DEV, Scored, chose_checkpoint, evaluation_of, score
 from xltune.stages.report import write_report
 from xltune.stages.train import changes_model
 from xltune.storage.run_folder import RunFolder, RunRecord
-from xltune.text_model import TextModel
 from xltune.training.fit import Plan, check_batch, check_same_run, fit
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
@@ -50,7 +51,7 @@ def check(session: Session) -> None:
     folder = RunFolder(settings.student_dir)
     check_same_run(folder, _chosen(settings), settings.distillation.distill_steps)
     if folder.record and changes_model(session):
-        raise InputError(
+        raise UserError(
             f"{folder.path} learned from the teacher as it is now, which this call would train further. "
             "Move or delete that folder, or leave out --do_distill."
         )
@@ -59,7 +60,7 @@ def check(session: Session) -> None:
         log.warning("The student learns from --%s only once it is labelled. Add --do_label.", min(offers_text))
     if settings.stages.do_dump or needs_dump(session):
         if session.backbone.is_student:
-            raise InputError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")
+            raise UserError(f"{session.folder.path} holds a student. Give --do_distill its teacher's folder.")
         _ = session.training or session.weights, session.splits.train, session.splits.dev
         if folder.record and not (session.training or settings.prediction.eval_all_ckpt):
             check_same_run(folder, {"teacher": teacher_fingerprint(session.model, session.weights)})
@@ -69,7 +70,7 @@ def check(session: Session) -> None:
             "%s: no effect on the student, which learns from %s as it is.", ", ".join(idle), settings.result_dir
         )
     if "valid" not in dumps.open_dump(settings.result_dir)[0]["counts"]:
-        raise InputError(
+        raise UserError(
             f"The dump in {settings.result_dir} has no dev split to score a student on. Dump with --dev_file."
         )
 
@@ -180,7 +181,7 @@ def _labelled_shards(folder: str, teacher: str) -> list[str]:
     names = [name for name in files.names_in(folder) if not name.startswith(".")]
     for name in names:
         if labelling.read_stamp(folder, name).get("teacher") != teacher:
-            raise InputError(
+            raise UserError(
                 f"{posixpath.join(folder, name)} was not labelled by the dumped teacher, or has changed since. "
                 "Run --do_dump and --do_label again, or delete the shard."
             )

@@ -2,18 +2,18 @@
 
 import logging
 
-from data import files
 from data.batching import SortedBatches
 from data.cache import featurizer_fingerprint
 from data.store import Store
 from modeling.checkpoints import Weights
+from processors import files
+from xltune.evaluation.scorer import texts_per_second
+from xltune.model.text_model import TextModel
+from xltune.plan.recall import run_flags, with_threshold
 from xltune.results import dump as dumps
-from xltune.scoring import texts_per_second
 from xltune.session import Session
-from xltune.settings.recall import run_flags, with_threshold
 from xltune.stages.evaluate import finite_outputs, leak_notes
 from xltune.storage.checkpoints import fingerprint_of, step_of
-from xltune.text_model import TextModel
 
 log = logging.getLogger("xltune")
 DUMP_FLAGS = ("predict_ckpt", "train_file", "train_records", "dev_file", "dev_records", "valid_fraction", "data_dir")

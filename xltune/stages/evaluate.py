@@ -8,19 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data import files
 from data.batching import SortedBatches
 from data.cache import Split
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
-from processors import InputError
-from xltune import metrics
+from processors import UserError, files
+from xltune.evaluation import metrics
+from xltune.evaluation.scorer import Evaluation
+from xltune.model.text_model import TextModel
 from xltune.results.scores import write_scores
-from xltune.scoring import Evaluation
 from xltune.session import Session
 from xltune.storage.checkpoints import step_of
 from xltune.storage.run_folder import RunFolder, best_of
-from xltune.text_model import TextModel
 
 log = logging.getLogger("xltune")
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
@@ -56,7 +55,7 @@ def dev_split(session: Session) -> Split:
         if all(example.label is not None for example in inputs.stream("test")()):
             return session.splits.get("test", "eval")
         if not settings.stages.do_predict:
-            raise InputError("--eval_split=test has no labels to score. Use --eval_split=dev, or --do_predict.")
+            raise UserError("--eval_split=test has no labels to score. Use --eval_split=dev, or --do_predict.")
     return session.splits.dev
 
 
@@ -117,7 +116,7 @@ def finite_outputs(session: Session, model: TextModel, weights: Weights, batches
 
 def check_finite(logits: np.ndarray, weights: Weights) -> None:
     if not np.isfinite(logits).all():
-        raise InputError(f"{weights.path} gives NaN or infinite logits. Use an earlier checkpoint, or train again.")
+        raise UserError(f"{weights.path} gives NaN or infinite logits. Use an earlier checkpoint, or train again.")
 
 
 def _best_of_all(session: Session, store: Store) -> Weights:

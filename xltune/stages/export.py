@@ -7,18 +7,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from data import files
 from modeling.checkpoints import Weights, write_huggingface
-from modeling.errors import ModelError
-from processors import InputError
-from xltune.origins import UNSCOPED
-from xltune.results.saved_model import write_saved_model
+from processors import UserError, files
+from xltune.export.saved_model import write_saved_model
+from xltune.model.opening import UNSCOPED
+from xltune.model.text_model import Backbone, TextModel
+from xltune.plan.recall import with_threshold
 from xltune.session import Session
 from xltune.settings.parsing import Settings
-from xltune.settings.recall import with_threshold
 from xltune.storage.checkpoints import step_of
 from xltune.storage.run_folder import RunFolder, RunRecord
-from xltune.text_model import Backbone, TextModel
 from xltune.training.fit import versions
 from xltune.training.state import write_checkpoint
 
@@ -35,7 +33,7 @@ def check(session: Session) -> None:
     target = RunFolder(settings.export_dir)
     holds_run = target.checkpoints.steps() and (not target.record or target.record.identity)
     if holds_run or len(files.distinct([settings.export_dir, settings.model_dir])) == 1:
-        raise InputError(f"--export_dir={settings.export_dir} is a run folder. Give the export a folder of its own.")
+        raise UserError(f"--export_dir={settings.export_dir} is a run folder. Give the export a folder of its own.")
     if not (settings.starts_training or _only_student(session)) and session.task:
         _ = session.weights
 
@@ -61,7 +59,7 @@ def export(session: Session) -> None:
             RunFolder(settings.pretrained_dir).selected() if settings.stages.do_pretrain else session.origin.weights
         )
         if encoder is None:
-            raise InputError("There are no weights to export. Give --init_checkpoint, or the folder of a run.")
+            raise UserError("There are no weights to export. Give --init_checkpoint, or the folder of a run.")
         log.info("%s has no trained head, so only its encoder is exported, for Transformers.", encoder.path)
         _write_huggingface(settings.export_dir, session.backbone, encoder, (), None)
     session.written["Export"] = settings.export_dir
@@ -104,7 +102,7 @@ def _export(path: str, model: TextModel, weights: Weights, run: RunRecord | None
         renamed = {names.get(name, name): value for name, value in values.items()}
         try:
             _write_huggingface(path, model.backbone, renamed, model.task.labels, _PROBLEM_TYPES[model.task.kind])
-        except ModelError as error:
+        except UserError as error:
             log.warning("There is no Hugging Face folder in this export: %s", error)
 
 
@@ -122,4 +120,4 @@ def _write_huggingface(
             labels=labels,
             problem_type=problem_type,
         )
-        files.copy_tree(local, temporary)
+        files.copy(local, temporary)

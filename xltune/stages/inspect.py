@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from processors import Example, Files, InputError, inspect_corpus
+from processors import Example, UserError, files, inspect_corpus
 from processors.corpus import SPLIT_FLAGS
 from xltune import runtime
-from xltune.inputs import Inputs, remembered_inputs
+from xltune.plan.inputs import Inputs, remembered_inputs
+from xltune.plan.recall import reading_flags
 from xltune.settings.parsing import Settings
-from xltune.settings.recall import reading_flags
 
 if TYPE_CHECKING:
-    from xltune.origins import Origin
+    from xltune.model.opening import Origin
 
 
 def inspect(settings: Settings) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def inspect(settings: Settings) -> dict[str, Any]:
     if not corpus.splits:
         if inputs.named_task and not data.train_records:
             inputs.stream("train")
-        raise InputError("--do_inspect needs text. Give --train_file or another file flag, or --task_name.")
+        raise UserError("--do_inspect needs text. Give --train_file or another file flag, or --task_name.")
     if not origin:
         return inspect_corpus(corpus, max_seq_length=settings.model.max_seq_length or 128)
 
@@ -46,12 +46,11 @@ def inspect(settings: Settings) -> dict[str, Any]:
 def _origin(settings: Settings) -> "Origin | None":
     """The model that the call names, or else its folder's."""
     flags, folder = settings.model, settings.folders.model_dir or settings.folders.output_dir
-    files = Files(lambda: runtime.tensorflow().io.gfile)
     may_hold_run = folder and files.exists(files.join(folder, "run.json"))
     if not (flags.names_model or may_hold_run):
         return None
     runtime.tensorflow()
-    from xltune.origins import open_origin
+    from xltune.model.opening import open_origin
     from xltune.storage.run_folder import RunFolder
 
     if may_hold_run and RunFolder(settings.model_dir).record and not (settings.starts_training and flags.names_model):

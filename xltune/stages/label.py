@@ -7,20 +7,20 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from data import files, records
+from data import records
 from data.batching import in_input_order
 from data.cache import content_fingerprint, encode, in_chunks
 from data.store import Batch, Store
 from data.token_records import TOKEN_FEATURES
 from modeling.checkpoints import Weights
-from processors import Example, InputError
-from xltune import metrics
-from xltune.labelling import Shard, index_folder, shard_names, write_shards
+from processors import Example, UserError, files
+from xltune.evaluation import metrics
+from xltune.model.text_model import Backbone, TextModel
 from xltune.results.predictions import answers
+from xltune.results.shards import Shard, index_folder, shard_names, write_shards
 from xltune.session import Session
 from xltune.stages.dump import teacher_fingerprint
 from xltune.stages.evaluate import check_finite
-from xltune.text_model import Backbone, TextModel
 
 log = logging.getLogger("xltune")
 TEXTS_PER_SHARD = 10_000  # what a killed job loses at most, and the unit that workers share out
@@ -34,7 +34,7 @@ def check(session: Session) -> None:
     """Texts are read through once. Of records, which may be vast, the start of each shard is."""
     if patterns := session.settings.distillation.label_records:
         if session.settings.data.unlabeled_file is not None and not session.settings.stages.do_pretrain:
-            raise InputError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
+            raise UserError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
         paths = files.expand(patterns, "--label_records")
         shard_names(paths, session.settings.labeled_dir)
         present: set[str] = set()
@@ -47,7 +47,7 @@ def check(session: Session) -> None:
         if replaced := [name for name in _ADDED if name in present]:
             log.warning("The records already have %s, which the labelled copies replace.", ", ".join(replaced))
     elif not sum(1 for _ in session.inputs.stream("unlabeled")()):
-        raise InputError(f"There are no texts to label in {session.inputs.name('unlabeled')}.")
+        raise UserError(f"There are no texts to label in {session.inputs.name('unlabeled')}.")
 
 
 def label(session: Session, weights: Weights) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from data import files, pretraining_records, records
+from data import pretraining_records, records
 from data.batching import SortedBatches, TrainingBatches
 from data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
 from data.masking import Masker
@@ -16,18 +16,18 @@ from data.token_records import TokenSchema
 from modeling.checkpoints import Weights
 from modeling.configs import BertConfig
 from modeling.masked_lm import MaskedLM
-from processors import Example, InputError
+from processors import Example, UserError, files
+from xltune.evaluation.scorer import Evaluation
+from xltune.model.warm_start import starting_weights
+from xltune.plan.recall import as_identity, run_flags
 from xltune.results.scores import write_scores
-from xltune.scoring import Evaluation
 from xltune.session import Session
 from xltune.settings.groups import PretrainingFlags, TrainingFlags
-from xltune.settings.recall import as_identity, run_flags
 from xltune.stages.train import optimizer_for
 from xltune.storage.checkpoints import fingerprint_of, save_as, step_of
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.fit import Plan, check_batch, fit
 from xltune.training.state import Job, write_checkpoint
-from xltune.warm_start import starting_weights
 
 log = logging.getLogger("xltune")
 _OUTPUTS = ("loss", "hits", "masks", "next_sentence_loss", "next_sentence_hits", "pairs")
@@ -44,16 +44,14 @@ _OWN_FLAGS = {
 def check(session: Session) -> None:
     settings, backbone = session.settings, session.backbone
     if not isinstance(backbone.config, BertConfig):
-        raise InputError(f"--do_pretrain is for BERT, and this model is {backbone.title}. Leave it out, or use a BERT.")
+        raise UserError(f"--do_pretrain is for BERT, and this model is {backbone.title}. Leave it out, or use a BERT.")
     if backbone.schema.segments < 2:
-        raise InputError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
+        raise UserError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
     if session.folder.checkpoints.steps() and not RunFolder(settings.pretrained_dir).record:
-        raise InputError(
-            f"{session.folder.path} holds a run that was fine-tuned without pretraining. Use a new folder."
-        )
+        raise UserError(f"{session.folder.path} holds a run that was fine-tuned without pretraining. Use a new folder.")
     flags = settings.pretraining
     if not flags.pretrain_records and not session.inputs.corpus(*_TEXT_SPLITS).splits:
-        raise InputError(
+        raise UserError(
             "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
         )
     if not session.training and (idle := [name for name in _OWN_FLAGS if name in settings.given]):
@@ -177,7 +175,7 @@ def _split(
     if count is None:
         count = min(_MOST_HELD_OUT, max(total // 10, total > 1))
     if count >= total:
-        raise InputError(
+        raise UserError(
             f"There are {total} pretraining records, and --num_eval_examples={count} leaves none to train on."
         )
     picked, held_out = np.array(sorted(records.evenly_spaced(count, total)), int), []

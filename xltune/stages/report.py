@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from data import files
+from processors import files
 from xltune import console
 from xltune.report import Contender, Report, render
 from xltune.results.comparison import COMPARISON, as_table

@@ -5,42 +5,39 @@ import posixpath
 
 import numpy as np
 
-from data import files
 from data.batching import Finish, TrainingBatches
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
-from processors import InputError, Task, data_warnings
+from processors import Task, UserError, data_warnings, files
 from xltune.families import Family
-from xltune.origins import Origin
+from xltune.model.opening import Origin
+from xltune.model.warm_start import head_sources, starting_weights, with_label_odds
+from xltune.plan.recall import as_identity, continued_flags, run_flags
 from xltune.results.dump import warn_if_behind
 from xltune.session import Session
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.parsing import build_settings, over
-from xltune.settings.recall import as_identity, continued_flags, run_flags
 from xltune.stages.evaluate import evaluation_of
 from xltune.storage.checkpoints import fingerprint_of
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.fit import Plan, check_batch, fit, selects_best
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
-from xltune.warm_start import head_sources, starting_weights, with_label_odds
 
 log = logging.getLogger("xltune")
 
 
 def check(session: Session) -> None:
     if session.backbone.is_student:
-        raise InputError(
+        raise UserError(
             "--do_train is for BERT and XLNet. A student is trained by --do_distill, in its teacher's folder."
         )
     flags, control, task = _flags(session), session.settings.control, session.model.task
     check_batch("train_batch_size", flags.train_batch_size or 1, session.engine, control.grad_accum_steps)
     if flags.class_weights and task.kind == "regression":
-        raise InputError("--class_weights needs classes, but the task is regression. Use --weight_column.")
+        raise UserError("--class_weights needs classes, but the task is regression. Use --weight_column.")
     if task.kind == "classification" and len(task.labels) < 2:
-        raise InputError(
-            f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels."
-        )
+        raise UserError(f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels.")
     _ = session.select_metric
     session.padding(session.backbone).check(session.splits.train.store)
     if _evaluates(session):
@@ -143,7 +140,7 @@ def example_weights(columns: Batch, task: Task, *, balanced: bool) -> np.ndarray
     elif balanced:
         weights /= np.maximum(np.bincount(labels, weights), 1e-30)[labels]
     if not weights.any():
-        raise InputError("Every training example has the weight 0, so there is nothing to learn from.")
+        raise UserError("Every training example has the weight 0, so there is nothing to learn from.")
     return (weights / weights.mean()).astype(np.float32)
 
 

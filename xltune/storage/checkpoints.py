@@ -6,9 +6,8 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from data import files
 from modeling.checkpoints import Weights, read_checkpoint
-from modeling.errors import ModelError
+from processors import UserError, files
 
 log = logging.getLogger("xltune")
 _FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
@@ -35,7 +34,7 @@ class Checkpoints:
         for step in reversed(steps):
             try:
                 return self.read(step)
-            except ModelError as error:
+            except UserError as error:
                 if step == steps[0]:
                     raise
                 log.warning("Passing over %s. %s", self.prefix(step), error)
@@ -81,7 +80,7 @@ def save_as(prefix: str, write: Callable[[str], object]) -> None:
     scratch = files.temporary_name(posixpath.dirname(prefix))
     try:
         with files.writing(prefix):
-            files.gfile.makedirs(scratch)
+            files.make_folder(scratch)
             write(posixpath.join(scratch, "model"))
             files.remove(f"{prefix}.index")
             for suffix in ("data-00000-of-00001", "index"):
@@ -96,7 +95,7 @@ def step_of(weights: Weights) -> int:
 
 def fingerprint_of(weights: Weights) -> str:
     """A TF1 index holds a checksum of every tensor, so it stands for the whole checkpoint."""
-    if files.gfile.exists(index := f"{weights.path}.index"):
+    if files.exists(index := f"{weights.path}.index"):
         return files.checksum(index)
     digest = hashlib.sha256()
     for name in sorted(weights):

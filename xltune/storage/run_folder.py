@@ -11,10 +11,9 @@ from typing import Any
 
 import filelock
 
-from data import files
 from modeling.checkpoints import Weights
-from processors import InputError
-from xltune.metrics import lower_is_better
+from processors import UserError, files
+from xltune.evaluation.metrics import lower_is_better
 from xltune.storage.checkpoints import Checkpoints
 
 log = logging.getLogger("xltune")
@@ -51,9 +50,9 @@ def best_of(history: list[dict[str, float]], metric: str) -> dict[str, float] | 
 
 def check_format(content: Mapping[str, Any], path: str) -> None:
     if not isinstance(content.get("format"), int):
-        raise InputError(f"{path} was not written by xltune. Use another folder.")
+        raise UserError(f"{path} was not written by xltune. Use another folder.")
     if content["format"] > FORMAT:
-        raise InputError(f"{path} has format {content['format']}, from a later xltune. Upgrade to open it.")
+        raise UserError(f"{path} has format {content['format']}, from a later xltune. Upgrade to open it.")
 
 
 class RunFolder:
@@ -62,10 +61,11 @@ class RunFolder:
         self.checkpoints = Checkpoints(path)
         self.record: RunRecord | None = None
         # Without a checkpoint there is no run yet, whatever an attempt that failed early left behind.
-        if self.checkpoints.steps() and (content := files.read_json(self.file("run.json"))) is not None:
+        if self.checkpoints.steps() and files.exists(self.file("run.json")):
+            content = files.read_json(self.file("run.json"))
             check_format(content, self.file("run.json"))
             if "model" not in content:
-                raise InputError(f"{self.file('run.json')} is damaged: it names no model. Restore or delete it.")
+                raise UserError(f"{self.file('run.json')} is damaged: it names no model. Restore or delete it.")
             known = {item.name for item in dataclasses.fields(RunRecord)}
             self.record = RunRecord(**{key: value for key, value in content.items() if key in known})
 
@@ -110,7 +110,7 @@ class RunFolder:
 def locked(folder: str) -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens. Object stores have no locks."""
     with files.writing(folder):
-        files.gfile.makedirs(folder)
+        files.make_folder(folder)
     if files.is_remote(folder):
         yield
         return
@@ -119,7 +119,7 @@ def locked(folder: str) -> Iterator[None]:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"{folder} is in use by another run. Wait for it, or use another folder.") from None
+            raise UserError(f"{folder} is in use by another run. Wait for it, or use another folder.") from None
         except NotImplementedError:  # nor do some mounted file systems
             pass
     try:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from data import files
+from processors import files
 
 
 class EventFile:
@@ -20,7 +20,7 @@ class EventFile:
         contents: list[dict] = [{"step": step, "summary": tf.compat.v1.Summary(value=values)}]
         with files.writing(self._path):
             if self._writer is None:
-                files.gfile.makedirs(posixpath.dirname(self._path))
+                files.make_folder(posixpath.dirname(self._path))
                 self._writer = tf.io.TFRecordWriter(self._path)
                 # START makes TensorBoard drop the points that a killed run wrote from this step on.
                 start = tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START)

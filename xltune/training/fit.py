@@ -11,16 +11,16 @@ from typing import Any
 import tensorflow as tf
 
 from modeling.checkpoints import Weights
-from processors import InputError
+from processors import UserError
 from xltune.engines.base import Engine
-from xltune.scoring import Evaluation, Scorer
+from xltune.evaluation.scorer import Evaluation, Scorer
+from xltune.model.text_model import Backbone
+from xltune.model.warm_start import check_complete
 from xltune.settings.groups import ControlFlags
 from xltune.storage.checkpoints import step_of
 from xltune.storage.run_folder import RunFolder, RunRecord
-from xltune.text_model import Backbone
 from xltune.training.state import Job
 from xltune.training.supervisor import Control, Supervisor
-from xltune.warm_start import check_complete
 
 log = logging.getLogger("xltune")
 _SAVE_STEPS = 1000
@@ -43,7 +43,7 @@ def selects_best(flags: ControlFlags) -> bool:
 def check_batch(flag: str, size: int, engine: Engine, accumulation: int) -> None:
     replicas = engine.local_replicas * engine.workers.share.count
     if size % (parts := replicas * accumulation):
-        raise InputError(
+        raise UserError(
             f"--{flag}={size} cannot be divided among {replicas} device(s) and --grad_accum_steps={accumulation}. "
             f"It is the whole batch of one update: use a multiple of {parts}, such as {-(-size // parts) * parts}."
         )
@@ -138,14 +138,14 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
     if not (earlier := folder.record):
         return
     if not earlier.identity:
-        raise InputError(
+        raise UserError(
             f"{folder.path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
         )
     differences = list(_differences(earlier.identity, {**earlier.identity, **identity}))
     if steps is not None and steps < earlier.steps:
         differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
     if differences:
-        raise InputError(
+        raise UserError(
             f"{folder.path} holds another run: {'; '.join(differences[:6])}. Use a new folder, or delete this one."
         )
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from data.store import Batch
 from modeling.checkpoints import Weights
-from processors import InputError
+from processors import UserError
 from xltune.console import Progress
-from xltune.engines.workers import Workers
-from xltune.scoring import Evaluation, Scorer
+from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.storage.run_folder import RunFolder, RunRecord
 from xltune.training.events import EventFile
 from xltune.training.state import Job
+from xltune.workers import Workers
 
 log = logging.getLogger("xltune")
 _CURVE_POINTS = 200
@@ -115,7 +115,7 @@ class Supervisor:
         """Notes that steps were taken. True if a checkpoint is due now."""
         if not math.isfinite(loss):
             kept = f"The checkpoint of step {self.saved_step:,} is intact" if self.saved_step else "Nothing was saved"
-            raise InputError(
+            raise UserError(
                 f"The loss became NaN or infinite at step {self.step + steps:,}. {kept}. Start again in a new folder "
                 "with a lower learning rate, or with smaller scores or weights in the data."
             )
@@ -142,7 +142,7 @@ class Supervisor:
             self._scorer.remember(weights, self.evaluation, outputs)
         scores = self._scorer.scores(self.job.model, weights, self.evaluation)
         if not all(map(math.isfinite, scores.values())):
-            raise InputError(f"The dev loss is NaN or infinite at step {self.step:,}. Try a lower learning rate.")
+            raise UserError(f"The dev loss is NaN or infinite at step {self.step:,}. Try a lower learning rate.")
         self._record.history.append({"global_step": self.step, **scores})
         self.folder.update_best()
         shown = [name for name in dict.fromkeys((metric, next(iter(scores)))) if name in scores]

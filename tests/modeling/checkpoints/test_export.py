@@ -7,7 +7,7 @@ import pytest
 
 from data.spiece import SentencePiece
 from modeling.checkpoints import locate, read_checkpoint
-from modeling.errors import ModelError
+from processors import UserError
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_released_xlnet_vocabulary_survives_as_tokenizer_json(public_data, golde
 )
 def test_what_transformers_cannot_express_is_refused(golden, export, tmp_path, changes, labels, message):
     model, _ = fine_tuned(golden, "xlnet/imdb")
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(UserError, match=message):
         export(model, config=dataclasses.replace(model.config, **changes), labels=labels)
     assert not list(tmp_path.iterdir())
 
@@ -152,5 +152,5 @@ def test_what_transformers_cannot_express_is_refused(golden, export, tmp_path, c
 def test_missing_weight_is_refused(golden, export):
     model, _ = fine_tuned(golden, "bert/cola")
     del model.weights["bert/pooler/dense/bias"]
-    with pytest.raises(ModelError, match="lack bert/pooler/dense/bias"):
+    with pytest.raises(UserError, match="lack bert/pooler/dense/bias"):
         export(model)

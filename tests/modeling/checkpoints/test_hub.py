@@ -5,7 +5,7 @@ import huggingface_hub.constants
 import pytest
 
 from modeling.checkpoints import locate
-from modeling.errors import ModelError
+from processors import UserError
 
 
 class NotFoundError(Exception):
@@ -58,18 +58,18 @@ def test_optional_files_may_be_absent_on_a_mirror(served, requests, monkeypatch)
 
 def test_other_architecture_is_refused_before_its_weights_are_fetched(served, requests, edit_json):
     edit_json(served / "config.json", model_type="distilbert")
-    with pytest.raises(ModelError, match="distilbert"):
+    with pytest.raises(UserError, match="distilbert"):
         locate("owner/tiny")
     assert requests == ["config.json"]
 
 
 def test_pickled_weights_are_not_fetched(served, requests):
     (served / "model.safetensors").rename(served / "pytorch_model.bin")
-    with pytest.raises(ModelError, match="pickled"):
+    with pytest.raises(UserError, match="pickled"):
         locate("owner/tiny")
     assert "pytorch_model.bin" not in requests
 
 
 def test_unknown_name_may_be_either_mistake(requests):
-    with pytest.raises(ModelError, match=r"owner/tinny is not a local path, and .* hub"):
+    with pytest.raises(UserError, match=r"owner/tinny is not a local path, and .* hub"):
         locate("owner/tinny")

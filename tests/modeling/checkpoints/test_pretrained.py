@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from data.spiece import SentencePiece
 from modeling.checkpoints import describe, locate
-from modeling.errors import ModelError
+from processors import UserError
 
 FAMILIES = pytest.mark.parametrize("family", ["bert", "xlnet"])
 
@@ -55,9 +55,9 @@ def test_random_weights_need_a_config_and_a_vocabulary(golden):
     config, vocabulary = (str(golden / "xlnet/pretrained" / name) for name in ("xlnet_config.json", "spiece.model"))
     model = locate(None, config_path=config, vocabulary_path=vocabulary)
     assert (model.weights, model.config.n_layer, model.lower_case) == (None, 3, False)
-    with pytest.raises(ModelError, match="Set --spiece_model_file"):
+    with pytest.raises(UserError, match="Set --spiece_model_file"):
         locate(None, config_path=config)
-    with pytest.raises(ModelError, match="Set --init_checkpoint"):
+    with pytest.raises(UserError, match="Set --init_checkpoint"):
         locate(None)
 
 
@@ -125,27 +125,27 @@ def test_gelu_form_travels_with_a_run_folder(golden, released_folder, edit_json)
 def test_unsupported_config_is_refused(huggingface_folder, edit_json, family, key, value):
     folder = huggingface_folder(family)
     edit_json(folder / "config.json", **{key: value})
-    with pytest.raises(ModelError, match=rf"config\.json .*{key}"):
+    with pytest.raises(UserError, match=rf"config\.json .*{key}"):
         locate(str(folder))
 
 
 def test_broken_config_is_refused_unless_overridden(golden, released_folder):
     folder = released_folder("bert")
     (folder / "bert_config.json").write_text("{")
-    with pytest.raises(ModelError, match="not valid JSON"):
+    with pytest.raises(UserError, match="not valid JSON"):
         locate(str(folder))
     assert locate(str(folder), config_path=str(golden / "bert/pretrained/bert_config.json")).config.hidden_size == 32
 
 
 def test_other_family_is_refused(golden):
     bert, xlnet = golden / "bert/pretrained", golden / "xlnet/pretrained"
-    with pytest.raises(ModelError, match="belongs to XLNet, but --bert_config_file"):
+    with pytest.raises(UserError, match="belongs to XLNet, but --bert_config_file"):
         locate(str(xlnet), family="bert")
-    with pytest.raises(ModelError, match="config for BERT, but the model is XLNet"):
+    with pytest.raises(UserError, match="config for BERT, but the model is XLNet"):
         locate(str(xlnet), config_path=str(bert / "bert_config.json"))
-    with pytest.raises(ModelError, match="not a vocabulary for XLNet"):
+    with pytest.raises(UserError, match="not a vocabulary for XLNet"):
         locate(str(xlnet), vocabulary_path=str(bert / "vocab.txt"))
-    with pytest.raises(ModelError, match="not a vocabulary for BERT"):
+    with pytest.raises(UserError, match="not a vocabulary for BERT"):
         locate(str(bert), vocabulary_path=str(xlnet / "spiece.model"))
 
 
@@ -159,7 +159,7 @@ def test_other_family_is_refused(golden):
 )
 def test_foreign_vocabulary_is_refused(golden, tmp_path, edit, message):
     folder = golden / "bert/pretrained"
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(UserError, match=message):
         locate(str(folder), vocabulary_path=edit_vocabulary(folder / "vocab.txt", tmp_path / "vocab.txt", edit))
 
 
@@ -174,7 +174,7 @@ def test_bert_casing_shows_in_the_vocabulary(released_folder, change, lower_case
     folder = released_folder("bert")
     edit_vocabulary(folder / "vocab.txt", folder / "vocab.txt", lambda ts: [t if "[" in t else change(t) for t in ts])
     assert locate(str(folder)).lower_case is lower_case
-    with pytest.raises(ModelError, match=f"Set --do_lower_case={lower_case}"):
+    with pytest.raises(UserError, match=f"Set --do_lower_case={lower_case}"):
         locate(str(folder), lower_case=not lower_case)
 
 
@@ -191,7 +191,7 @@ def test_doubtful_casing_only_warns(released_folder, caplog):
 def test_other_text_rules_are_refused(huggingface_folder, edit_json, option):
     folder = huggingface_folder("bert")
     edit_json(folder / "tokenizer_config.json", **option)
-    with pytest.raises(ModelError, match=r"tokenizer_config\.json"):
+    with pytest.raises(UserError, match=r"tokenizer_config\.json"):
         locate(str(folder))
 
 
@@ -239,5 +239,5 @@ def test_wrong_path_is_explained_without_the_hub(tmp_path, monkeypatch, path, me
     (tmp_path / "models").mkdir()
     for name in ("pytorch_model.bin", "bert.zip"):
         (tmp_path / "models" / name).touch()
-    with pytest.raises(ModelError, match=message):
+    with pytest.raises(UserError, match=message):
         locate(path)

@@ -6,7 +6,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 from modeling.checkpoints import locate
-from modeling.errors import ModelError
+from processors import UserError
 
 
 def assert_same_weights(actual, expected, dtype=np.float32):
@@ -50,12 +50,12 @@ def test_shards_are_read_from_remote_storage(golden, huggingface_folder, tmp_pat
 def test_damaged_file_is_refused_at_once(huggingface_folder, damage):
     path = huggingface_folder("bert") / "model.safetensors"
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(ModelError, match=r"model\.safetensors .* is cut off"):
+    with pytest.raises(UserError, match=r"model\.safetensors .* is cut off"):
         locate(str(path.parent))
 
 
 def test_quantised_weights_are_refused(huggingface_folder):
     path = huggingface_folder("bert") / "model.safetensors"
     safetensors.numpy.save_file({"embeddings.word_embeddings.weight": np.zeros((445, 32), np.int8)}, path)
-    with pytest.raises(ModelError, match="as I8"):
+    with pytest.raises(UserError, match="as I8"):
         locate(str(path))

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from modeling.checkpoints import locate, read_checkpoint
-from modeling.errors import ModelError
+from processors import UserError
 
 DATA = ".data-00000-of-00001"
 
@@ -26,12 +26,12 @@ def test_values_come_back_with_floats_as_float32(tmp_path, save_checkpoint):
 def test_incomplete_checkpoint_is_refused_at_once(released_folder, suffix, damage):
     file = released_folder("bert") / f"bert_model.ckpt{suffix}"
     file.write_bytes(file.read_bytes()[:-20]) if damage == "cut" else file.unlink()
-    with pytest.raises(ModelError, match=rf"bert_model\.ckpt{suffix[:5]}"):
+    with pytest.raises(UserError, match=rf"bert_model\.ckpt{suffix[:5]}"):
         locate(str(file.parent))
 
 
 def test_path_that_tensorflow_cannot_open_is_not_called_corrupt(tmp_path, save_checkpoint):
-    with pytest.raises(ModelError, match="for a pattern"):
+    with pytest.raises(UserError, match="for a pattern"):
         read_checkpoint(save_checkpoint(tmp_path / "run[1].ckpt", {"a": 1.0}))
 
 
@@ -39,7 +39,7 @@ def test_corrupt_variable_is_named(tmp_path, save_checkpoint):
     prefix = save_checkpoint(tmp_path / "m", {"a": np.ones(9), "b": np.ones(9)})
     with open(prefix + DATA, "r+b") as file:
         file.write(b"garbage")
-    with pytest.raises(ModelError, match=r"Cannot read a from .*corrupt"):
+    with pytest.raises(UserError, match=r"Cannot read a from .*corrupt"):
         read_checkpoint(prefix)["a"]
 
 
@@ -57,7 +57,7 @@ def test_folder_gives_its_newest_complete_checkpoint(released_folder, save_check
 def test_unrelated_checkpoints_in_one_folder_are_listed(tmp_path, save_checkpoint):
     for name in ("one.ckpt", "two.ckpt"):
         save_checkpoint(tmp_path / name, {"a": 1.0})
-    with pytest.raises(ModelError, match=r"one\.ckpt, two\.ckpt"):
+    with pytest.raises(UserError, match=r"one\.ckpt, two\.ckpt"):
         locate(str(tmp_path))
 
 

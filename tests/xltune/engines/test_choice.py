@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from processors import InputError
+from processors import UserError
 from tests.support import HAS_ESTIMATOR
 from xltune.engines.choice import open_engine
 from xltune.settings.groups import HardwareFlags
@@ -38,5 +38,5 @@ def test_a_cluster_of_one_worker_is_one_process(monkeypatch, tmp_path):
 )
 def test_a_cluster_that_cannot_work_is_refused(config, flags, message, monkeypatch, tmp_path):
     monkeypatch.setenv("TF_CONFIG", config)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         open_engine(HardwareFlags(**flags), str(tmp_path))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report import Report
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report.bootstrap import interval, weighted
 
 

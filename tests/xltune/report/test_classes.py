@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report.classes import class_scores, confusion, outcomes
 from xltune.report.heatmap import heatmap
 

@@ -1,4 +1,4 @@
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.report.mistakes import worst_mistakes
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN, ROOT, read_json
-from xltune.settings.command_line import read_flags
+from xltune.cli.command_line import read_flags
+from xltune.cli.reference import help_text, markdown
 from xltune.settings.parsing import FLAGS, command, parse_flags
-from xltune.settings.reference import help_text, markdown
 
 
 def parsed(*words):

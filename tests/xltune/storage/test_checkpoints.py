@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from data import files
-from processors import InputError
+from processors import UserError, files
 from xltune.storage.checkpoints import Checkpoints, step_of
 from xltune.storage.run_folder import RunFolder, best_of
 from xltune.training.state import write_checkpoint
@@ -69,5 +68,5 @@ def test_the_best_is_the_first_of_equals_and_never_undefined():
 def test_a_run_json_that_cannot_be_used_is_named(content, message, tmp_path):
     save(Checkpoints(str(tmp_path)), 1)
     (tmp_path / "run.json").write_text(content)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(UserError, match=message):
         RunFolder(str(tmp_path))

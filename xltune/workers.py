@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from data.batching import Share
 from data.store import Batch
-from processors import InputError
+from processors import UserError
 
 
 def cluster_size() -> int:
@@ -25,12 +25,12 @@ def cluster_size() -> int:
         if size > 1:
             cluster[config["task"]["type"]][config["task"]["index"]]
     except (ValueError, AttributeError, LookupError, TypeError):
-        raise InputError(
+        raise UserError(
             'TF_CONFIG is not of the form {"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", '
             '"index": 0}}. Correct or unset it.'
         ) from None
     if others := set(cluster) - {"chief", "worker"}:
-        raise InputError(f"TF_CONFIG names a '{min(others)}' job. Only 'chief' and 'worker' are used: remove it.")
+        raise UserError(f"TF_CONFIG names a '{min(others)}' job. Only 'chief' and 'worker' are used: remove it.")
     return max(1, size)
 
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from data import files
-from processors import InputError
+from processors import UserError, files
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -40,14 +39,14 @@ def test_only_unfinished_files_are_cleared(folder):
 
 def test_a_place_that_cannot_be_written_gets_one_message(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(InputError, match=r"^Could not write \S+/file/a: [^\n]+$"):
+    with pytest.raises(UserError, match=r"^Could not write \S+/file/a: [^\n]+$"):
         files.write_text(f"{tmp_path}/file/a", "x")
 
 
 @pytest.mark.parametrize("content", [b"", b'{"a": 1', b"[1]", b"\xff\xff"])
 def test_damaged_json_is_an_error_but_a_damaged_stamp_is_only_absent(tmp_path, content):
     (path := tmp_path / "a.json").write_bytes(content)
-    with pytest.raises(InputError, match="is damaged"):
+    with pytest.raises(UserError, match="is damaged"):
         files.read_json(str(path))
     assert files.read_stamp(str(path)) == {}
 
@@ -64,7 +63,7 @@ def test_globs_and_lists_name_each_file_once_in_order(tmp_path):
     found = files.expand(f"{tmp_path}/c[1].txt, {tmp_path}/*.rec,{tmp_path}/a.rec,", "--flag")
     assert [Path(path).name for path in found] == ["c[1].txt", "a.rec", "b.rec"]
     for patterns in (f"{tmp_path}/a.rec,{tmp_path}/typo*", f"{tmp_path}/none/*", f"{tmp_path}/folder.rec", " , "):
-        with pytest.raises(InputError, match=r"^--flag"):
+        with pytest.raises(UserError, match=r"^--flag"):
             files.expand(patterns, "--flag")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from data import files
 from modeling.mode import Mode
-from xltune.text_model import TextModel
+from processors import files
+from xltune.model.text_model import TextModel
 
 
 def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:

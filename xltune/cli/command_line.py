@@ -5,9 +5,9 @@ from typing import Any
 
 from absl import flags
 
-from processors import InputError
+from processors import UserError
+from xltune.cli.reference import help_text
 from xltune.settings.parsing import FLAGS
-from xltune.settings.reference import help_text
 
 _HELP = {"-h", "-?", "-help", "--help", "--helpfull", "--helpshort"}
 # absl's own logging flags turn up in people's job scripts, and have nothing to steer here.
@@ -33,7 +33,7 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     try:
         _, *extra = values(argv)
     except flags.Error as error:
-        raise InputError(f"{str(error).rstrip('.')}. See --help.") from None
+        raise UserError(f"{str(error).rstrip('.')}. See --help.") from None
     if extra:
-        raise InputError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
+        raise UserError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
     return {name: values[name].value for name in FLAGS if values[name].present}

@@ -11,17 +11,16 @@ from data.batching import Padding, SortedBatches, in_input_order
 from data.cache import encode, in_chunks
 from data.store import Store
 from modeling.classifier import ENCODERS
-from modeling.errors import ModelError
-from processors import Example, InputError
-from xltune import metrics
+from processors import Example, UserError
 from xltune.engines.strategy import StrategyEngine
-from xltune.origins import open_origin, task_of_head
+from xltune.evaluation import metrics
+from xltune.model.opening import open_origin, task_of_head
+from xltune.model.text_model import TextModel, new_head
+from xltune.model.warm_start import trained_weights
 from xltune.results.predictions import answers
 from xltune.settings.groups import ModelFlags
 from xltune.storage.run_folder import RunFolder
-from xltune.text_model import TextModel, new_head
 from xltune.training.model_fn import Compute
-from xltune.warm_start import trained_weights
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
 _CHUNK = 8192
@@ -36,11 +35,11 @@ class LoadedModel:
             folder = parent or "."
         try:
             origin = open_origin(folder, ModelFlags())
-        except ModelError as error:
-            raise InputError(str(error).replace("--init_checkpoint=", "")) from None
+        except UserError as error:
+            raise UserError(str(error).replace("--init_checkpoint=", "")) from None
         task = origin.task or task_of_head(origin, None)
         if task is None:
-            raise InputError(
+            raise UserError(
                 f"{folder} has no trained head. Give the folder of a fine-tuned run, a student or an export."
             )
         self._model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
@@ -65,7 +64,7 @@ class LoadedModel:
     def predict_proba(self, texts: Texts) -> np.ndarray:
         """[texts, labels]."""
         if self._model.task.kind == "regression":
-            raise InputError("A regression model has no probabilities. Use predict.")
+            raise UserError("A regression model has no probabilities. Use predict.")
         return metrics.probabilities(self._model.task.kind, self.logits(texts))
 
     def logits(self, texts: Texts) -> np.ndarray:
@@ -79,7 +78,7 @@ class LoadedModel:
 
     def _run(self, texts: Texts, key: str, width: int) -> np.ndarray:
         if isinstance(texts, str) or hasattr(texts, "columns"):
-            raise InputError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
+            raise UserError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
         backbone, parts = self._model.backbone, [np.zeros((0, width), np.float32)]
         for examples in in_chunks(map(self._example, enumerate(texts)), _CHUNK):
             store = Store([encode(examples, backbone.featurizer)[0]])
@@ -93,7 +92,7 @@ class LoadedModel:
         parts, pairs = list(item) if isinstance(item, tuple | list | np.ndarray) else [item], self._model.task.pairs
         allowed = (1 + pairs,) if self._knows_pairs else (1, 2)
         if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
-            raise InputError(
+            raise UserError(
                 f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
             )
         return Example(str(number), *parts)

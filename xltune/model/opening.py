@@ -6,19 +6,18 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from data import files
 from data.token_records import padded_length
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
 from modeling.classifier import Head
-from processors import InputError, Task, task_named
+from processors import Task, UserError, files, task_named
 from processors.corpus import HEADLINE_METRICS, Kind
-from xltune import metrics
+from xltune.evaluation import metrics
 from xltune.families import FAMILIES, Family
+from xltune.model.text_model import Backbone, TextModel, stored_task
 from xltune.settings.groups import ModelFlags
 from xltune.settings.parsing import Settings, storable
 from xltune.storage.run_folder import RunFolder, RunRecord
-from xltune.text_model import Backbone, TextModel, stored_task
 
 log = logging.getLogger("xltune")
 UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face
@@ -47,7 +46,7 @@ def origin_of_call(settings: Settings, folder: RunFolder) -> Origin:
         remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
         if RunFolder(settings.student_dir).record:
             remedy = f"For its student, use --output_dir={settings.student_dir}"
-        raise InputError(f"There is no model: {folder.path} holds no checkpoint. {remedy}.")
+        raise UserError(f"There is no model: {folder.path} holds no checkpoint. {remedy}.")
     return open_origin(
         path, dataclasses.replace(flags, max_seq_length=flags.max_seq_length or _record_length(settings))
     )
@@ -109,13 +108,13 @@ def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) ->
     backbone = model.backbone if model else Backbone.read(folder.path, description)
     for family in FAMILIES.values():
         path = getattr(flags, family.vocabulary_flag)
-        if path and (not files.gfile.exists(path) or files.read_bytes(path).split() != backbone.vocabulary.split()):
-            raise InputError(
+        if path and (not files.exists(path) or files.read_bytes(path).split() != backbone.vocabulary.split()):
+            raise UserError(
                 f"--{family.vocabulary_flag}={path} is not the vocabulary that {folder.path} was trained with. "
                 "Leave the flag out: the folder has its own copy."
             )
     if flags.do_lower_case not in (None, backbone.lower_case):
-        raise InputError(
+        raise UserError(
             f"{folder.path} was trained with --do_lower_case={str(backbone.lower_case).lower()} (also called "
             "--uncased), and would misread text with the other casing. Leave the flag out."
         )
@@ -167,12 +166,12 @@ def _record_length(settings: Settings) -> int | None:
 def _named_checkpoint(path: str, backbone: Backbone) -> Origin:
     """It may be from another run, which then says how it reads text and in which order it has its labels."""
     if not (prefix := prefix_of(path)):
-        raise InputError(f"--predict_ckpt={path} is not a checkpoint. Give a prefix such as out/model.ckpt-1000.")
+        raise UserError(f"--predict_ckpt={path} is not a checkpoint. Give a prefix such as out/model.ckpt-1000.")
     if not (folder := _run_of(prefix)):
         return Origin(backbone, read_checkpoint(prefix))
     theirs = run_origin(folder, read_checkpoint(prefix), ModelFlags())
     if (theirs.backbone.vocabulary, theirs.backbone.lower_case) != (backbone.vocabulary, backbone.lower_case):
-        raise InputError(
+        raise UserError(
             f"--predict_ckpt={path} was trained with another vocabulary or casing. Use --output_dir={folder.path}."
         )
     return dataclasses.replace(theirs, backbone=backbone)
@@ -197,7 +196,7 @@ def _modified(backbone: Backbone, flags: ModelFlags) -> Backbone:
     changes = {fields[flag]: value for flag, value in given.items() if flag in fields}
     length = flags.max_seq_length or backbone.max_seq_length
     if length > (positions := getattr(backbone.config, "max_position_embeddings", length)):
-        raise InputError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
+        raise UserError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
     return dataclasses.replace(
         backbone,
         config=dataclasses.replace(backbone.config, **changes),

@@ -9,9 +9,9 @@ import numpy as np
 
 from modeling.checkpoints import Weights
 from modeling.specs import Specs
-from processors import InputError
-from xltune.origins import UNSCOPED, Origin, head_scopes
-from xltune.text_model import TextModel
+from processors import UserError
+from xltune.model.opening import UNSCOPED, Origin, head_scopes
+from xltune.model.text_model import TextModel
 
 log = logging.getLogger("xltune")
 Sources = dict[str, Callable[[], np.ndarray]]
@@ -58,14 +58,14 @@ def trained_weights(model: TextModel, origin: Origin) -> Weights:
     return weights
 
 
-def no_trained_head(origin: Origin, wanted: str = "") -> InputError:
+def no_trained_head(origin: Origin, wanted: str = "") -> UserError:
     checkpoint, family = origin.weights, origin.backbone.family
     remedy = "Add --do_train, or give the folder of a fine-tuned run."
     if checkpoint and (biases := [family.head_bias.format(scope=scope) for scope in head_scopes(family, checkpoint)]):
         heads = " and ".join(f"{name} with {checkpoint.shapes[name][0]}" for name in biases)
         wanted, remedy = wanted or " for this call", f"It has {heads}: check --task_name and --cls_scope. {remedy}"
     source = checkpoint.path if checkpoint else "A model of random weights"
-    return InputError(f"{source} has no trained head{wanted}, so its answers would be noise. {remedy}")
+    return UserError(f"{source} has no trained head{wanted}, so its answers would be noise. {remedy}")
 
 
 def check_complete(specs: Specs, checkpoint: Weights) -> None:
@@ -111,7 +111,7 @@ def _matching(specs: Specs, checkpoint: Weights, required: Callable[[str], bool]
         rows += [f"  and {len(wrong) - 8} more"] * (len(wrong) > 8)
         rows += [f"  in the checkpoint only: {', '.join(spare[:6])}{', ...' * (len(spare) > 6)}"] * bool(spare)
         table = "\n".join(rows)
-        raise InputError(
+        raise UserError(
             f"{checkpoint.path} does not fit the model:\n{table}\nUse the config and flags it was made with."
         )
     if unused := [name for name in checkpoint if name not in specs and _ENCODER_LAYER.match(name)]:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from processors import Corpus, Files, InputError, TableOptions, Task, hold_out, open_tables, open_task, task_named
+from processors import Corpus, TableOptions, Task, UserError, files, hold_out, open_tables, open_task, task_named
 from processors.corpus import SPLIT_FLAGS, Stream
-from xltune import runtime
 from xltune.settings.groups import DataFlags, TableFlags
 from xltune.settings.parsing import build_settings, parse_flags
 
@@ -33,7 +32,6 @@ class Inputs:
     ) -> None:
         self._flags, self._table, self._seed, self._known, self.earlier = data, table, seed, known, earlier
         self._remembered: Mapping[str, Any] | None = earlier._remembered if earlier else remembered
-        self._files = Files(lambda: runtime.tensorflow().io.gfile)
         paths = {split: getattr(data, flag.lstrip("-")) for split, flag in SPLIT_FLAGS.items()}
         self._tables = {split: source for split, source in paths.items() if source is not None}
         self._files_may_be_gone = files_may_be_gone
@@ -44,7 +42,7 @@ class Inputs:
             return None
         task = task_named(name) or self._task_corpus.task  # which fails with the list of tasks
         if self._table.is_regression and task.kind != "regression":
-            raise InputError(f"--is_regression does not fit --task_name={name}, which has classes.")
+            raise UserError(f"--is_regression does not fit --task_name={name}, which has classes.")
         return task
 
     @property
@@ -127,7 +125,7 @@ class Inputs:
     @cached_property
     def _task_corpus(self) -> Corpus:
         name = str(self._flags.task_name)
-        return open_task(name, self._flags.data_dir, files=self._files, skip_bad_rows=self._table.skip_bad_rows)
+        return open_task(name, self._flags.data_dir, skip_bad_rows=self._table.skip_bad_rows)
 
     @cached_property
     def _table_corpus(self) -> Corpus:
@@ -136,11 +134,11 @@ class Inputs:
         gone = {
             split: f"The run's {SPLIT_FLAGS[split]}={path} is gone. Put it back, or give the flag with its new place."
             for split, path in self._tables.items()
-            if self._files_may_be_gone and not self._files.exists(path)
+            if self._files_may_be_gone and not files.exists(path)
         }
         if not (tables := {split: source for split, source in self._tables.items() if split not in gone}):
-            raise InputError(next(iter(gone.values())))
-        corpus = open_tables(tables, options, files=self._files, known=known, remembered=self._remembered)
+            raise UserError(next(iter(gone.values())))
+        corpus = open_tables(tables, options, known=known, remembered=self._remembered)
         return dataclasses.replace(corpus, missing=gone)
 
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data import files, records
+from data import records
 from data.batching import Share
-from processors import InputError
+from processors import UserError, files
 from xltune.storage.run_folder import FORMAT
 
 log = logging.getLogger("xltune")
@@ -34,7 +34,7 @@ def index_folder(folder: str) -> str:
 def read_stamp(folder: str, name: str) -> dict[str, Any]:
     """Empty unless the shard is the one that was stamped."""
     stamp, path = files.read_stamp(posixpath.join(index_folder(folder), f"{name}.json")), posixpath.join(folder, name)
-    return stamp if files.gfile.exists(path) and stamp and stamp.get("sha256") == files.checksum(path) else {}
+    return stamp if files.exists(path) and stamp and stamp.get("sha256") == files.checksum(path) else {}
 
 
 def write_shards(
@@ -71,9 +71,7 @@ def write_shards(
 def shard_names(paths: Sequence[str], folder: str) -> list[str]:
     """Each input's own name, numbered where inputs from different folders share one. Outputs are never gzipped."""
     if any(len(files.distinct([posixpath.dirname(path) or ".", folder])) == 1 for path in paths):
-        raise InputError(
-            f"The input shards are in {folder}, where their labelled copies would replace them. Move them."
-        )
+        raise UserError(f"The input shards are in {folder}, where their labelled copies would replace them. Move them.")
     names = [posixpath.basename(path).removesuffix(".gz") for path in paths]
     counts = collections.Counter(names)
     return [name if counts[name] == 1 else f"{number:05d}-{name}" for number, name in enumerate(names)]
@@ -91,7 +89,7 @@ def label_with_functions(
 ) -> list[str]:
     """See `xltune.create_labels`. There is no telling whether a function has changed, so no shard is skipped."""
     if batch_size < 1 or (parallel_calls < 1 and parallel_calls != tf.data.AUTOTUNE):
-        raise InputError(f"batch_size={batch_size} and parallel_calls={parallel_calls} must both be at least 1.")
+        raise UserError(f"batch_size={batch_size} and parallel_calls={parallel_calls} must both be at least 1.")
     paths = files.expand(patterns, "input")
 
     def chunks(path: str) -> Iterator[tuple[str, np.ndarray, Any]]:
@@ -118,7 +116,7 @@ def label_with_functions(
         for record, embedding, label in zip(serialized, *by_row, strict=True):
             written = (write_fn or _add_label)(records.parse(record, path), embedding, label)
             if not isinstance(written, bytes | tf.train.Example):
-                raise InputError(
+                raise UserError(
                     f"write_fn returned {type(written).__name__}. It must return a tf.train.Example or bytes."
                 )
             yield written if isinstance(written, bytes) else written.SerializeToString()
@@ -133,7 +131,7 @@ def _rows(batch: Any, count: int, source: str) -> list[Any]:
         return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
     rows = batch.numpy() if hasattr(batch, "numpy") else batch
     if not hasattr(rows, "__len__") or getattr(rows, "ndim", 1) == 0 or len(rows) != count:
-        raise InputError(f"{source} must return one row for each of the {count} records of a batch.")
+        raise UserError(f"{source} must return one row for each of the {count} records of a batch.")
     return list(rows)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from processors import InputError, Task
+from processors import Task, UserError
 
 
 def metric_names(kind: str, n_labels: int) -> tuple[str, ...]:
@@ -27,7 +27,7 @@ def checked_metric(given: str | None, task: Task) -> str:
     names = ("eval_loss", *metric_names(task.kind, len(task.labels)))
     metric = f"eval_{given.removeprefix('eval_')}" if given else task.metric
     if metric not in names:
-        raise InputError(f"--select_metric={given} is not a metric of this task. Use one of {', '.join(names)}.")
+        raise UserError(f"--select_metric={given} is not a metric of this task. Use one of {', '.join(names)}.")
     return metric
 
 

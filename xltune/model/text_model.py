@@ -1,20 +1,20 @@
 """A model with all that it needs to read text and name its answers, and that description as JSON."""
 
 import dataclasses
+import hashlib
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from data import files
 from data.features import Featurizer, Truncation
 from data.token_records import TokenSchema
 from modeling import xlnet
 from modeling.checkpoints import describe
 from modeling.classifier import Classifier, Head
 from modeling.configs import BertConfig, ModelConfig, StudentConfig, XLNetConfig
-from processors import InputError, Task
+from processors import Task, UserError, files
 from xltune.families import FAMILIES, Family
 
 _CONFIGS: dict[str, Any] = {config.family: config for config in (BertConfig, XLNetConfig, StudentConfig)}
@@ -66,7 +66,7 @@ class Backbone:
             "family": self.family.name,
             "architecture": self.config.family,
             "config": dataclasses.asdict(self.config),
-            "vocabulary_sha256": files.checksum_of(self.vocabulary),
+            "vocabulary_sha256": hashlib.sha256(self.vocabulary).hexdigest(),
             **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
         }
 
@@ -82,11 +82,9 @@ class Backbone:
     def read(cls, folder: str, description: Mapping[str, Any]) -> "Backbone":
         family = FAMILIES[description["family"]]
         path = posixpath.join(folder, family.vocabulary_file)
-        vocabulary = files.read_bytes(path) if files.gfile.exists(path) else b""
-        if files.checksum_of(vocabulary) != description["vocabulary_sha256"]:
-            raise InputError(
-                f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it."
-            )
+        vocabulary = files.read_bytes(path) if files.exists(path) else b""
+        if hashlib.sha256(vocabulary).hexdigest() != description["vocabulary_sha256"]:
+            raise UserError(f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it.")
         return cls(
             family=family,
             config=_CONFIGS[description["architecture"]](**description["config"]),

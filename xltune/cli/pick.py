@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from processors import InputError
+from processors import UserError
 from xltune import runtime
 
 _BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
@@ -16,14 +16,15 @@ _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 def pick(patterns: str, output: str, count: int, max_seq_length: int | None, max_predictions: int | None) -> None:
     """Streams through the input twice: to count, and to copy. Records are unchanged unless a length is given."""
     runtime.tensorflow()
-    from data import files, records
+    from data import records
+    from processors import files
 
     paths = files.expand(patterns, "--input_tfrecord")
     if len(files.distinct([*paths, output])) == len(files.distinct(paths)):
-        raise InputError(f"--output_tfrecord={output} is also an input, and would be lost. Choose another name.")
+        raise UserError(f"--output_tfrecord={output} is also an input, and would be lost. Choose another name.")
     total = sum(len(chunk) for path in paths for chunk in records.serialized_chunks(path))
     if count > total:
-        raise InputError(f"--num_examples_to_pick={count} is more than the {total} records of {patterns}. Pick fewer.")
+        raise UserError(f"--num_examples_to_pick={count} is more than the {total} records of {patterns}. Pick fewer.")
     wanted = records.evenly_spaced(count, total)
     widths = {"max_seq_length": (_BY_TOKEN, max_seq_length), "max_predictions_per_seq": (_BY_MASK, max_predictions)}
 
@@ -48,9 +49,9 @@ def _fit(example: Any, names: tuple[str, ...], width: int, flag: str, number: in
     lists = [getattr(feature, feature.WhichOneof("kind") or "int64_list").value for feature in features]
     mask = example.features.feature.get("input_mask")
     if "input_mask" in names and mask and len(mask.float_list.value) not in (0, width):
-        raise InputError(f"Record {number + 1} is XLNet's, whose length --{flag} cannot change. Leave the flag out.")
+        raise UserError(f"Record {number + 1} is XLNet's, whose length --{flag} cannot change. Leave the flag out.")
     if any(any(values[width:]) for values in lists):
-        raise InputError(
+        raise UserError(
             f"Record {number + 1} holds more than --{flag}={width} allows. Raise that flag, or leave it out."
         )
     changed = any(len(values) != width for values in lists)
@@ -75,10 +76,10 @@ def main() -> None:
     try:
         _, *extra = values(sys.argv)
         if extra:
-            raise InputError(f"'{extra[0]}' is not a flag. Quote a value that has spaces or *.")
+            raise UserError(f"'{extra[0]}' is not a flag. Quote a value that has spaces or *.")
         lengths = values.max_seq_length, values.max_predictions_per_seq
         pick(values.input_tfrecord, values.output_tfrecord, values.num_examples_to_pick, *lengths)
-    except (flags.Error, InputError) as error:
+    except (flags.Error, UserError) as error:
         sys.exit(f"Error: {error}")
 
 

@@ -1,0 +1,1 @@
+"""Flags and stored runs to one frozen plan. Nothing here imports TensorFlow."""
