@@ -14,9 +14,10 @@ from xltune.engines.base import Engine
 from xltune.engines.devices import uses_tpu
 from xltune.evaluation import metrics
 from xltune.evaluation.scorer import Scorer
-from xltune.model.opening import Origin, origin_of_call, selected_origin
+from xltune.model.opening import Origin
 from xltune.model.text_model import Backbone, TextModel, new_head, stored_task
 from xltune.model.warm_start import no_trained_head, trained_weights
+from xltune.origins import origin_of_call, selected_origin
 from xltune.plan.inputs import Inputs, remembered_inputs
 from xltune.plan.recall import after_pretraining, reading_flags, recalled
 from xltune.settings.groups import TrainingFlags

@@ -6,17 +6,14 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from data.token_records import padded_length
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
 from modeling.classifier import Head
 from processors import Task, UserError, files, task_named
 from processors.corpus import HEADLINE_METRICS, Kind
-from xltune.evaluation import metrics
 from xltune.families import FAMILIES, Family
-from xltune.model.text_model import Backbone, TextModel, stored_task
+from xltune.model.text_model import Backbone, TextModel
 from xltune.settings.groups import ModelFlags
-from xltune.settings.parsing import Settings, storable
 from xltune.storage.run_folder import RunFolder, RunRecord
 
 log = logging.getLogger("xltune")
@@ -31,36 +28,6 @@ class Origin:
     head: Head | None = None
     kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
     record: RunRecord | None = None  # of the run or export that it is from
-
-
-def origin_of_call(settings: Settings, folder: RunFolder) -> Origin:
-    """The folder's own run, unless the call starts one."""
-    flags = settings.model
-    if folder.record and not (settings.starts_training and flags.names_model):
-        named, began = storable(settings.given).get("init_checkpoint"), folder.record.flags.get("init_checkpoint")
-        if named and named != began:
-            log.warning("%s has a trained model of its own, so --init_checkpoint=%s is not used.", folder.path, named)
-        return run_origin(folder, folder.checkpoints.newest(), flags)
-    path = flags.init_checkpoint or _implied_checkpoint(settings, folder)
-    if not path and not flags.names_model:
-        remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
-        if RunFolder(settings.student_dir).record:
-            remedy = f"For its student, use --output_dir={settings.student_dir}"
-        raise UserError(f"There is no model: {folder.path} holds no checkpoint. {remedy}.")
-    return open_origin(
-        path, dataclasses.replace(flags, max_seq_length=flags.max_seq_length or _record_length(settings))
-    )
-
-
-def selected_origin(origin: Origin, settings: Settings, folder: RunFolder) -> Origin:
-    """The checkpoint to predict with: the one that is named, or the folder's own, or else the origin's."""
-    if path := settings.prediction.predict_ckpt:
-        return _named_checkpoint(path, origin.backbone)
-    control, metric = settings.control, None
-    if control.select_metric and folder.record and "task" in folder.record.model:
-        metric = metrics.checked_metric(control.select_metric, stored_task(folder.record.model))
-    own = folder.selected(control.select_checkpoint, metric)
-    return Origin(origin.backbone, own, record=folder.record) if own else origin
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
@@ -145,25 +112,7 @@ def task_of_head(origin: Origin, labels: tuple[str, ...] | None) -> Task | None:
     return _task(origin.kind or "classification", labels or tuple(map(str, range(outputs))), name)
 
 
-def _implied_checkpoint(settings: Settings, folder: RunFolder) -> str | None:
-    """Without --init_checkpoint. A folder that an original wrote has checkpoints, but no record."""
-    if settings.starts_training and settings.model.names_model:
-        return None  # a config alone asks for random weights
-    if settings.prediction.predict_ckpt and not settings.starts_training:
-        return settings.prediction.predict_ckpt
-    found = folder.checkpoints.newest() or RunFolder(settings.pretrained_dir).selected()
-    return found.path if found else None
-
-
-def _record_length(settings: Settings) -> int | None:
-    """Ready records that are padded bring their own length."""
-    for flag in ("train_records", "dev_records", "pretrain_records"):
-        if patterns := settings.given.get(flag):
-            return padded_length(files.expand(patterns, f"--{flag}")[0])
-    return None
-
-
-def _named_checkpoint(path: str, backbone: Backbone) -> Origin:
+def named_checkpoint(path: str, backbone: Backbone) -> Origin:
     """It may be from another run, which then says how it reads text and in which order it has its labels."""
     if not (prefix := prefix_of(path)):
         raise UserError(f"--predict_ckpt={path} is not a checkpoint. Give a prefix such as out/model.ckpt-1000.")

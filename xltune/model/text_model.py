@@ -14,6 +14,7 @@ from modeling import xlnet
 from modeling.checkpoints import describe
 from modeling.classifier import Classifier, Head
 from modeling.configs import BertConfig, ModelConfig, StudentConfig, XLNetConfig
+from modeling.masked_lm import MaskedLM
 from processors import Task, UserError, files
 from xltune.families import FAMILIES, Family
 
@@ -60,6 +61,14 @@ class Backbone:
     @property
     def defaults(self) -> Mapping[str, Any]:
         return {**self.family.defaults, **(_STUDENT_DEFAULTS if self.is_student else {})}
+
+    def masked_lm(self) -> MaskedLM:
+        """The encoder with its pretraining heads."""
+        if not isinstance(self.config, BertConfig):
+            raise UserError(f"--do_pretrain is for BERT, and this model is {self.title}. Leave it out, or use a BERT.")
+        if self.schema.segments < 2:
+            raise UserError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
+        return MaskedLM(self.config)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -1,0 +1,28 @@
+"""A student for a teacher: it reads the same tokens, and answers the same task."""
+
+import dataclasses
+
+from modeling.classifier import Head
+from modeling.configs import StudentConfig
+from xltune.model.text_model import TextModel
+from xltune.settings.groups import DistillationFlags
+
+
+def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: DistillationFlags) -> TextModel:
+    """`table_shape` is that of the teacher's embedding table, which the student starts from."""
+    config = StudentConfig(
+        architecture=flags.student,
+        vocab_size=table_shape[0],
+        embedding_size=table_shape[1],
+        hidden_size=flags.student_hidden_size,
+        pairs=teacher.task.pairs,
+        dropout=flags.student_dropout,
+    )
+    head = Head(
+        kind=teacher.head.kind,
+        outputs=teacher.head.outputs,
+        kernel="student/logit/kernel",
+        bias="student/logit/bias",
+        dropout=0.0,
+    )
+    return TextModel(dataclasses.replace(teacher.backbone, config=config), teacher.task, head)
