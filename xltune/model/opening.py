@@ -57,7 +57,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)
     task = _task(kind or "classification", found.labels) if found.labels and len(found.labels) > 1 else None
-    backbone = _modified(backbone, flags)
+    backbone = with_flags(backbone, flags)
     summary = getattr(backbone.config, "summary_type", None)
     if summary in ("first", "mean") and found.weights and head_scopes(backbone.family, found.weights):
         log.warning(
@@ -86,7 +86,7 @@ def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) ->
             "--uncased), and would misread text with the other casing. Leave the flag out."
         )
     task, head = (model.task, model.head) if model else (None, None)
-    return Origin(_modified(backbone, flags), weights, task, head, record=folder.record)
+    return Origin(with_flags(backbone, flags), weights, task, head, record=folder.record)
 
 
 def head_scopes(family: Family, weights: Weights) -> list[str]:
@@ -136,7 +136,7 @@ def _task(kind: Kind, labels: tuple[str, ...], name: str = "") -> Task:
     return Task(name or "custom", kind, labels, HEADLINE_METRICS[kind], pairs=False)
 
 
-def _modified(backbone: Backbone, flags: ModelFlags) -> Backbone:
+def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
     fields = {} if backbone.is_student else backbone.family.config_fields
     options = {flag for family in FAMILIES.values() for flag in family.config_fields}
     given = {flag: getattr(flags, flag) for flag in sorted(options) if getattr(flags, flag) is not None}
