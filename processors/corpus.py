@@ -40,6 +40,13 @@ class Task:
     metric: str
     pairs: bool
 
+    @classmethod
+    def of_kind(cls, name: str, kind: Kind, labels: tuple[str, ...], *, pairs: bool) -> "Task":
+        """A task that is judged by its kind's headline metric."""
+        from processors.kinds import KINDS  # which imports NumPy
+
+        return cls(name, kind, labels, KINDS[kind].headline_metric, pairs)
+
     @property
     def rules(self) -> "TaskKind":
         """How a task of this kind is encoded, trained, decided and scored."""

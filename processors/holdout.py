@@ -29,7 +29,7 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
         digests.append(text_digest(example))
         groups[digests[-1]].append(example.label)
 
-    chosen = _choose(groups, fraction, seed, regression=corpus.task.kind == "regression")
+    chosen = _choose(groups, fraction, seed, has_labels=corpus.task.rules.has_labels)
     if not chosen:
         raise UserError(
             f"None of the {len(digests):,} training examples can be held out, as each class needs its only text for "
@@ -57,9 +57,9 @@ def _classes(labels: list[Label]) -> list[str]:
     return [name for group in names for name in group if isinstance(name, str)]
 
 
-def _strata(groups: Groups, sizes: Mapping[str, int], *, regression: bool) -> list[list[bytes]]:
+def _strata(groups: Groups, sizes: Mapping[str, int], *, has_labels: bool) -> list[list[bytes]]:
     """Bands of similar scores, or the texts by their rarest class."""
-    if regression:
+    if not has_labels:
         ranked = sorted(groups, key=lambda digest: (min(s for s in groups[digest] if isinstance(s, float)), digest))
         step = -(-len(ranked) // _SCORE_BANDS)
         return [ranked[start : start + step] for start in range(0, len(ranked), step)]
@@ -69,25 +69,25 @@ def _strata(groups: Groups, sizes: Mapping[str, int], *, regression: bool) -> li
     return [strata[key] for key in sorted(strata)]
 
 
-def _choose(groups: Groups, fraction: float, seed: int, *, regression: bool) -> set[bytes]:
-    left = Counter(name for labels in groups.values() for name in _classes(labels))
+def _choose(groups: Groups, fraction: float, seed: int, *, has_labels: bool) -> set[bytes]:
+    left_in_train = Counter(name for labels in groups.values() for name in _classes(labels))
 
     def shuffled(digest: bytes) -> bytes:
         return hashlib.blake2b(f"{seed}:".encode() + digest, digest_size=8).digest()
 
     def can_spare(digest: bytes) -> bool:
         taken = Counter(_classes(groups[digest]))
-        return len(chosen) + 1 < len(groups) and all(left[name] > count for name, count in taken.items())
+        return len(chosen) + 1 < len(groups) and all(left_in_train[name] > count for name, count in taken.items())
 
     chosen: set[bytes] = set()
     owed = 0.0  # carried from one stratum to the next, so that rounding does not add up
-    for stratum in _strata(groups, left, regression=regression):
+    for stratum in _strata(groups, left_in_train, has_labels=has_labels):
         owed = min(owed, 0.5) + fraction * sum(len(groups[digest]) for digest in stratum)
         for digest in sorted(stratum, key=shuffled):
             size = len(groups[digest])
             if size <= owed + 0.5 and can_spare(digest):
                 chosen.add(digest)
-                left.subtract(_classes(groups[digest]))
+                left_in_train.subtract(_classes(groups[digest]))
                 owed -= size
     if not chosen:
         spare = sorted(filter(can_spare, groups), key=lambda digest: (len(groups[digest]), shuffled(digest)))

@@ -108,7 +108,7 @@ def _warnings(task: Task, tallies: Mapping[str, _Tally]) -> list[str]:
                 f"{len(tally.conflicts):,} {name} text(s) occur with different labels, for example the one with id "
                 f"{shown(next(iter(tally.conflicts.values())))}. No model can get all of those right."
             )
-        if task.kind == "classification" and len(tally.labels) == 1:
+        if not task.rules.several_labels and len(tally.labels) == 1:
             found.append(f"Every {name} example has the label {listed([*tally.labels])}. A single class is not enough.")
         if len(set(tally.scores)) == 1:
             found.append(f"Every {name} example has the score {tally.scores[0]}. Check --label_column.")
@@ -127,7 +127,7 @@ def _class_warnings(task: Task, train: _Tally) -> list[str]:
         found.append(f"There is no training example of {listed(unseen)}, so the model cannot learn to predict that.")
     if train.examples >= 50 and (lone := [label for label in task.labels if train.labels[label] == 1]):
         found.append(f"There is only one training example of {listed(lone)}. Check for a misspelt label.")
-    if task.kind == "classification" and len(train.labels) > 1:
+    if not task.rules.several_labels and len(train.labels) > 1:
         label, count = train.labels.most_common(1)[0]
         if count > 0.9 * train.examples:
             found.append(

@@ -76,7 +76,8 @@ class LabelReader:
         decimal_mark: str | None = None,
         remedy: str = "Correct it.",
     ) -> None:
-        self._task = task
+        self._labels = task.labels
+        self._rules = task.rules
         self._source = source
         self._notices = notices
         self._separator = separator
@@ -87,7 +88,7 @@ class LabelReader:
         self._order = {name: position for position, name in enumerate(task.labels)}
 
     def __call__(self, value: object) -> Label:
-        if self._task.kind == "multilabel":
+        if self._rules.several_labels:
             if value is None:
                 raise BadRow("the labels are missing. Give an empty list if none applies.")
             parts = label_list(value, self._separator)
@@ -102,14 +103,14 @@ class LabelReader:
         text = "".join(parts) if parts is not None else "" if value is None else str(value)
         if not text.strip():
             raise BadRow("the label is missing. Fill it in.")
-        return parse_number(text, "score", self._decimal_mark) if self._task.kind == "regression" else self._name(text)
+        return self._name(text) if self._rules.has_labels else parse_number(text, "score", self._decimal_mark)
 
     def _name(self, value: str) -> str:
         if value in self._seen:
             return self._seen[value]
         name = self._by_key.get(label_key(value)) if len(value) <= limits.LABEL_CHARS else None
         if name is None:
-            raise BadRow(f"the label {shown(value)} is not one of {listed(self._task.labels)}. {self._remedy}")
+            raise BadRow(f"the label {shown(value)} is not one of {listed(self._labels)}. {self._remedy}")
         if len(self._seen) < 4 * limits.LABELS:
             self._seen[value] = name
             if value.strip() != name:

@@ -44,11 +44,11 @@ def choose_columns(
     *,
     labelled: bool,
     pairs: bool | None,
-    binding: bool,
+    is_first_file: bool,
 ) -> Columns:
     """Flags first, then the training file's columns, then familiar names, then the content.
 
-    `binding` is false for the later files of one command, which need not have the columns that the flags name.
+    `is_first_file` is false for the later files of one command, which need not have the columns that the flags name.
     """
     in_use = [index for index in range(table.width) if table.column(index) or isinstance(table.key(index), str)]
     if labelled and len(in_use) < 2:
@@ -70,27 +70,27 @@ def choose_columns(
     found: dict[str, int] = {}
     for role in roles:
         wanted = getattr(options, f"{role}_column")
-        index = None if wanted is None else _given(table, role, str(wanted), binding=binding)
+        index = None if wanted is None else _column_from_flag(table, role, str(wanted), is_first_file=is_first_file)
         if index in found.values():
             raise UserError(f"{table.source}: --{role}_column={wanted} is named by another flag too. Change one.")
         if index is not None:
             found[role] = index
     for role in roles:
-        index = _recalled(table, role, remembered)
+        index = _column_from_training(table, role, remembered)
         if role not in found and index is not None and index not in found.values():
             found[role] = index
 
     if table.sheet.layout == "label_first" and not found:
         found = {"text": 1}
     _find_texts(table, found, in_use, pairs)
-    if "id" not in found and (index := _obvious_id(table, _free(in_use, found))) is not None:
+    if "id" not in found and (index := _obvious_id(table, _unassigned(in_use, found))) is not None:
         found["id"] = index
     if labelled and "label" not in found:
-        found["label"] = _find_label(table, _free(in_use, found))
+        found["label"] = _find_label(table, _unassigned(in_use, found))
     return Columns(**found)
 
 
-def _free(columns: Sequence[int], found: Mapping[str, int]) -> list[int]:
+def _unassigned(columns: Sequence[int], found: Mapping[str, int]) -> list[int]:
     return [index for index in columns if index not in found.values()]
 
 
@@ -102,13 +102,13 @@ def _described(table: Table, columns: Sequence[int]) -> str:
     return ", ".join(parts) + (", ..." if len(columns) > 12 else "")
 
 
-def _called(table: Table, name: str) -> list[int]:
+def _columns_called(table: Table, name: str) -> list[int]:
     exact = [index for index, own in enumerate(table.names or ()) if own == name]
     return exact or [index for index, own in enumerate(table.names or ()) if own and name_key(own) == name_key(name)]
 
 
-def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None:
-    matches = _called(table, wanted)
+def _column_from_flag(table: Table, role: str, wanted: str, *, is_first_file: bool) -> int | None:
+    matches = _columns_called(table, wanted)
     if len(matches) > 1:
         raise UserError(
             f"{table.source} has several columns called {shown(wanted)}. "
@@ -116,7 +116,7 @@ def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None
         )
     if matches:
         return matches[0]
-    if not binding:
+    if not is_first_file:
         return None
     if re.fullmatch(r"-?[0-9]{1,9}", wanted) and -table.width <= int(wanted) < table.width:
         return int(wanted) % table.width
@@ -127,10 +127,10 @@ def _given(table: Table, role: str, wanted: str, *, binding: bool) -> int | None
     )
 
 
-def _recalled(table: Table, role: str, remembered: Mapping[str, str | int]) -> int | None:
+def _column_from_training(table: Table, role: str, remembered: Mapping[str, str | int]) -> int | None:
     name = remembered.get(role)
     if isinstance(name, str) and table.names:
-        return next(iter(_called(table, name)), None)
+        return next(iter(_columns_called(table, name)), None)
     if name is None or remembered.get("width") != table.width:
         return None
     # As many columns need not mean the same ones: "text, label" in training may be "id, text" now.
@@ -143,7 +143,7 @@ def _recalled(table: Table, role: str, remembered: Mapping[str, str | int]) -> i
     return int(remembered.get(f"{role}_position", name))
 
 
-def _named(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
+def _columns_among(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
     return [index for index in columns if table.names and name_key(table.names[index]) in keys]
 
 
@@ -164,15 +164,15 @@ def _is_prose(table: Table, index: int) -> bool:
 
 
 def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pairs: bool | None) -> None:
-    free = _free(in_use, found)
+    free = _unassigned(in_use, found)
     if "text" not in found and "text_b" not in found and pairs is not False:
         for first, second in names.PAIRS:
-            a, b = _named(table, free, frozenset([first])), _named(table, free, frozenset([second]))
+            a, b = _columns_among(table, free, frozenset([first])), _columns_among(table, free, frozenset([second]))
             if a and b:
                 found |= {"text": a[0], "text_b": b[0]}
                 return
 
-    not_text = _named(table, free, names.ID | names.LABEL[0])
+    not_text = _columns_among(table, free, names.ID | names.LABEL[0])
     prose = [index for index in free if index not in not_text and _is_prose(table, index)]
     if pairs:
         needed = [role for role in ("text", "text_b") if role not in found]
@@ -189,8 +189,8 @@ def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pair
 def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int:
     wordy = [index for index in free if _mean_words(table, index) > 0.5]
     for candidates in (
-        _named(table, free, names.TEXT[0]),
-        _named(table, prose or wordy, names.TEXT[1]),
+        _columns_among(table, free, names.TEXT[0]),
+        _columns_among(table, prose or wordy, names.TEXT[1]),
         prose,
         [index for index in wordy if _distinct_share(table, index) > 0.6],
         [index for index in wordy if _mean_words(table, index) >= 3],
@@ -210,7 +210,7 @@ def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int
 
 
 def _obvious_id(table: Table, free: Sequence[int]) -> int | None:
-    exact = _named(table, free, frozenset(["id"])) or _named(table, free, names.ID)
+    exact = _columns_among(table, free, frozenset(["id"])) or _columns_among(table, free, names.ID)
     if exact:
         return exact[0]
     suffixed = [
@@ -225,7 +225,7 @@ def _obvious_id(table: Table, free: Sequence[int]) -> int | None:
 
 def _find_label(table: Table, free: Sequence[int]) -> int:
     for tier in names.LABEL:
-        if len(named := _named(table, free, tier)) == 1:
+        if len(named := _columns_among(table, free, tier)) == 1:
             return named[0]
         if named:
             candidates = named

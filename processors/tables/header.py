@@ -9,7 +9,7 @@ from itertools import islice
 from processors import limits
 from processors.errors import Notices, UserError, listed
 from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
-from processors.formats.names import TEXT, Hints, name_key
+from processors.formats.names import LABEL, TEXT, Hints, name_key
 from processors.labels import label_key
 from processors.numerals import is_number
 from processors.rows import BadRow, located
@@ -50,8 +50,10 @@ def word_count(text: str) -> int:
     return len(text.split()) + (0 if text.isascii() else len(_UNSPACED_SCRIPT.findall(text)) // 2)
 
 
-def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, binding: bool = True) -> Table:
-    """`binding` is false for the later files of one command, which `header` may not have been meant for."""
+def find_table(
+    sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, is_first_file: bool = True
+) -> Table:
+    """`is_first_file` is false for the later files of one command, which `header` may not have been meant for."""
     sample = first_rows(sheet.rows())
     rows = [cells for _, cells in sample]
     if max(map(len, [sheet.names or (), *rows])) > limits.COLUMNS:
@@ -61,13 +63,13 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     if sheet.names is not None:
         return Table(sheet, sheet.names, 0, len(sheet.names), len(sheet.names), rows)
 
-    if rows and header is not None and not binding:
-        header = _for_later_file(sheet, rows, header, hints, notices)
+    if rows and header is not None and not is_first_file:
+        header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
-        width = _usual([len(row) for row in rows])
+        width = _most_common([len(row) for row in rows])
         # Rows may end in an empty field, which others then lack.
-        return Table(sheet, None, 0, width, min(width, _usual([used_width(row) for row in rows])), rows)
+        return Table(sheet, None, 0, width, min(width, _most_common([used_width(row) for row in rows])), rows)
 
     names = [str(cell or "").strip() for cell in rows[at]]
     body = rows[at + 1 :]
@@ -77,7 +79,7 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         names.insert(0, "")  # R writes no name above its row numbers
     if at:
         notices.info(f"{sheet.source}: ignoring {at} row(s) above the header.")
-    min_width = min(used_width(names), _usual([len(row) for row in body]))
+    min_width = min(used_width(names), _most_common([len(row) for row in body]))
     return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
 
 
@@ -90,7 +92,7 @@ def _refuse_if_empty(sheet: Sheet) -> None:
     raise UserError(f"{sheet.source} is empty. Check that it is the right file, and was saved in full.")
 
 
-def _usual(counts: Sequence[int]) -> int:
+def _most_common(counts: Sequence[int]) -> int:
     return Counter(counts).most_common(1)[0][0] if counts else 1
 
 
@@ -98,14 +100,14 @@ def _column(rows: Rows, index: int) -> list[Cell]:
     return [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
 
 
-def _for_later_file(sheet: Sheet, rows: Rows, header: bool, hints: Hints, notices: Notices) -> bool | None:
+def _header_flag_for_later_file(sheet: Sheet, rows: Rows, header: bool, hints: Hints, notices: Notices) -> bool | None:
     if sheet.layout == "lines":
         return None
     first, named = [cell for cell in rows[0] if not is_blank(cell)], _named_row(rows, hints)
     if not header and named == 0 and hints.count_names(first) == len(first):
         notices.info(f"{sheet.source} starts with column names ({listed(first)}), so --noheader is not applied to it.")
         return True
-    found = named is not None or _heads_an_index(rows) or _judge(rows[0], rows[1:], hints)
+    found = named is not None or _heads_an_index(rows) or _looks_like_header(rows[0], rows[1:], hints)
     if found is not None and found != header:
         notices.warn(
             f"{sheet.source}: --{'' if header else 'no'}header makes the first row ({listed(first)}) "
@@ -147,13 +149,13 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
     named = _named_row(rows, hints)
     if named is not None:
         return named
-    usual = _usual([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
+    usual = _most_common([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
     at = next((i for i, row in enumerate(rows[:_TITLE_ROWS]) if filled(row) >= max(usual - 1, min(usual, 2))), 0)
     if header:
         return at
     if sheet.layout == "label_first":
         return None
-    verdict = _judge(rows[at], rows[at + 1 :], hints)
+    verdict = _looks_like_header(rows[at], rows[at + 1 :], hints)
     if verdict is None:
         first_row = listed([cell for cell in rows[at] if not is_blank(cell)])
         if hints.labelled:
@@ -172,14 +174,18 @@ def _named_row(rows: Rows, hints: Hints) -> int | None:
             continue
         others = [other for other in rows if other != row]
         names = [str(cell) for i, cell in enumerate(row) if hints.is_name(cell) and cell not in _column(others, i)]
+        # Under "text,label", a text may be the word "text". That does not make the first row data.
+        all_names = at == 0 and hints.count_names(row) == filled(row) > 1
+        if all_names and any(name_key(name) in tier for name in names for tier in LABEL):
+            names = [str(cell) for cell in row if not is_blank(cell)]
         if len(names) == 1:
             under_titles = all(filled(above) < filled(row) for above in rows[:at])
             plausible = name_key(names[0]) in hints.names or all(_is_name_like(cell, 8) for cell in row)
-            is_title = filled(row) == 1 < _usual([filled(other) for other in others])
+            is_title = filled(row) == 1 < _most_common([filled(other) for other in others])
             if (
                 is_title
                 or not plausible
-                or not (under_titles or (filled(row) > 1 and _judge(row, rows[at + 1 :], hints)))
+                or not (under_titles or (filled(row) > 1 and _looks_like_header(row, rows[at + 1 :], hints)))
             ):
                 continue
             if label_key(names[0]) in hints.labels or _shares_a_value(row, others):
@@ -189,13 +195,15 @@ def _named_row(rows: Rows, hints: Hints) -> int | None:
     return best
 
 
-def _loose(cell: Cell) -> str:
+def _comparable(cell: Cell) -> str:
     text = str(cell)
     return label_key(text) if len(text) <= 100 else text
 
 
 def _shares_a_value(row: Sequence[Cell], others: Rows) -> bool:
-    return any(_loose(cell) in map(_loose, _column(others, i)) for i, cell in enumerate(row) if not is_blank(cell))
+    return any(
+        _comparable(cell) in map(_comparable, _column(others, i)) for i, cell in enumerate(row) if not is_blank(cell)
+    )
 
 
 def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
@@ -210,13 +218,13 @@ def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
     )
 
 
-def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
+def _looks_like_header(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
     """Whether a row without a familiar name is a header; None if it could be either."""
     if len(first) > 1 and list(first) in ([*map(str, range(len(first)))], ["", *map(str, range(len(first) - 1))]):
         return True  # pandas numbers the columns that have no names
     if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
         return False
-    if any(_loose(cell) in hints.labels for cell in first if cell):
+    if any(_comparable(cell) in hints.labels for cell in first if cell):
         return False
     body = [row for row in body if row != first]
     if not body or _shares_a_value(first, body):
@@ -233,14 +241,14 @@ def _judge(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
     if len(columns) < 2:
         stands_out = short < 0.5 or word_count(str(first[used_width(first) - 1])) == 1
         return None if stands_out and not hints.labelled else False
-    novel = min((_lone_values(values) + 1) / (len(values) + 1) for _, values in columns)
+    novel = min((_count_lone_values(values) + 1) / (len(values) + 1) for _, values in columns)
     if short * novel < 0.025 and (hints.labelled or novel < 0.5):
         return True
     return None if min(short, novel) < 0.5 else False
 
 
-def _lone_values(values: Sequence[str]) -> int:
-    return sum(count == 1 for count in Counter(map(_loose, values)).values())
+def _count_lone_values(values: Sequence[str]) -> int:
+    return sum(count == 1 for count in Counter(map(_comparable, values)).values())
 
 
 def _is_coded(name: str, values: Sequence[str]) -> bool:

@@ -24,14 +24,15 @@ def infer_labels(
     """The kind and the ordered labels. `where` names the column in messages."""
     if options.is_regression:
         return "regression", ()
-    counts, rows, several = _count(cells, options.label_separator, where, notices)
-    kind: Kind = "multilabel" if several or options.label_separator else "classification"
+    counts, rows, several = _count_spellings(cells, options.label_separator, where, notices)
+    one_label = not several and not options.label_separator
+    kind: Kind = "classification" if one_label else "multilabel"
     if options.labels:
         return kind, given_labels(options.labels, "--labels")
     if not counts:
         raise UserError(f"{where} has no labels. Fill it in, or choose another with --label_column.")
 
-    if kind == "classification":
+    if one_label:
         _check_not_joined(counts, where, options, notices)
         if options.is_regression is None and _are_scores(counts, rows, where):
             return "regression", ()
@@ -40,8 +41,8 @@ def infer_labels(
             f"{where} has more different labels than the limit of {limits.LABELS:,}. Check --label_column, "
             "or set --is_regression for scores."
         )
-    labels = _ordered(_merged(counts))
-    if kind == "classification" and rows >= 20 and len(labels) > 0.8 * rows:
+    labels = _ordered(_merge_spellings(counts))
+    if one_label and rows >= 20 and len(labels) > 0.8 * rows:
         raise UserError(
             f"{where} has {len(labels):,} different values in {rows:,} rows, so it hardly holds classes. Check "
             "--label_column, set --is_regression for scores, or list the classes with --labels."
@@ -54,7 +55,7 @@ def infer_labels(
     return kind, labels
 
 
-def _count(
+def _count_spellings(
     cells: Iterable[Cell], separator: str | None, where: str, notices: Notices
 ) -> tuple[Counter[str], int, bool]:
     """How often each spelling occurs, the number of rows, and whether the rows list any number of labels."""
@@ -71,7 +72,7 @@ def _count(
             if len(parts) > 1 and all(_SHARE.fullmatch(label_key(part)) for part in parts):
                 vectors += 1  # [0, 1] can also be the labels 0 and 1, but not in every row
                 if len(parts) > 2 and len(set(parts)) < len(parts):
-                    raise _vectors(where, cell)
+                    raise _vector_error(where, cell)
         for part in parts:
             if len(part) > limits.LABEL_CHARS:
                 raise UserError(
@@ -83,7 +84,7 @@ def _count(
         if len(counts) > limits.LABELS:
             break
     if vectors == rows > 0:
-        raise _vectors(where, cell)
+        raise _vector_error(where, cell)
     several = max(sizes, default=0) > 1
     if sizes[0] and sizes.total() == rows and not (several or separator):
         notices.warn(
@@ -93,7 +94,7 @@ def _count(
     return counts, rows, several
 
 
-def _vectors(where: str, cell: Cell) -> UserError:
+def _vector_error(where: str, cell: Cell) -> UserError:
     return UserError(f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply.")
 
 
@@ -129,7 +130,7 @@ def _are_scores(counts: Mapping[str, int], rows: int, where: str) -> bool:
     )
 
 
-def _merged(counts: Mapping[str, int]) -> list[str]:
+def _merge_spellings(counts: Mapping[str, int]) -> list[str]:
     """One name for each label: its most frequent spelling."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for value, count in counts.items():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from processors.corpus import HEADLINE_METRICS, SPLIT_FLAGS, Corpus, Task
+from processors.corpus import SPLIT_FLAGS, Corpus, Task
 from processors.errors import Notices, UserError, listed, shown
 from processors.formats.detection import read_sheet
 from processors.formats.names import Hints, name_key
@@ -42,9 +42,9 @@ def open_tables(
         labelled, first = split in ("train", "dev"), not splits
         hints = _hints(options, record, task, labelled=labelled)
         sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, notices)
-        table = find_table(sheet, options.header, hints, notices, binding=first)
+        table = find_table(sheet, options.header, hints, notices, is_first_file=first)
         pairs = task.pairs if task else None
-        columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, binding=first)
+        columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, is_first_file=first)
         notices.info(_choice(table, columns))
         _check_has_text(table, columns, split, notices)
 
@@ -70,8 +70,8 @@ def _check_agrees(known: Task, options: TableOptions) -> None:
     described = known.kind + (f" with the labels {listed(known.labels)}" if known.labels else "")
     clashes = {
         "--labels": options.labels and [*map(label_key, options.labels)] != [*map(label_key, known.labels)],
-        "--is_regression": options.is_regression and known.kind != "regression",
-        "--label_separator": options.label_separator and known.kind != "multilabel",
+        "--is_regression": options.is_regression and known.rules.has_labels,
+        "--label_separator": options.label_separator and not known.rules.several_labels,
         "--text_b_column": options.text_b_column is not None and not known.pairs,
     }
     for flag, clash in clashes.items():
@@ -116,9 +116,9 @@ def _check_has_text(table: Table, columns: Columns, split: str, notices: Notices
 
 
 def _infer_task(table: Table, columns: Columns, split: str, options: TableOptions, notices: Notices) -> Task:
-    task = Task("custom", "classification", (), HEADLINE_METRICS["classification"], pairs=columns.text_b is not None)
+    pairs = columns.text_b is not None
     if columns.label is None:
-        return replace(task, labels=given_labels(options.labels or (), "--labels"))
+        return Task.of_kind("custom", "classification", given_labels(options.labels or (), "--labels"), pairs=pairs)
     if table.sheet.layout == "folder" and options.is_regression is None:
         options = replace(options, is_regression=False)
     # A row without a text, such as a title or a note, does not make a class.
@@ -126,4 +126,4 @@ def _infer_task(table: Table, columns: Columns, split: str, options: TableOption
     where = f"{table.source}, column {shown(table.key(columns.label))},"
     kind, labels = infer_labels(cells, where, options, notices)
     notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))
-    return replace(task, kind=kind, labels=labels, metric=HEADLINE_METRICS[kind])
+    return Task.of_kind("custom", kind, labels, pairs=pairs)

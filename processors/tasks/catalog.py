@@ -7,10 +7,10 @@ from processors.corpus import Task
 
 
 @dataclass(frozen=True)
-class Layout:
+class SplitFile:
     """One split's file, and its columns from 0. TSV files have no quoting; CSV files have."""
 
-    file: str
+    name: str
     text_a: int
     text_b: int | None = None
     label: int | None = None  # -1 is the last column
@@ -24,7 +24,7 @@ class Layout:
 @dataclass(frozen=True)
 class FileTask:
     task: Task
-    layouts: Mapping[str, Layout]
+    split_files: Mapping[str, SplitFile]
 
 
 _BINARY = ("0", "1")
@@ -45,30 +45,32 @@ def _glue(
     suffix: str = "",
 ) -> FileTask:
     task = Task(name, "classification" if labels else "regression", labels, metric, pairs=texts[1] is not None)
-    layouts = {
-        "train": Layout("train.tsv", *texts, label, header=header),
-        "dev": Layout(f"dev{suffix}.tsv", *texts, label, header=header),
-        "test": Layout(f"test{suffix}.tsv", *(test_texts or texts), id=0),
+    split_files = {
+        "train": SplitFile("train.tsv", *texts, label, header=header),
+        "dev": SplitFile(f"dev{suffix}.tsv", *texts, label, header=header),
+        "test": SplitFile(f"test{suffix}.tsv", *(test_texts or texts), id=0),
     }
-    return FileTask(task, layouts)
+    return FileTask(task, split_files)
 
 
 def _xnli(name: str, language: str) -> FileTask:
-    layouts = {
-        "train": Layout(f"multinli/multinli.train.{language}.tsv", 0, 1, 2, renamed={"contradictory": "contradiction"}),
-        "dev": Layout("xnli.dev.tsv", 6, 7, 1, only=(0, language)),
-        "test": Layout("xnli.test.tsv", 6, 7, 1, only=(0, language)),
+    split_files = {
+        "train": SplitFile(
+            f"multinli/multinli.train.{language}.tsv", 0, 1, 2, renamed={"contradictory": "contradiction"}
+        ),
+        "dev": SplitFile("xnli.dev.tsv", 6, 7, 1, only=(0, language)),
+        "test": SplitFile("xnli.test.tsv", 6, 7, 1, only=(0, language)),
     }
-    return FileTask(Task(name, "classification", _NLI, "eval_accuracy", pairs=True), layouts)
+    return FileTask(Task(name, "classification", _NLI, "eval_accuracy", pairs=True), split_files)
 
 
 def _zhang(name: str, classes: int, *, titled: bool) -> FileTask:
     task = Task(name, "classification", tuple(str(n + 1) for n in range(classes)), "eval_accuracy", pairs=False)
-    layouts = {
-        split: Layout(file, 2 if titled else 1, label=0, title=1 if titled else None, header=False)
+    split_files = {
+        split: SplitFile(file, 2 if titled else 1, label=0, title=1 if titled else None, header=False)
         for split, file in [("train", "train.csv"), ("dev", "test.csv"), ("test", "test.csv")]
     }
-    return FileTask(task, layouts)
+    return FileTask(task, split_files)
 
 
 FILE_TASKS = {

@@ -3,7 +3,6 @@
 No member is ever written under its own name, so an archive cannot write outside the cache.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -50,11 +49,7 @@ def download() -> str:
 
 def repack(path: str) -> dict[str, Path]:
     """For each folder of reviews, such as train/pos, a cached file with one [name, text] a line."""
-    digest = hashlib.sha256()
-    with files.open_to_read(path) as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    target = cache_folder() / f"imdb-v{_FORMAT_VERSION}-{digest.hexdigest()[:32]}"
+    target = cache_folder() / f"imdb-v{_FORMAT_VERSION}-{files.checksum(path)[:32]}"
     if not target.is_dir():
         log.info("Repacking %s into %s. This is done once.", path, target)
         try:

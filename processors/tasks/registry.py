@@ -10,20 +10,14 @@ from functools import partial
 from numbers import Real
 
 from processors import files
-from processors.corpus import HEADLINE_METRICS, SPLIT_FLAGS, Corpus, Example, Kind, Task
+from processors.corpus import SPLIT_FLAGS, Corpus, Example, Kind, Task
 from processors.errors import Notices, UserError, shown
 from processors.labels import LabelReader, given_labels
 from processors.rows import BadRow, checked_examples, checked_text
 from processors.tasks.catalog import FILE_TASKS
 from processors.tasks.imdb import TASK as IMDB
 from processors.tasks.imdb import open_imdb
-from processors.tasks.layouts import open_file_task
-
-_METRICS = {
-    "classification": ("eval_accuracy", "eval_f1", "eval_mcc"),
-    "regression": ("eval_pearsonr",),
-    "multilabel": ("eval_micro_f1",),
-}
+from processors.tasks.split_files import open_file_task
 
 
 @dataclass(frozen=True)
@@ -55,18 +49,21 @@ def register_processor(
 
     Registering a name again replaces the earlier processor, so that a notebook cell can be run twice.
     """
+    from processors.kinds import KINDS  # which imports NumPy
+
     call = f"register_processor({shown(name)})"
     if _key(name) in (*_BUILT_IN, "custom") or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
         raise UserError(f"{call}: choose a name that is not built in, made of letters, digits, '_', '.' and '-'.")
-    if kind not in _METRICS:
-        raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(_METRICS)}.")
-    if metric is not None and metric not in _METRICS[kind]:
-        raise UserError(f"{call}: metric={shown(metric)} must be one of {', '.join(_METRICS[kind])}.")
-    if isinstance(labels, str) or (kind == "regression") == bool(len(labels)):
+    if kind not in KINDS:
+        raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(KINDS)}.")
+    rules = KINDS[kind]
+    if metric is not None and metric not in rules.headline_choices:
+        raise UserError(f"{call}: metric={shown(metric)} must be one of {', '.join(rules.headline_choices)}.")
+    if isinstance(labels, str) or rules.has_labels != bool(len(labels)):
         raise UserError(f"{call}: give labels=[...] with every label's name, or kind='regression' and no labels.")
     if not splits or not set(splits) <= set(SPLIT_FLAGS):
         raise UserError(f"{call}: splits={shown(splits)} must be some of {', '.join(SPLIT_FLAGS)}.")
-    task = Task(name.lower(), kind, given_labels(labels, call), metric or HEADLINE_METRICS[kind], pairs)
+    task = Task(name.lower(), kind, given_labels(labels, call), metric or rules.headline_metric, pairs)
     _registered[_key(name)] = _Processor(task, read, tuple(splits))
 
 

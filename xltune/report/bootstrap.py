@@ -1,14 +1,15 @@
 """A confidence interval for a score.
 
 A resample is held as the number of times each row was drawn. Every metric is restated as a function of those weights,
-with its sorting and matching done once beforehand: calling `metrics.score` a thousand times would take a minute.
+with its sorting and matching done once beforehand: calling `TaskKind.score` a thousand times would take a minute.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from xltune.evaluation import metrics
+from processors.kinds import TaskKind
+from processors.kinds.classification import margin
 from xltune.report.classes import outcomes
 
 Statistic = Callable[[np.ndarray], float]  # of weights [N]; NaN where the metric is undefined
@@ -17,13 +18,13 @@ _MAX_DRAWS = 25_000_000
 
 
 def interval(
-    kind: str, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float, seed: int
+    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float, seed: int
 ) -> tuple[float, float] | None:
     """The central 95% of the metric over resamples of the rows, or None where resampling says nothing."""
-    if name not in metrics.metric_names(kind, logits.shape[1]):
+    if name not in kind.metric_names(logits.shape[1]):
         return None
     rows = len(targets)
-    statistic = weighted(kind, name, logits, targets, threshold)
+    statistic = weighted_metric(kind, name, logits, targets, threshold)
     random = np.random.default_rng(seed % 2**64)
     resamples = int(np.clip(_MAX_DRAWS // rows, 200, 1000))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -40,16 +41,16 @@ def interval(
     return None if np.isclose(low, high, rtol=1e-9, atol=0) else (float(low), float(high))
 
 
-def weighted(kind: str, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float) -> Statistic:
-    """What `metrics.score` gives for `name` when each row is repeated as often as its weight says."""
-    predictions = metrics.decide(kind, logits, threshold)
-    if kind == "regression":
+def weighted_metric(kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float) -> Statistic:
+    """What `TaskKind.score` gives for `name` when each row is repeated as often as its weight says."""
+    predictions = kind.decide(logits, threshold)
+    if not kind.has_labels:
         return _regression(name, predictions.astype(np.float64), targets.astype(np.float64))
     if name == "eval_accuracy":
         right = (predictions == targets).reshape(len(targets), -1).all(axis=1).astype(np.float64)
         return lambda weights: _mean(right, weights)
     if name == "eval_auc":
-        return _auc(metrics.margin(logits), targets.astype(np.float64))
+        return _auc(margin(logits), targets.astype(np.float64))
 
     found = outcomes(predictions, targets, logits.shape[1])
     by_class = [matrix.T.tocsr() for matrix in (found.hits, found.missed, found.spurious)]
@@ -65,7 +66,7 @@ def weighted(kind: str, name: str, logits: np.ndarray, targets: np.ndarray, thre
         if name == "eval_f1":
             return f1[1]
         # A class that does not occur is passed over, while such a label of a multilabel task counts as 0.
-        return np.nansum(f1) / (len(f1) if kind == "multilabel" else np.isfinite(f1).sum())
+        return np.nansum(f1) / (len(f1) if kind.several_labels else np.isfinite(f1).sum())
 
     return statistic
 

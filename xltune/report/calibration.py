@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune.evaluation import metrics
+from processors.kinds import TaskKind
 
 _BINS = 10
 _CHUNK_ROWS = 4096
@@ -24,13 +24,13 @@ class Calibration:
         return float(np.average(np.abs(self.stated - self.observed), weights=self.counts))
 
 
-def calibration(kind: str, logits: np.ndarray, targets: np.ndarray) -> Calibration:
+def calibration(kind: TaskKind, logits: np.ndarray, targets: np.ndarray) -> Calibration:
     """Judges the probability of the second of two classes, of the likeliest of several, or of every label."""
     sums = np.zeros((3, _BINS))
     for start in range(0, len(targets), _CHUNK_ROWS):
-        stated = metrics.probabilities(kind, logits[start : start + _CHUNK_ROWS])
+        stated = kind.probabilities(logits[start : start + _CHUNK_ROWS])
         true = targets[start : start + _CHUNK_ROWS]
-        if kind == "multilabel":
+        if kind.several_labels:
             stated, true = stated.ravel(), true.ravel()
         elif logits.shape[1] == 2:
             stated = stated[:, 1]

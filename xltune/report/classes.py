@@ -18,7 +18,7 @@ class Outcomes:
     spurious: Any
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ClassScore:
     index: int
     examples: int
@@ -47,18 +47,15 @@ def outcomes(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> Out
     return Outcomes(hits=hits, missed=labelled - hits, spurious=predicted - hits)
 
 
-def class_scores(found: Outcomes) -> list[ClassScore]:
-    totals = zip(_totals(found.hits), _totals(found.missed), _totals(found.spurious), strict=True)
-    return [
-        ClassScore(
-            index=index,
-            examples=int(hits + missed),
-            precision=_ratio(hits, hits + spurious),
-            recall=_ratio(hits, hits + missed),
-            f1=_ratio(2 * hits, 2 * hits + missed + spurious),
-        )
-        for index, (hits, missed, spurious) in enumerate(totals)
-    ]
+def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> list[ClassScore]:
+    """A row for each class. A score that is undefined, such as the precision of a class never predicted, is None."""
+    from sklearn.metrics import precision_recall_fscore_support
+
+    # scikit-learn takes a single 0/1 column for two classes, of which the label is the second.
+    classes = [1] if targets.shape[1:] == (1,) else range(n_labels)
+    *scores, examples = precision_recall_fscore_support(targets, predictions, labels=classes, zero_division=np.nan)
+    precision, recall, f1 = ([None if np.isnan(value) else float(value) for value in values] for values in scores)
+    return [ClassScore(i, int(examples[i]), precision[i], recall[i], f1[i]) for i in range(n_labels)]
 
 
 def confusion(found: Outcomes, *, regroup: bool, n_pairs: int = 10) -> Confusion:
@@ -95,7 +92,3 @@ def _neighbourly_order(swaps: np.ndarray) -> np.ndarray:
 
 def _totals(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.sum(axis=0), np.int64).ravel()
-
-
-def _ratio(part: int, whole: int) -> float | None:
-    return float(part / whole) if whole else None

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from processors.kinds import KINDS, TaskKind
+
 
 @dataclass(frozen=True, kw_only=True)
 class Contender:
@@ -23,7 +25,7 @@ class Report:
 
     title: str
     model: str
-    kind: str  # "classification", "regression" or "multilabel"
+    kind: str  # a key of `KINDS`
     labels: tuple[str, ...]
     metric: str  # the key of `results` to put in the headline
     results: Mapping[str, float]
@@ -41,9 +43,13 @@ class Report:
     command: str
     seed: int
 
+    @property
+    def rules(self) -> TaskKind:
+        return KINDS[self.kind]
+
     def __post_init__(self) -> None:
         sizes = {name: len(getattr(self, name)) for name in ("logits", "targets", "lengths", "ids")}
         if len(set(sizes.values())) > 1 or not sizes["logits"]:
             raise ValueError(f"A report needs at least one example and a row for each, but the row counts are {sizes}.")
-        if self.kind != "regression" and self.logits.shape[1] != len(self.labels):
+        if self.rules.has_labels and self.logits.shape[1] != len(self.labels):
             raise ValueError(f"There are {len(self.labels)} labels for {self.logits.shape[1]} columns of logits.")

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from processors.kinds import TaskKind
+
 _BANDS = 6
 _MIN_BAND_EXAMPLES = 20
 
@@ -17,9 +19,9 @@ class Band:
     value: float  # accuracy, exact match, or for regression the mean absolute error
 
 
-def bands(kind: str, predictions: np.ndarray, targets: np.ndarray, lengths: np.ndarray, limit: int) -> list[Band]:
+def bands(kind: TaskKind, predictions: np.ndarray, targets: np.ndarray, lengths: np.ndarray, limit: int) -> list[Band]:
     """Groups of about equal size, shortest texts first. No group mixes whole and truncated texts."""
-    if kind == "regression":
+    if not kind.has_labels:
         values = np.abs(predictions.astype(np.float64) - targets)
     else:
         values = (predictions == targets).reshape(len(targets), -1).all(axis=1)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune.evaluation import metrics
 from xltune.report import wording
 from xltune.report.contents import Report
 
@@ -48,9 +47,9 @@ def worst_mistakes(report: Report, predictions: np.ndarray) -> tuple[list[Mistak
 def _severity(report: Report, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The size of the error, or the log odds of the wrong answer: probabilities near 1 would tie."""
     logits, predicted, targets = report.logits[rows].astype(np.float64), predictions[rows], report.targets[rows]
-    if report.kind == "regression":
+    if not report.rules.has_labels:
         return np.abs(logits[:, 0] - targets)
-    if report.kind == "multilabel":
+    if report.rules.several_labels:
         return _wrong_log_odds(logits, predicted, targets).max(axis=1)
     chosen = np.arange(logits.shape[1]) == predicted[:, None]
     return logits[chosen] - np.logaddexp.reduce(np.where(chosen, -np.inf, logits), axis=1)
@@ -61,19 +60,19 @@ def _wrong_log_odds(logits: np.ndarray, predicted: np.ndarray, targets: np.ndarr
 
 
 def _answer(report: Report, answer: np.ndarray) -> str:
-    if report.kind == "regression":
+    if not report.rules.has_labels:
         return wording.number(float(answer))
-    indices = np.flatnonzero(answer) if report.kind == "multilabel" else [int(answer)]
+    indices = np.flatnonzero(answer) if report.rules.several_labels else [int(answer)]
     names = ", ".join(wording.clip(report.labels[index]) for index in indices[:_MAX_LABELS])
     more = f" and {len(indices) - _MAX_LABELS} more" if len(indices) > _MAX_LABELS else ""
     return names + more if len(indices) else "no label"
 
 
 def _detail(report: Report, predicted: np.ndarray, row: int) -> str:
-    if report.kind == "regression":
+    if not report.rules.has_labels:
         return f"off by {wording.number(abs(float(predicted) - float(report.targets[row])))}"
-    probabilities = metrics.probabilities(report.kind, report.logits[row : row + 1])[0]
-    if report.kind == "classification":
+    probabilities = report.rules.probabilities(report.logits[row : row + 1])[0]
+    if not report.rules.several_labels:
         return f"{wording.percent(probabilities[predicted])} sure"
     label = int(_wrong_log_odds(report.logits[row], predicted, report.targets[row]).argmax())
     sure, verb = (probabilities[label], "applies") if predicted[label] else (1 - probabilities[label], "does not apply")

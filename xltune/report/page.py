@@ -43,19 +43,19 @@ def render(report: Report) -> str:
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         finite=finite,
-        **_scores(report, finite),
-        **(_examples(report) if finite else {}),
+        **_score_sections(report, finite),
+        **(_example_sections(report) if finite else {}),
     )
     # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
     return page.encode("utf-8", "replace").decode()
 
 
-def _scores(report: Report, finite: bool) -> dict[str, Any]:
+def _score_sections(report: Report, finite: bool) -> dict[str, Any]:
     """The sections that follow from the recorded results."""
     baseline = metrics.baseline(report.kind, report.targets, len(report.labels))
-    names = dict.fromkeys((report.metric, *metrics.metric_names(report.kind, len(report.labels)), "eval_loss"))
+    names = dict.fromkeys((report.metric, *report.rules.metric_names(len(report.labels)), "eval_loss"))
     scores = [
-        Score(name=name, title=wording.metric_title(name, report.kind), value=value, baseline=baseline.get(name))
+        Score(name=name, title=wording.metric_title(name, report.rules), value=value, baseline=baseline.get(name))
         for name in names
         if math.isfinite(value := report.results.get(name, math.nan))
     ]
@@ -63,21 +63,22 @@ def _scores(report: Report, finite: bool) -> dict[str, Any]:
     interval = None
     if headline and finite:
         interval = bootstrap.interval(
-            report.kind, headline.name, report.logits, report.targets, report.threshold, report.seed
+            report.rules, headline.name, report.logits, report.targets, report.threshold, report.seed
         )
 
     def history(name: str) -> list[tuple[int, float]]:
         return [(step, results[name]) for step, results in report.dev_history if name in results]
 
+    one_label = report.rules.has_labels and not report.rules.several_labels
     step = report.results.get("global_step")
     curve = next((score for score in scores if score.name != "eval_loss"), None)
     return {
-        "metric_title": wording.metric_title(report.metric, report.kind),
+        "metric_title": wording.metric_title(report.metric, report.rules),
         "headline": headline,
         "lower_is_better": headline and metrics.lower_is_better(headline.name),
         "interval": interval,
         "scores": scores,
-        "majority": report.labels[int(np.bincount(report.targets).argmax())] if report.kind == "classification" else "",
+        "majority": report.labels[int(np.bincount(report.targets).argmax())] if one_label else "",
         "step": step,
         "loss_chart": charts.curves({"Training": report.train_loss, "Dev": history("eval_loss")}, step),
         "dev_title": curve and curve.title,
@@ -85,25 +86,25 @@ def _scores(report: Report, finite: bool) -> dict[str, Any]:
     }
 
 
-def _examples(report: Report) -> dict[str, Any]:
+def _example_sections(report: Report) -> dict[str, Any]:
     """The sections that follow from each example's logits."""
-    predictions = metrics.decide(report.kind, report.logits, report.threshold)
+    predictions = report.rules.decide(report.logits, report.threshold)
     worst, wrong = mistakes.worst_mistakes(report, predictions)
     sections = {
         "mistakes": worst,
         "wrong": wrong,
-        "bands": lengths.bands(report.kind, predictions, report.targets, report.lengths, report.max_seq_length),
+        "bands": lengths.bands(report.rules, predictions, report.targets, report.lengths, report.max_seq_length),
         "truncated": int((report.lengths > report.max_seq_length).sum()),
     }
-    if report.kind == "regression":
+    if not report.rules.has_labels:
         return sections | {"scatter": charts.scatter(report.targets, predictions)}
 
     found = classes.outcomes(predictions, report.targets, len(report.labels))
     many = len(report.labels) > _MAX_TABLE_CLASSES
     matrix = classes.confusion(found, regroup=many)
-    bins = calibration(report.kind, report.logits, report.targets)
+    bins = calibration(report.rules, report.logits, report.targets)
     return sections | {
-        "class_scores": classes.class_scores(found),
+        "class_scores": classes.class_scores(predictions, report.targets, len(report.labels)),
         "matrix": matrix,
         "shades": heatmap.shades(matrix),
         "heatmap": heatmap.heatmap(matrix, report.labels) if many else None,

@@ -2,6 +2,8 @@
 
 import math
 
+from processors.kinds import TaskKind
+
 _METRICS = {
     "eval_accuracy": "Accuracy",
     "eval_macro_f1": "Macro F1",
@@ -16,8 +18,8 @@ _METRICS = {
 }
 
 
-def metric_title(name: str, kind: str) -> str:
-    return "Exact match" if (name, kind) == ("eval_accuracy", "multilabel") else _METRICS.get(name, name)
+def metric_title(name: str, kind: TaskKind) -> str:
+    return "Exact match" if name == "eval_accuracy" and kind.several_labels else _METRICS.get(name, name)
 
 
 def number(value: float | None) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xltune.evaluation import metrics
+from processors.kinds import KINDS
 from xltune.report import Report
 
 
@@ -33,8 +33,8 @@ def report():
             "title": "reviews.csv",
             "model": "tiny",
             "labels": () if kind == "regression" else tuple(f"class{i}" for i in range(logits.shape[1])),
-            "metric": metrics.metric_names(kind, logits.shape[1])[0],
-            "results": metrics.score(kind, logits, targets) | {"eval_loss": 0.5, "global_step": 30},
+            "metric": KINDS[kind].metric_names(logits.shape[1])[0],
+            "results": KINDS[kind].score(logits, targets) | {"eval_loss": 0.5, "global_step": 30},
             "lengths": 3 + np.arange(len(targets)) % 20,
             "max_seq_length": 16,
             "texts": lambda rows: [f"text {row}" for row in rows],

@@ -1,21 +1,24 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from sklearn.metrics import confusion_matrix
 
-from xltune.evaluation import metrics
 from xltune.report.classes import class_scores, confusion, outcomes
 from xltune.report.heatmap import heatmap
 
 
-@pytest.mark.parametrize(("kind", "n"), [("classification", 30), ("multilabel", 5)])
-def test_class_scores_match_scikit_learn(outputs, kind, n):
-    logits, targets = outputs(kind, 70, n)
-    predictions = metrics.decide(kind, logits)
-    scores = class_scores(outcomes(predictions, targets, n))
-    np.testing.assert_allclose(
-        np.array([(row.precision, row.recall, row.f1, row.examples) for row in scores], float).T,
-        precision_recall_fscore_support(targets, predictions, labels=range(n), average=None, zero_division=np.nan),
-    )
+@pytest.mark.parametrize(
+    ("predictions", "targets", "expected"),
+    [
+        ([0, 0, 0], [0, 0, 1], [(0, 2, 2 / 3, 1, 0.8), (1, 1, None, 0, 0), (2, 0, None, None, None)]),
+        ([[1, 1], [1, 0]], [[1, 0], [0, 0]], [(0, 1, 0.5, 1, 2 / 3), (1, 0, 0, None, 0)]),
+        ([[1], [0], [0]], [[1], [1], [0]], [(0, 2, 1, 0.5, 2 / 3)]),
+    ],
+)
+def test_class_scores_leave_out_what_is_undefined(predictions, targets, expected):
+    scores = class_scores(np.array(predictions), np.array(targets), len(expected))
+    assert [astuple(row) for row in scores] == [pytest.approx(row) for row in expected]
 
 
 @pytest.mark.parametrize(("n", "shown"), [(77, 77), (120, 40)])

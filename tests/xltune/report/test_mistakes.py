@@ -1,9 +1,8 @@
-from xltune.evaluation import metrics
 from xltune.report.mistakes import worst_mistakes
 
 
 def ranked(report):
-    return worst_mistakes(report, metrics.decide(report.kind, report.logits, report.threshold))[0]
+    return worst_mistakes(report, report.rules.decide(report.logits, report.threshold))[0]
 
 
 def test_mistakes_are_ranked_beyond_saturation_and_texts_are_read_once_in_order(report):

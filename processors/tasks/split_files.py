@@ -12,41 +12,41 @@ from processors.formats.text import TextFile
 from processors.labels import LabelReader
 from processors.numerals import is_number
 from processors.rows import BadRow, Place, ShortRow, checked_examples, checked_text
-from processors.tasks.catalog import FileTask, Layout
+from processors.tasks.catalog import FileTask, SplitFile
 
 
 def open_file_task(entry: FileTask, data_dir: str, skip_bad_rows: bool) -> Corpus:
     notices = Notices()
     splits, missing = {}, {}
-    for split, layout in entry.layouts.items():
-        path = files.join(data_dir, layout.file)
+    for split, split_file in entry.split_files.items():
+        path = files.join(data_dir, split_file.name)
         if files.exists(path):
-            splits[split] = _stream(entry.task, layout, split, path, notices, skip_bad_rows)
+            splits[split] = _stream(entry.task, split_file, split, path, notices, skip_bad_rows)
         else:
             missing[split] = f"{path} does not exist. It is the {split} data of {entry.task.name}: check --data_dir."
     if not splits:
-        expected = ", ".join(dict.fromkeys(layout.file for layout in entry.layouts.values()))
+        expected = ", ".join(dict.fromkeys(split_file.name for split_file in entry.split_files.values()))
         raise UserError(f"--data_dir={data_dir} has none of {entry.task.name}'s files: {expected}. Give their folder.")
     return Corpus(entry.task, splits, missing=missing)
 
 
-def _stream(task: Task, layout: Layout, split: str, path: str, notices: Notices, skip: bool) -> Stream:
+def _stream(task: Task, split_file: SplitFile, split: str, path: str, notices: Notices, skip: bool) -> Stream:
     file = cache(partial(TextFile, path, notices))
     read_label = LabelReader(task, path, notices)
-    is_csv = layout.file.endswith(".csv")
-    last_text = max(layout.text_a, layout.text_b or 0)
-    needed = last_text + 2 if layout.label == -1 else max(last_text, layout.label or 0) + 1
+    is_csv = split_file.name.endswith(".csv")
+    last_text = max(split_file.text_a, split_file.text_b or 0)
+    needed = last_text + 2 if split_file.label == -1 else max(last_text, split_file.label or 0) + 1
 
     def is_data(fields: Sequence[str]) -> bool:
-        """Whether a first line is an example, although the layout has a header there."""
+        """Whether a first line is an example, although the task has a header there."""
         if len(fields) < needed:
             return False
-        value = fields[layout.label or 0]
-        return value in task.labels if task.labels and layout.label is not None else is_number(value)
+        value = fields[split_file.label or 0]
+        return value in task.labels if task.labels and split_file.label is not None else is_number(value)
 
     def rows() -> Iterator[tuple[Place, Sequence[str] | BadRow]]:
         dialect = Dialect(",", '"', width=needed) if is_csv else Dialect("\t")
-        expect_header = layout.header
+        expect_header = split_file.header
         blanks = 0
         for line, cells in split_rows(file().lines(), dialect, path, notices):
             fields = cast(Sequence[str] | BadRow, cells)
@@ -60,7 +60,7 @@ def _stream(task: Task, layout: Layout, split: str, path: str, notices: Notices,
                 if expect_header:
                     notices.warn(f"{path} has no header, so line {line} is read as an example.")
                     expect_header = False
-                if layout.only is None or len(fields) < needed or fields[layout.only[0]] == layout.only[1]:
+                if split_file.only is None or len(fields) < needed or fields[split_file.only[0]] == split_file.only[1]:
                     yield line, fields
         if blanks:
             notices.warn(f"Skipped {blanks:,} blank line(s) of {path}.")
@@ -70,17 +70,17 @@ def _stream(task: Task, layout: Layout, split: str, path: str, notices: Notices,
             raise (BadRow if is_csv else ShortRow)(
                 f"{len(fields)} field(s) where {task.name} has {needed}: {shown(' | '.join(fields))}. Correct the line."
             )
-        text = fields[layout.text_a]
-        if layout.title is not None:
-            text = _titled(fields[layout.title], text)
+        text = fields[split_file.text_a]
+        if split_file.title is not None:
+            text = _titled(fields[split_file.title], text)
         if is_csv:
             text = text.replace('""', '"').replace('\\"', '"')
-        label = None if layout.label is None else fields[layout.label]
+        label = None if split_file.label is None else fields[split_file.label]
         return Example(
-            id=str(number) if layout.id is None else fields[layout.id],
+            id=str(number) if split_file.id is None else fields[split_file.id],
             text_a=checked_text(text),
-            text_b=None if layout.text_b is None else checked_text(fields[layout.text_b]),
-            label=None if label is None else read_label(layout.renamed.get(label, label)),
+            text_b=None if split_file.text_b is None else checked_text(fields[split_file.text_b]),
+            label=None if label is None else read_label(split_file.renamed.get(label, label)),
         )
 
     return lambda: checked_examples(
