@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import accumulate, islice
+from itertools import islice
+from statistics import fmean, pstdev
 from typing import Any
 
 from processors.corpus import Corpus, Example, Label, Task
@@ -56,12 +57,13 @@ def inspect_corpus(
     tallies, splits = {}, {}
     for name, stream in corpus.splits.items():
         tally = tallies[name] = _Tally()
-        lengths: Counter[int] = Counter()
-        for batch in _batches(stream()):
-            lengths.update(map(int, (count_tokens or _estimate_tokens)(batch)))
+        lengths: list[int] = []
+        examples = stream()
+        while batch := list(islice(examples, _BATCH)):
+            lengths.extend(map(int, (count_tokens or _estimate_tokens)(batch)))
             for example in batch:
                 tally.add(example)
-        truncated = sum(count for length, count in lengths.items() if length > max_seq_length)
+        truncated = sum(length > max_seq_length for length in lengths)
         splits[name] = {
             "examples": tally.examples,
             "labels": {label: tally.labels[label] for label in corpus.task.labels} if tally.labels else {},
@@ -137,11 +139,6 @@ def _class_warnings(task: Task, train: _Tally) -> list[str]:
     return found
 
 
-def _batches(examples: Iterator[Example]) -> Iterator[list[Example]]:
-    while batch := list(islice(examples, _BATCH)):
-        yield batch
-
-
 def _estimate_tokens(examples: Sequence[Example]) -> list[int]:
     return [
         round(_TOKENS_PER_PIECE * len(_PIECE.findall(f"{example.text_a} {example.text_b or ''}")))
@@ -150,18 +147,14 @@ def _estimate_tokens(examples: Sequence[Example]) -> list[int]:
     ]
 
 
-def _length_summary(lengths: Mapping[int, int]) -> dict[str, float]:
+def _length_summary(lengths: Sequence[int]) -> dict[str, float]:
     if not lengths:
         return {}
     ordered = sorted(lengths)
-    running = list(accumulate(lengths[length] for length in ordered))
-    summary: dict[str, float] = {"mean": round(sum(n * count for n, count in lengths.items()) / running[-1], 1)}
-    for name, share in {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}.items():
-        summary[name] = next(n for n, seen in zip(ordered, running, strict=True) if seen >= share * running[-1])
-    return summary
+    shares = {"min": 0, "median": 0.5, "p95": 0.95, "max": 1}
+    quantiles = {name: ordered[max(math.ceil(share * len(ordered)) - 1, 0)] for name, share in shares.items()}
+    return {"mean": round(fmean(lengths), 1), **quantiles}
 
 
 def _score_summary(scores: Sequence[float]) -> dict[str, float]:
-    mean = math.fsum(scores) / len(scores)
-    deviation = math.sqrt(math.fsum((score - mean) ** 2 for score in scores) / len(scores))
-    return {"min": min(scores), "max": max(scores), "mean": round(mean, 6), "std": round(deviation, 6)}
+    return {"min": min(scores), "max": max(scores), "mean": round(fmean(scores), 6), "std": round(pstdev(scores), 6)}

@@ -42,7 +42,8 @@ def read_document(path: str, encoding: str | None = None) -> str | BadRow:
     try:
         return decode_document(data, encoding)
     except UnicodeError as error:
-        return BadRow(f"cannot be decoded ({error}). Set --encoding, or save it as UTF-8.")
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        return BadRow(f"line {line} cannot be decoded ({error}). Set --encoding, or save it as UTF-8.")
 
 
 def _visible(path: str) -> list[str]:

@@ -1,4 +1,7 @@
-"""Finds a text file's separator and quote character, by trying each on its first lines."""
+"""Decides from a text file's first lines whether it holds a table, "label text" lines or plain lines.
+
+CleverCSV chooses a table's separator. Quoting is judged with our own splitter, which knows about stray quotes.
+"""
 
 import re
 from collections import Counter
@@ -16,18 +19,24 @@ from processors.options import TableOptions
 from processors.rows import BadRow
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, as the later ones are more usual inside texts and numbers
+_QUOTINGS = [('"', ""), ("", ""), ("'", ""), ('"', "\\")]  # the quote character, and what escapes it
+_SCORED_CHARS = 50_000  # CleverCSV is slow on more
+_LABEL_FIRST = Dialect(" ", width=2)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_QUOTED_FIELD = re.compile(r'"(?:[^"\\]|\\.)*"')
 _CODE_FENCE = re.compile(r"```\w*\s*")
 
 Lines = Sequence[tuple[int, str]]
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _SampleTable:
+    """The first lines of a file, as one dialect splits them."""
+
     dialect: Dialect
-    fit: float  # the share of rows that have the usual width
-    named: bool  # one of the first rows has a column name
-    prose: bool  # the separator is followed by a space, as in a sentence
+    rows: list[list[str]]  # those of the usual width
+    regular_share: float  # their share of all rows
+    has_header: bool
 
 
 def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hints, notices: Notices) -> Sheet:
@@ -40,12 +49,12 @@ def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hi
         return (line for line in found if line[1].rstrip() != "```") if fenced else found
 
     separator = options.separator or (declared.group(1) if declared else None)
-    dialect = _sniff(_first_lines(lines()), suffix, separator, options.quotechar, hints)
+    dialect = _find_dialect(_first_lines(lines()), suffix, separator, options.quotechar, hints)
 
     def rows() -> Iterator[Row]:
         return split_rows(lines(), dialect, file.path, notices)
 
-    if dialect.separator == " " and not dialect.quote:
+    if dialect == _LABEL_FIRST:
         return Sheet(file.path, rows, layout="label_first")
     return Sheet(file.path, rows, layout="lines" if dialect == Dialect("\n", width=1) else "table")
 
@@ -61,54 +70,85 @@ def _first_lines(lines: Iterator[tuple[int, str]]) -> Lines:
     return sample
 
 
-def _sniff(sample: Lines, suffix: str, separator: str | None, quote: str | None, hints: Hints) -> Dialect:
-    is_table = suffix in (".csv", ".tsv")
-    one_column = Dialect("\n", quote if quote is not None else '"' * is_table, width=1)
+def _find_dialect(sample: Lines, suffix: str, separator: str | None, quote: str | None, hints: Hints) -> Dialect:
+    named_as_table = suffix in (".csv", ".tsv")
+    usual_quote = '"' if named_as_table else ""
+    one_column = Dialect("\n", usual_quote if quote is None else quote, width=1)
+
+    # A separator that was given for the training file must not cut up plain lines to predict.
+    if separator == " " and not quote:
+        may_be_plain = not hints.labelled and hints.labels
+        if may_be_plain and not _starts_with_labels(sample, replace(hints, label_first=True)):
+            return one_column
+        return _LABEL_FIRST
     if separator:
-        # A separator that was given for the training file must not cut up plain lines to predict.
-        if separator == " " and not quote:
-            plain = (
-                not hints.labelled
-                and hints.labels
-                and not _starts_with_labels(sample, replace(hints, label_first=True))
-            )
-            return one_column if plain else Dialect(" ", width=2)
-        plain = not hints.labelled and sum(separator in line for _, line in sample) <= len(sample) / 2 and not is_table
-        trial = _best_quoting(sample, separator, quote, hints)
-        return one_column if plain or trial.dialect.width < 2 else trial.dialect
+        is_rare = sum(separator in line for _, line in sample) <= len(sample) / 2
+        if is_rare and not hints.labelled and not named_as_table:
+            return one_column
+        dialect = _split_with_best_quoting(sample, separator, quote, hints).dialect
+        return dialect if dialect.width > 1 else one_column
+
     if not sample or (not hints.labelled and hints.is_name(sample[0][1].strip('"'))):
         return one_column
     if all(line.lstrip().startswith("__label__") for _, line in sample):
-        return Dialect(" ", width=2)
-
-    trials = [_best_quoting(sample, mark, quote, hints) for mark in _SEPARATORS if any(mark in s for _, s in sample)]
-    trials = [trial for trial in trials if trial.dialect.width > 1]
-    sure = [trial for trial in trials if _is_convincing(trial, sample, is_table=is_table, labelled=hints.labelled)]
-    if sure:
-        return max(sure, key=lambda trial: (trial.named, trial.fit)).dialect
-    if not is_table and _starts_with_labels(sample, hints):
-        return Dialect(" ", width=2)
-    likely = [trial for trial in trials if trial.named or (hints.labelled and trial.fit >= 0.5)]
-    return max(likely, key=lambda trial: (trial.named, trial.fit)).dialect if likely else one_column
+        return _LABEL_FIRST
+    table = _split_with_best_quoting(sample, _find_separator(sample, hints), quote, hints)
+    if _is_clearly_a_table(table, sample, named_as_table=named_as_table, labelled=hints.labelled):
+        return table.dialect
+    if not named_as_table and _starts_with_labels(sample, hints):
+        return _LABEL_FIRST
+    may_be_table = table.has_header or (hints.labelled and table.regular_share >= 0.5)
+    return table.dialect if may_be_table and table.dialect.width > 1 else one_column
 
 
-def _is_convincing(trial: _Trial, sample: Lines, *, is_table: bool, labelled: bool) -> bool:
+def _find_separator(sample: Lines, hints: Hints) -> str:
+    """The separator that gives the most consistent table.
+
+    The choice is narrowed first, as CleverCSV favours many columns, and would cut sentences at their commas.
+    """
+    lines = [line for _, line in sample]
+    in_header = [
+        mark for mark in _SEPARATORS if any(_is_header(line.split(mark), i, hints) for i, line in enumerate(lines[:20]))
+    ]
+    # Commas and semicolons are common in prose, but a tab in nearly every line is no accident.
+    if not in_header and sum("\t" in line.strip() for line in lines) >= 0.8 * len(lines):
+        return "\t"
+    unquoted = [_QUOTED_FIELD.sub("", line) for line in lines]
+    frequent = [mark for mark in _SEPARATORS if sum(mark in line for line in unquoted) >= len(lines) / 2]
+    not_prose = [mark for mark in frequent if not _is_punctuation(mark, sample)]
+    marks = in_header or not_prose or frequent or list(_SEPARATORS)
+    if len(marks) == 1:
+        return marks[0]
+
+    from clevercsv.consistency import ConsistencyDetector  # slow to import
+    from clevercsv.dialect import SimpleDialect
+
+    candidates = [SimpleDialect(mark, quote, escape) for mark in marks for quote, escape in _QUOTINGS]
+    scores = ConsistencyDetector().compute_consistency_scores("\n".join(lines)[:_SCORED_CHARS], candidates)
+    return str(max(candidates, key=lambda candidate: scores[candidate].Q or 0).delimiter)
+
+
+def _is_clearly_a_table(table: _SampleTable, sample: Lines, *, named_as_table: bool, labelled: bool) -> bool:
     """A file to predict may well be plain sentences, so a weak pattern does not make it a table."""
-    if trial.named:
-        return trial.fit > 0.5
-    if trial.fit < 0.8:
+    if table.dialect.width < 2:
         return False
-    if trial.prose:
-        return is_table and len(sample) >= 8 and _has_plain_column(sample, trial)
-    mark = trial.dialect.separator
-    if labelled or mark == "\t":
+    if table.has_header:
+        return table.regular_share > 0.5
+    if table.regular_share < 0.8:
+        return False
+    mark = table.dialect.separator
+    if mark == "\t":
+        return True
+    if _is_punctuation(mark, sample):
+        return named_as_table and len(sample) >= 8 and _has_column_of_words(table)
+    if labelled:
         return True
     if len(sample) > 2:
-        return is_table or _has_plain_column(sample, trial)
-    return is_table and (mark == "," or not any(mark + " " in line for _, line in sample))
+        return named_as_table or _has_column_of_words(table)
+    return named_as_table and (mark == "," or not any(mark + " " in line for _, line in sample))
 
 
-def _best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints) -> _Trial:
+def _split_with_best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints) -> _SampleTable:
     text = "\n".join(line for _, line in sample)
     quotes = [quote] if quote is not None else ['"', "", "'"]
     dialects = [Dialect(separator, mark) for mark in quotes if mark != separator and (mark in text or mark != "'")]
@@ -116,8 +156,8 @@ def _best_quoting(sample: Lines, separator: str, quote: str | None, hints: Hints
     dialects += [replace(one, backslash=True) for one in dialects if one.quote and "\\" + one.quote in text]
     if quote is None and _quotes_are_text(sample, separator):
         dialects.sort(key=lambda dialect: dialect.quote != "")
-    trials = [_try(sample, dialect, hints) for dialect in dialects]
-    return max(trials, key=lambda trial: (hints.labelled and trial.dialect.width > 1, trial.fit))
+    tables = [_split(sample, dialect, hints) for dialect in dialects]
+    return max(tables, key=lambda table: (hints.labelled and table.dialect.width > 1, table.regular_share))
 
 
 def _quotes_are_text(sample: Lines, separator: str) -> bool:
@@ -127,28 +167,21 @@ def _quotes_are_text(sample: Lines, separator: str) -> bool:
     return separator == "\t" and sum('"' in field for field in fields) >= 2 * wrapped > 0
 
 
-def _rows(sample: Lines, dialect: Dialect) -> list[Sequence[str] | None]:
-    """The sample's rows, None for a broken one. Nothing is repaired, and so nothing is logged."""
+def _split(sample: Lines, dialect: Dialect, hints: Hints) -> _SampleTable:
+    """The dialect has no width yet, so no row is repaired and nothing is logged. A broken row is empty."""
     try:
-        found = split_rows(sample, replace(dialect, width=0), "", Notices())
-        return [None if isinstance(cells, BadRow) else [str(cell) for cell in cells] for _, cells in found]
+        found = split_rows(sample, dialect, "", Notices())
+        rows = [[] if isinstance(cells, BadRow) else [str(cell) for cell in cells] for _, cells in found]
     except UserError:
-        return [None]
-
-
-def _try(sample: Lines, dialect: Dialect, hints: Hints) -> _Trial:
-    rows = _rows(sample, dialect)
-    header = next((i for i, row in enumerate(rows[:20]) if row and _is_header(row, i, hints)), None)
+        rows = []
+    header = next((i for i, row in enumerate(rows[:20]) if _is_header(row, i, hints)), None)
     rows = rows[header or 0 :]
     widths = Counter(len(row) for row in rows if row)
     if header is not None:
         widths.pop(1, None)
     width = max(widths, key=widths.__getitem__, default=0)
-    # Two stray quotes hide the rows between them, which leaves the fit perfect; the splitter deals with that.
-    fitting = [row for row in rows if row and len(row) == width]
-    spaced = sum(dialect.separator + " " in line for _, line in sample) / max(len(sample), 1)
-    prose = dialect.separator != "\t" and spaced > 0.5 and _is_prose(sample, dialect)
-    return _Trial(replace(dialect, width=width), len(fitting) / max(len(rows), 1), header is not None, prose)
+    regular = [row for row in rows if row and len(row) == width]
+    return _SampleTable(replace(dialect, width=width), regular, len(regular) / max(len(rows), 1), header is not None)
 
 
 def _is_header(row: Sequence[str], position: int, hints: Hints) -> bool:
@@ -158,18 +191,17 @@ def _is_header(row: Sequence[str], position: int, hints: Hints) -> bool:
     return names > 1 or (position < 5 and all(len(cell.split()) <= 3 for cell in row[: used_width(row)]))
 
 
-def _is_prose(sample: Lines, dialect: Dialect) -> bool:
-    """Whether, outside quoted fields, the separator mostly comes before a space."""
-    mark = dialect.separator
-    tight = re.compile(re.escape(mark) + r"(?! )|(?:^|" + re.escape(mark) + r' )"')
-    return sum(bool(tight.search(line)) for _, line in sample) < 0.5 * len(sample)
+def _is_punctuation(mark: str, sample: Lines) -> bool:
+    """Whether the mark mostly comes before a space, as in a sentence, and not before a quoted field."""
+    as_separator = re.compile(re.escape(mark) + r"(?! )|(?:^|" + re.escape(mark) + r' )"')
+    spaced = sum(mark + " " in line for _, line in sample)
+    return spaced > len(sample) / 2 > sum(bool(as_separator.search(line)) for _, line in sample)
 
 
-def _has_plain_column(sample: Lines, trial: _Trial) -> bool:
+def _has_column_of_words(table: _SampleTable) -> bool:
     """Whether a column holds single words throughout, as ids and labels do and parts of sentences do not."""
-    rows = [row for row in _rows(sample, trial.dialect) if row and len(row) == trial.dialect.width]
     word = re.compile(r"[\w.:-]+", re.ASCII)
-    return any(all(word.fullmatch(cell.strip()) for cell in column) for column in zip(*rows, strict=True))
+    return any(all(word.fullmatch(cell.strip()) for cell in column) for column in zip(*table.rows, strict=True))
 
 
 def _starts_with_labels(sample: Lines, hints: Hints) -> bool:

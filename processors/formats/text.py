@@ -20,6 +20,8 @@ _BOMS = (  # UTF-32's little-endian mark begins with UTF-16's
 )
 _NON_LATIN = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
 _CONTROL_BYTES = bytes([*range(0x01, 0x09), *range(0x0E, 0x1A)])
+_HIGH_BYTE = re.compile(rb"[\x80-\xff]")
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that is not UTF-8
 _WESTERN_BYTES = "xltune_western"
 
 
@@ -101,38 +103,19 @@ class TextFile:
             return "utf-8"
 
         line, around = fault
-        foreign = b"\n".join(part[:2000] for part in around.split(b"\n") if not part.isascii())[:100_000]
-        as_utf8 = foreign.decode("utf-8", "surrogateescape")
-        invalid = len(re.findall("[\udc80-\udcff]", as_utf8))
-        valid = len(re.findall("[^\x00-\x7f]", as_utf8)) - invalid
-        # Western text has an accent here and there. Other scripts have long runs of high bytes, or Shift JIS's pairs.
-        runs = re.findall(rb"[\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xff]){3,}", foreign)
-        if valid < invalid and self._likely and self._first_undecodable(self._likely) is None:
+        sample = b"\n".join(part[:2000] for part in around.split(b"\n") if not part.isascii())[:100_000]
+        mostly_utf8 = _is_mostly_utf8(sample)
+        if not mostly_utf8 and self._likely and self._first_undecodable(self._likely) is None:
             encoding = name = self._likely
-        elif valid >= invalid or sum(map(len, runs)) < 0.4 * len(re.findall(rb"[\x80-\xff]", foreign)):
+        elif mostly_utf8 or _has_only_scattered_accents(sample):
             encoding, name, self._errors = "utf-8", "Windows-1252", _WESTERN_BYTES
         else:
-            encoding = name = self._guess_script(foreign, line)
-        bad_byte = re.search("[\udc80-\udcff]", as_utf8)
-        start = max(as_utf8.rfind("\n", 0, bad_byte.start()) + 1, bad_byte.start() - 20) if bad_byte else 0
-        sample = as_utf8[start : start + 50].encode("utf-8", "surrogateescape")
+            encoding = name = _non_latin_encoding(sample, f"{self.path}, line {line}")
         notices.warn(
-            f"{self.path}, line {line}: not UTF-8, so read as {name}: {shown(sample.decode(encoding, _WESTERN_BYTES))}."
-            " If that looks wrong, set --encoding."
+            f"{self.path}, line {line}: not UTF-8, so read as {name}: {shown(_excerpt(sample, encoding))}. "
+            "If that looks wrong, set --encoding."
         )
         return encoding
-
-    def _guess_script(self, foreign: bytes, line: int) -> str:
-        import charset_normalizer
-
-        whole_lines = b"\n".join(part for part in foreign.split(b"\n")[:-1] if len(part) < 2000) or foreign
-        match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_NON_LATIN).best()
-        if match is None or len(re.findall(rb"[\x80-\xff]", whole_lines)) < 200:
-            raise UserError(
-                f"{self.path}, line {line}: not UTF-8, and its encoding cannot be told. Name it, for example "
-                f"--encoding={match.encoding if match else 'cp1252'}, or save the file as UTF-8."
-            )
-        return match.encoding
 
     def _first_undecodable(self, encoding: str) -> tuple[int, bytes] | None:
         """The line of the first byte that the encoding rejects, and the bytes around it."""
@@ -151,6 +134,38 @@ class TextFile:
                     return line, chunk
                 if not chunk:
                     return None
+
+
+def _is_mostly_utf8(sample: bytes) -> bool:
+    text = sample.decode("utf-8", "surrogateescape")
+    return 2 * len(_ESCAPED_BYTE.findall(text)) <= len(re.findall("[^\x00-\x7f]", text))
+
+
+def _has_only_scattered_accents(sample: bytes) -> bool:
+    """Other scripts have long runs of high bytes, or Shift JIS's pairs. A detector can take French for Russian."""
+    runs = re.findall(rb"[\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xff]){3,}", sample)
+    return sum(map(len, runs)) < 0.4 * len(_HIGH_BYTE.findall(sample))
+
+
+def _non_latin_encoding(sample: bytes, place: str) -> str:
+    import charset_normalizer
+
+    whole_lines = b"\n".join(line for line in sample.split(b"\n")[:-1] if len(line) < 2000) or sample
+    match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_NON_LATIN).best()
+    if match is None or len(_HIGH_BYTE.findall(whole_lines)) < 200:
+        raise UserError(
+            f"{place}: not UTF-8, and its encoding cannot be told. Name it, for example "
+            f"--encoding={match.encoding if match else 'cp1252'}, or save the file as UTF-8."
+        )
+    return match.encoding
+
+
+def _excerpt(sample: bytes, encoding: str) -> str:
+    """The text around the first byte that is not UTF-8."""
+    text = sample.decode("utf-8", "surrogateescape")
+    bad_byte = _ESCAPED_BYTE.search(text)
+    start = max(text.rfind("\n", 0, bad_byte.start()) + 1, bad_byte.start() - 20) if bad_byte else 0
+    return text[start : start + 50].encode("utf-8", "surrogateescape").decode(encoding, _WESTERN_BYTES)
 
 
 def _marked_encoding(head: bytes) -> str | None:

@@ -2,13 +2,14 @@ import csv
 import gzip
 import io
 import json
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from processors import TableOptions, UserError, files, open_tables
@@ -91,6 +92,7 @@ TABLES = st.lists(st.tuples(TEXTS, st.sampled_from(["0", "1", "not sure", "été
 
 @settings(max_examples=40)
 @given(TABLES)
+@example([("text", "0")])
 def test_random_tables_survive_every_format(rows):
     with tempfile.TemporaryDirectory() as folder:
         sources = {"frame": frame(rows)}
@@ -104,7 +106,11 @@ def test_random_tables_survive_every_format(rows):
             assert [e.text_a for e in corpus.split("test")()] == [text for text, _ in rows], name
 
 
-@given(st.lists(TEXTS.map(lambda text: " ".join(text.split())), min_size=2, max_size=8))
+# A pair of quotes around nothing is how a writer spells an empty text, and such a row makes no class.
+ONE_LINE_TEXTS = TEXTS.map(lambda text: " ".join(text.split())).filter(lambda t: not re.fullmatch(r"([\"']) ?\1", t))
+
+
+@given(st.lists(ONE_LINE_TEXTS, min_size=2, max_size=8))
 def test_unquoted_tsv_never_loses_a_row(texts):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "a.tsv")
@@ -142,6 +148,28 @@ def test_other_scripts_are_detected_or_refused(read, encoding, text):
 def test_a_wrong_encoding_names_the_line(read):
     with pytest.raises(UserError, match="line 2: not valid utf-8"):
         read("a.csv", CLEAN.encode("cp1252"), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ("review,sentiment\nreview,pos\nnot for me,neg\n", [("review", "pos"), ("not for me", "neg")]),
+        ("input,question\nis it open,question\n", [("input", "question"), ("is it open", "question")]),
+    ],
+)
+def test_a_text_may_be_a_column_name(read, content, rows):
+    assert read("a.csv", content, text_column="0") == rows
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("Slow, cold, and far too salty", "neg")],
+        [("it cost 1,000 euros", "neg"), ("over 2,000,000 sold", "pos"), ("only 1,5 stars", "neg")],
+    ],
+)
+def test_commas_in_texts_do_not_hide_the_separator(read, rows):
+    assert read("a.csv", delimited(rows, None, delimiter=";")) == rows
 
 
 def test_label_first_lines(read):
