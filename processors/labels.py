@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 from processors import limits
@@ -63,39 +64,32 @@ def given_labels(labels: Sequence[object], source: str) -> tuple[str, ...]:
     return names
 
 
+@dataclass
 class LabelReader:
     """Turns the label cells of one file into `Example.label`, or raises BadRow."""
 
-    def __init__(
-        self,
-        task: Task,
-        source: str,
-        notices: Notices,
-        *,
-        separator: str | None = None,
-        decimal_mark: str | None = None,
-        remedy: str = "Correct it.",
-    ) -> None:
-        self._labels = task.labels
-        self._rules = task.rules
-        self._source = source
-        self._notices = notices
-        self._separator = separator
-        self._decimal_mark = decimal_mark
-        self._remedy = remedy
-        self._by_key = {label_key(name): name for name in task.labels}
-        self._seen = {name: name for name in task.labels}
-        self._order = {name: position for position, name in enumerate(task.labels)}
+    task: Task
+    source: str
+    notices: Notices
+    separator: str | None = None
+    decimal_mark: str | None = None
+    remedy: str = "Correct it."  # for a label that the task does not have
+
+    def __post_init__(self) -> None:
+        self._rules = self.task.rules
+        self._by_key = {label_key(name): name for name in self.task.labels}
+        self._by_spelling = {name: name for name in self.task.labels}
+        self._order = {name: position for position, name in enumerate(self.task.labels)}
 
     def __call__(self, value: object) -> Label:
         if self._rules.several_labels:
             if value is None:
                 raise BadRow("the labels are missing. Give an empty list if none applies.")
-            parts = label_list(value, self._separator)
+            parts = label_list(value, self.separator)
             names = {self._name(part) for part in ((str(value),) if parts is None else parts) if part.strip()}
             return tuple(sorted(names, key=self._order.__getitem__))
-        if isinstance(value, str) and value in self._seen:
-            return self._seen[value]
+        if isinstance(value, str) and value in self._by_spelling:
+            return self._by_spelling[value]
 
         parts = label_list(value, None)
         if parts is not None and len(parts) > 1:
@@ -103,16 +97,16 @@ class LabelReader:
         text = "".join(parts) if parts is not None else "" if value is None else str(value)
         if not text.strip():
             raise BadRow("the label is missing. Fill it in.")
-        return self._name(text) if self._rules.has_labels else parse_number(text, "score", self._decimal_mark)
+        return self._name(text) if self._rules.has_labels else parse_number(text, "score", self.decimal_mark)
 
     def _name(self, value: str) -> str:
-        if value in self._seen:
-            return self._seen[value]
+        if value in self._by_spelling:
+            return self._by_spelling[value]
         name = self._by_key.get(label_key(value)) if len(value) <= limits.LABEL_CHARS else None
         if name is None:
-            raise BadRow(f"the label {shown(value)} is not one of {listed(self._labels)}. {self._remedy}")
-        if len(self._seen) < 4 * limits.LABELS:
-            self._seen[value] = name
+            raise BadRow(f"the label {shown(value)} is not one of {listed(self.task.labels)}. {self.remedy}")
+        if len(self._by_spelling) < 4 * limits.LABELS:
+            self._by_spelling[value] = name
             if value.strip() != name:
-                self._notices.warn(f"{self._source}: the label {shown(value)} is merged with {shown(name)}.")
+                self.notices.warn(f"{self.source}: the label {shown(value)} is merged with {shown(name)}.")
         return name

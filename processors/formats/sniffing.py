@@ -23,7 +23,6 @@ _QUOTINGS = [('"', ""), ("", ""), ("'", ""), ('"', "\\")]  # the quote character
 _SCORED_CHARS = 50_000  # CleverCSV is slow on more
 _LABEL_FIRST = Dialect(" ", width=2)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_QUOTED_FIELD = re.compile(r'"(?:[^"\\]|\\.)*"')
 _CODE_FENCE = re.compile(r"```\w*\s*")
 
 Lines = Sequence[tuple[int, str]]
@@ -113,7 +112,7 @@ def _find_separator(sample: Lines, hints: Hints) -> str:
     # Commas and semicolons are common in prose, but a tab in nearly every line is no accident.
     if not in_header and sum("\t" in line.strip() for line in lines) >= 0.8 * len(lines):
         return "\t"
-    unquoted = [_QUOTED_FIELD.sub("", line) for line in lines]
+    unquoted = [re.sub('"[^"]*"', "", line.replace('\\"', "")) for line in lines]
     frequent = [mark for mark in _SEPARATORS if sum(mark in line for line in unquoted) >= len(lines) / 2]
     not_prose = [mark for mark in frequent if not _is_punctuation(mark, sample)]
     marks = in_header or not_prose or frequent or list(_SEPARATORS)

@@ -12,12 +12,6 @@ from processors.errors import Notices, UserError, shown
 from processors.formats.gunzip import open_unpacked
 
 _CHUNK = 1 << 20
-_BOMS = (  # UTF-32's little-endian mark begins with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _NON_LATIN = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
 _CONTROL_BYTES = bytes([*range(0x01, 0x09), *range(0x0E, 0x1A)])
 _HIGH_BYTE = re.compile(rb"[\x80-\xff]")
@@ -169,10 +163,9 @@ def _excerpt(sample: bytes, encoding: str) -> str:
 
 
 def _marked_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    return None
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # first, as one begins with UTF-16's mark
+        return "utf-32"
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
 
 
 def _unmarked_utf16(head: bytes) -> str | None:

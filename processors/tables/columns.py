@@ -143,7 +143,7 @@ def _column_from_training(table: Table, role: str, remembered: Mapping[str, str 
     return int(remembered.get(f"{role}_position", name))
 
 
-def _columns_among(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
+def _with_names(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
     return [index for index in columns if table.names and name_key(table.names[index]) in keys]
 
 
@@ -167,12 +167,12 @@ def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pair
     free = _unassigned(in_use, found)
     if "text" not in found and "text_b" not in found and pairs is not False:
         for first, second in names.PAIRS:
-            a, b = _columns_among(table, free, frozenset([first])), _columns_among(table, free, frozenset([second]))
+            a, b = _with_names(table, free, frozenset([first])), _with_names(table, free, frozenset([second]))
             if a and b:
                 found |= {"text": a[0], "text_b": b[0]}
                 return
 
-    not_text = _columns_among(table, free, names.ID | names.LABEL[0])
+    not_text = _with_names(table, free, names.ID | names.LABEL[0])
     prose = [index for index in free if index not in not_text and _is_prose(table, index)]
     if pairs:
         needed = [role for role in ("text", "text_b") if role not in found]
@@ -189,20 +189,15 @@ def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pair
 def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int:
     wordy = [index for index in free if _mean_words(table, index) > 0.5]
     for candidates in (
-        _columns_among(table, free, names.TEXT[0]),
-        _columns_among(table, prose or wordy, names.TEXT[1]),
+        _with_names(table, free, names.TEXT[0]),
+        _with_names(table, prose or wordy, names.TEXT[1]),
         prose,
         [index for index in wordy if _distinct_share(table, index) > 0.6],
         [index for index in wordy if _mean_words(table, index) >= 3],
         wordy,
     ):
-        if len(candidates) == 1:
-            return candidates[0]
         if candidates:
-            raise UserError(
-                f"{table.source}: the text could be in {_described(table, candidates)}. "
-                "Choose with --text_column, and --text_b_column for pairs."
-            )
+            return _only_one(table, candidates, "text", "--text_column, and --text_b_column for pairs")
     raise UserError(
         f"{table.source}: no column looks like text. Set --text_column to one of "
         f"{_described(table, range(table.width))}."
@@ -210,7 +205,7 @@ def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int
 
 
 def _obvious_id(table: Table, free: Sequence[int]) -> int | None:
-    exact = _columns_among(table, free, frozenset(["id"])) or _columns_among(table, free, names.ID)
+    exact = _with_names(table, free, frozenset(["id"])) or _with_names(table, free, names.ID)
     if exact:
         return exact[0]
     suffixed = [
@@ -223,22 +218,19 @@ def _obvious_id(table: Table, free: Sequence[int]) -> int | None:
     return suffixed[0] if len(suffixed) == 1 else None
 
 
+def _only_one(table: Table, candidates: Sequence[int], role: str, flags: str) -> int:
+    if len(candidates) > 1:
+        raise UserError(f"{table.source}: the {role} could be in {_described(table, candidates)}. Choose with {flags}.")
+    return candidates[0]
+
+
 def _find_label(table: Table, free: Sequence[int]) -> int:
-    for tier in names.LABEL:
-        if len(named := _columns_among(table, free, tier)) == 1:
-            return named[0]
-        if named:
-            candidates = named
-            break
-    else:
+    candidates = _with_names(table, free, names.LABEL[0]) or _with_names(table, free, names.LABEL[1])
+    if not candidates:
         used = [index for index in free if table.column(index)]
         candidates = used if len(used) < 2 else _label_like(table, used)
-    if len(candidates) == 1:
-        return candidates[0]
     if candidates:
-        raise UserError(
-            f"{table.source}: the label could be in {_described(table, candidates)}. Choose with --label_column."
-        )
+        return _only_one(table, candidates, "label", "--label_column")
     raise UserError(
         f"{table.source}: no column looks like labels. Add one, or set --label_column to one of "
         f"{_described(table, range(table.width))}."

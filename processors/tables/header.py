@@ -50,9 +50,7 @@ def word_count(text: str) -> int:
     return len(text.split()) + (0 if text.isascii() else len(_UNSPACED_SCRIPT.findall(text)) // 2)
 
 
-def find_table(
-    sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, is_first_file: bool = True
-) -> Table:
+def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, is_first_file: bool) -> Table:
     """`is_first_file` is false for the later files of one command, which `header` may not have been meant for."""
     sample = first_rows(sheet.rows())
     rows = [cells for _, cells in sample]
