@@ -1,6 +1,7 @@
 """Bytes to lines: finds a text file's encoding and line ends."""
 
 import codecs
+import contextlib
 import io
 import re
 from collections.abc import Iterator
@@ -11,16 +12,19 @@ from processors import limits
 from processors.errors import Notices, UserError, shown
 from processors.formats.gunzip import open_unpacked
 
-_CHUNK = 1 << 20
+_SAMPLE_BYTES = 100_000
+_FEWEST_TELLING_BYTES = 200  # below that, the detector cannot tell one script from another
+_UNMARKED_UTF16 = ["utf_16_le", "utf_16_be"]
 _NON_LATIN = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874"]
+_MARKS = {b"\xff\xfe\0\0": "utf-32", b"\0\0\xfe\xff": "utf-32", b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16"}
 _CONTROL_BYTES = bytes([*range(0x01, 0x09), *range(0x0E, 0x1A)])
-_HIGH_BYTE = re.compile(rb"[\x80-\xff]")
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that is not UTF-8
+_REJECTED = re.compile("[\udc80-\udcff]")  # what "surrogateescape" makes of a byte that cannot be decoded
+_RUNS = re.compile(rb"[\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xff]){3,}")  # as other scripts have, Shift JIS too
 _WESTERN_BYTES = "xltune_western"
 
 
 def _as_western(error: UnicodeError) -> tuple[str, int]:
-    """Reads an undecodable byte as Windows-1252, or as Latin-1 for the five that Windows leaves undefined."""
+    """Files that were pasted together mix UTF-8 with Windows-1252, which leaves five bytes to Latin-1."""
     assert isinstance(error, UnicodeDecodeError)
     byte = error.object[error.start : error.start + 1]
     return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
@@ -45,16 +49,21 @@ class TextFile:
     """A text file, perhaps gzipped, that can be read many times."""
 
     def __init__(self, path: str, notices: Notices, encoding: str | None = None, *, likely: str | None = None) -> None:
-        self.path = path
-        self._errors = "strict"
-        self._likely = likely if likely and "a".encode(likely) == b"a" else None
+        self.path, self._errors = path, "strict"
         with open_unpacked(path) as file:
-            head = file.read(_CHUNK)
-        if encoding and not _marked_encoding(head) and self._is_utf8_instead(encoding, head):
+            head = file.read(_SAMPLE_BYTES)
+        encoding = _marked_encoding(head) or encoding
+        if not encoding and head.count(0) > max(3, len(head) / 40):
+            encoding = _detect(head, _UNMARKED_UTF16)
+        elif encoding and "utf" not in codecs.lookup(encoding).name and not (head.isascii() or self._fault("utf-8")):
             # After another file of the command, the flag was meant for that one.
             encoding = "utf-8" if likely == encoding else encoding
             notices.warn(f"{path} looks like UTF-8, unlike what --encoding says, and is read as {encoding}.")
-        self._encoding = _marked_encoding(head) or encoding or _unmarked_utf16(head) or self._detect(head, notices)
+        if not encoding and is_binary(head):
+            raise UserError(
+                f"{path} is not a text file or a known format. Save it as CSV, TSV, JSON Lines, Parquet or xlsx."
+            )
+        self._encoding = encoding or self._utf8_or_detected(likely, notices)
         # A carriage return ends a line only where that is the file's habit; otherwise it is a stray inside a text.
         start = head.decode(self._encoding, "replace")
         self._newline = None if start.count("\r") - start.count("\r\n") >= max(start.count("\n"), 1) else "\n"
@@ -65,7 +74,7 @@ class TextFile:
             try:
                 yield io.TextIOWrapper(file, self._encoding, self._errors, self._newline)
             except UnicodeError as error:
-                line, _ = self._first_undecodable(self._encoding) or (1, b"")
+                line, _ = self._fault(self._encoding) or (1, "")
                 raise UserError(
                     f"{self.path}, line {line}: not valid {self._encoding} ({getattr(error, 'reason', error)}). "
                     "Name the file's encoding with --encoding, or save it as UTF-8."
@@ -83,94 +92,51 @@ class TextFile:
                 # Files that were joined have a byte-order mark at the start of each part.
                 yield number, line.rstrip("\r\n").removeprefix("\ufeff").replace("\r", " ").replace("\0", "")
 
-    def _is_utf8_instead(self, encoding: str, head: bytes) -> bool:
-        other = not codecs.lookup(encoding).name.startswith("utf-8")
-        return other and not head.isascii() and self._first_undecodable("utf-8") is None
-
-    def _detect(self, head: bytes, notices: Notices) -> str:
-        if is_binary(head):
-            raise UserError(
-                f"{self.path} is not a text file or a known format. Save it as CSV, TSV, JSON Lines, Parquet or xlsx."
-            )
-        fault = self._first_undecodable("utf-8")
-        if fault is None:
+    def _utf8_or_detected(self, likely: str | None, notices: Notices) -> str:
+        if not (fault := self._fault("utf-8")):
             return "utf-8"
-
-        line, around = fault
-        sample = b"\n".join(part[:2000] for part in around.split(b"\n") if not part.isascii())[:100_000]
-        mostly_utf8 = _is_mostly_utf8(sample)
-        if not mostly_utf8 and self._likely and self._first_undecodable(self._likely) is None:
-            encoding = name = self._likely
-        elif mostly_utf8 or _has_only_scattered_accents(sample):
+        line, text = fault
+        sample, rejected = text.encode("utf-8", "surrogateescape"), len(_REJECTED.findall(text))
+        is_mostly_utf8 = 2 * rejected <= sum(not char.isascii() for char in text)
+        can_tell = sum(byte > 127 for byte in sample) >= _FEWEST_TELLING_BYTES
+        if not is_mostly_utf8 and likely and "a".encode(likely) == b"a" and not self._fault(likely):
+            encoding = name = likely
+        elif is_mostly_utf8 or sum(map(len, _RUNS.findall(sample))) < 0.4 * rejected:
+            # Accents here and there, or stray bytes in UTF-8. The detector would take these for Czech or Russian.
             encoding, name, self._errors = "utf-8", "Windows-1252", _WESTERN_BYTES
+        elif can_tell and (found := _detect(sample.rpartition(b"\n")[0], _NON_LATIN)):
+            encoding = name = found
         else:
-            encoding = name = _non_latin_encoding(sample, f"{self.path}, line {line}")
+            raise UserError(
+                f"{self.path}, line {line}: not UTF-8, and its encoding cannot be told. Name it, for example "
+                "--encoding=cp1252, or save the file as UTF-8."
+            )
+        start = text[max(0, _REJECTED.split(text, 1)[0].rfind(" ")) :][:50].encode("utf-8", "surrogateescape")
         notices.warn(
-            f"{self.path}, line {line}: not UTF-8, so read as {name}: {shown(_excerpt(sample, encoding))}. "
+            f"{self.path}, line {line}: not UTF-8, so read as {name}: {shown(start.decode(encoding, _WESTERN_BYTES))}. "
             "If that looks wrong, set --encoding."
         )
         return encoding
 
-    def _first_undecodable(self, encoding: str) -> tuple[int, bytes] | None:
-        """The line of the first byte that the encoding rejects, and the bytes around it."""
-        decoder = codecs.getincrementaldecoder(encoding)()
-        line = 1
-        with open_unpacked(self.path) as file:
-            while True:
-                chunk = file.read(_CHUNK)
-                try:
-                    line += decoder.decode(chunk, final=not chunk).count("\n")
-                except UnicodeDecodeError as error:
-                    before = error.object[: error.start]
-                    start = before.rfind(b"\n", 0, max(0, error.start - 50_000)) + 1
-                    return line + before.count(b"\n"), error.object[start:] + file.read(_CHUNK)
-                except UnicodeError:
-                    return line, chunk
-                if not chunk:
-                    return None
-
-
-def _is_mostly_utf8(sample: bytes) -> bool:
-    text = sample.decode("utf-8", "surrogateescape")
-    return 2 * len(_ESCAPED_BYTE.findall(text)) <= len(re.findall("[^\x00-\x7f]", text))
-
-
-def _has_only_scattered_accents(sample: bytes) -> bool:
-    """Other scripts have long runs of high bytes, or Shift JIS's pairs. A detector can take French for Russian."""
-    runs = re.findall(rb"[\x80-\xff]{3,}|(?:[\x81-\x83][\x40-\xff]){3,}", sample)
-    return sum(map(len, runs)) < 0.4 * len(_HIGH_BYTE.findall(sample))
-
-
-def _non_latin_encoding(sample: bytes, place: str) -> str:
-    import charset_normalizer
-
-    whole_lines = b"\n".join(line for line in sample.split(b"\n")[:-1] if len(line) < 2000) or sample
-    match = charset_normalizer.from_bytes(whole_lines, cp_isolation=_NON_LATIN).best()
-    if match is None or len(_HIGH_BYTE.findall(whole_lines)) < 200:
-        raise UserError(
-            f"{place}: not UTF-8, and its encoding cannot be told. Name it, for example "
-            f"--encoding={match.encoding if match else 'cp1252'}, or save the file as UTF-8."
-        )
-    return match.encoding
-
-
-def _excerpt(sample: bytes, encoding: str) -> str:
-    """The text around the first byte that is not UTF-8."""
-    text = sample.decode("utf-8", "surrogateescape")
-    bad_byte = _ESCAPED_BYTE.search(text)
-    start = max(text.rfind("\n", 0, bad_byte.start()) + 1, bad_byte.start() - 20) if bad_byte else 0
-    return text[start : start + 50].encode("utf-8", "surrogateescape").decode(encoding, _WESTERN_BYTES)
+    def _fault(self, encoding: str) -> tuple[int, str] | None:
+        """The first line that the encoding rejects, and a sample of such lines."""
+        first, sample = 0, ""
+        with open_unpacked(self.path) as file, contextlib.suppress(UnicodeError):
+            text = io.TextIOWrapper(file, encoding, "surrogateescape")
+            for number, line in enumerate(iter(lambda: text.readline(limits.ROW_CHARS), ""), 1):
+                if not line.isascii() and _REJECTED.search(line):
+                    first, sample = first or number, sample + line
+                    if len(sample) > _SAMPLE_BYTES:
+                        break
+        return (first, sample) if first else None
 
 
 def _marked_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):  # first, as one begins with UTF-16's mark
-        return "utf-32"
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None
+    return _MARKS.get(head[:4]) or _MARKS.get(head[:2])
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    """Without a mark, UTF-16 shows as zeros in every other byte."""
-    even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) < max(4, len(head[:4096]) / 40) or min(even, odd) > max(even, odd) / 4:
-        return None
-    return "utf-16-be" if even > odd else "utf-16-le"
+def _detect(sample: bytes, candidates: list[str]) -> str | None:
+    import charset_normalizer  # slow, and most files are UTF-8
+
+    match = charset_normalizer.from_bytes(sample, cp_isolation=candidates).best()
+    return match.encoding if match else None
