@@ -1,14 +1,19 @@
-"""Fine-tunes XLNet or BERT on labelled text. `--help` and flags.md list the flags."""
+"""Fine-tunes an encoder on labelled text. `--help` and flags.md list the flags."""
 
 import sys
 
 import xltune
+from xltune.api import checked_settings, run_settings
+from xltune.cli import tuning
 from xltune.cli.command_line import read_flags
 
 
 def main() -> None:
     try:
-        xltune.run(**read_flags(sys.argv))
+        settings = checked_settings(read_flags(sys.argv))
+        if settings.needs_model:
+            tuning.start_tensorflow()
+        run_settings(settings)
     except xltune.UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as stop:

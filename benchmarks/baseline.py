@@ -15,7 +15,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from xltune.cli.command_line import read_flags
-from xltune.plan.inputs import Inputs
+from xltune.inputs.texts import Texts
+from xltune.plan.data import plan_data
+from xltune.plan.task import named_task
 from xltune.settings.parsing import build_settings, parse_flags
 
 _INVERSE_PENALTY = 10.0
@@ -23,13 +25,16 @@ _INVERSE_PENALTY = 10.0
 
 def main() -> None:
     settings = build_settings(parse_flags(read_flags(sys.argv)))
-    inputs = Inputs(settings.data, settings.table, seed=settings.training.seed)
+    inputs = Texts(plan_data(settings, None))
     splits = [list(inputs.corpus(split).splits[split]()) for split in ("train", "dev")]
     texts = [[f"{example.text_a} {example.text_b or ''}" for example in split] for split in splits]
     known, truth = ([example.label for example in split] for split in splits)
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[0])
     train, dev = map(words.transform, texts)
-    model, task = LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000), inputs.task
+    model, task = (
+        LogisticRegression(C=_INVERSE_PENALTY, max_iter=1000),
+        named_task(settings.data, settings.table) or inputs.task,
+    )
     assert task
     if task.kind == "regression":
         score = np.corrcoef(truth, Ridge().fit(train, known).predict(dev))[0, 1]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import xltune
+from xltune.cli import tuning
 from xltune.settings.groups import HardwareFlags
 
 
@@ -49,5 +50,6 @@ def predict(engine: str, work: dict[str, Any], scratch: Path) -> float:
 
 
 if __name__ == "__main__":
+    tuning.start_tensorflow()  # as the command does
     with tempfile.TemporaryDirectory() as folder:
         print({"train": train, "predict": predict}[sys.argv[1]](sys.argv[2], json.loads(sys.argv[3]), Path(folder)))

@@ -8,7 +8,7 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN, golden_flags, read_json, read_records, read_table, read_variables
-from xltune.settings.parsing import build_settings, over, parse_flags
+from xltune.settings.parsing import build_settings, parse_flags, with_fallback
 
 TOLERANCE = 5e-5
 RUNS = [(path.parts[-3], path.name) for path in sorted(GOLDEN.glob("*/runs/*"))]
@@ -98,6 +98,6 @@ def test_every_flag_of_the_original_is_accepted_and_has_its_default(family):
     defaults = FAMILIES[family].defaults
     for flag in read_json(GOLDEN / f"flags_{family}.json"):
         for name, value in parse_flags({flag["name"]: flag["default"]}).items():
-            settings = vars(build_settings(over({}, defaults)))
+            settings = vars(build_settings(with_fallback({}, defaults)))
             ours = next(getattr(group, name) for group in settings.values() if name in getattr(group, "__dict__", ()))
             assert ours in (None, value), name  # None: found from the checkpoint or the machine

@@ -1,20 +1,21 @@
 """The public functions. Each imports TensorFlow only when it has work for it."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from processors import UserError
-from xltune import console, runtime
+from xltune import runtime
+from xltune.console import logging_to_stderr
+from xltune.plan.stored import read_stored
 from xltune.settings import demo
-from xltune.settings.parsing import build_settings, check_request, parse_flags
+from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags
+from xltune.stages.inspect import inspect
 
 if TYPE_CHECKING:
     import pandas
 
-    from xltune.model.loaded import LoadedModel
+    from xltune.loaded import LoadedModel
 
 Path = str | os.PathLike[str]
 
@@ -26,15 +27,21 @@ def run(**flags: Any) -> dict[str, Any]:
     the findings of `do_inspect` under "inspection". The `_file` flags also take pandas DataFrames. A mistake of the
     caller's raises `UserError`.
     """
+    return run_settings(checked_settings(flags))
+
+
+def checked_settings(flags: Mapping[str, Any]) -> Settings:
     given = parse_flags(flags)
     settings = build_settings(demo.with_demo_flags(given) if given.get("demo") else given)
     check_request(settings)
-    results: dict[str, Any] = {}
-    with _as_user():
-        if settings.stages.do_inspect:
-            from xltune.stages.inspect import inspect
+    return settings
 
-            results["inspection"] = inspect(settings)
+
+def run_settings(settings: Settings) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    with logging_to_stderr():
+        if settings.stages.do_inspect:
+            results["inspection"] = inspect(settings, read_stored(settings))
             print(json.dumps(results["inspection"], indent=2), flush=True)
         if settings.needs_model:
             runtime.tensorflow()
@@ -47,9 +54,9 @@ def run(**flags: Any) -> dict[str, Any]:
 def load(folder: Path) -> "LoadedModel":
     """Opens a run or an export, of a teacher or a student, for `predict`, `predict_proba` and `embed`."""
     runtime.tensorflow()
-    from xltune.model.loaded import LoadedModel
+    from xltune.loaded import LoadedModel
 
-    with _as_user():
+    with logging_to_stderr():
         return LoadedModel(os.path.expanduser(folder))
 
 
@@ -58,7 +65,7 @@ def read_results(folder: Path) -> "pandas.DataFrame":
     runtime.tensorflow()
     from xltune.results.dump import as_frame
 
-    with _as_user():
+    with logging_to_stderr():
         return as_frame(os.path.expanduser(folder))
 
 
@@ -84,19 +91,9 @@ def create_labels(
             the record gains the feature `predicted_label`, or one feature for each key of the dict.
     """
     runtime.tensorflow()
-    from xltune.results.shards import label_with_functions
+    from xltune.own_labels import label_with_functions
 
     patterns = os.fspath(input) if isinstance(input, str | os.PathLike) else ",".join(map(str, input))
     functions = (preprocess_fn, embedding_fn, label_fn, write_fn)
-    with _as_user():
+    with logging_to_stderr():
         return label_with_functions(patterns, os.fspath(output), *functions, batch_size, parallel_calls)
-
-
-@contextlib.contextmanager
-def _as_user() -> Iterator[None]:
-    """Logs to standard error, and gives callers one kind of error to catch."""
-    try:
-        with console.logging_to_stderr():
-            yield
-    except UserError as error:
-        raise UserError(str(error)) from None

@@ -1,27 +1,36 @@
+"""Who may change the process: the command does, and a program that calls xltune keeps its own settings."""
+
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
+from tests.support import GOLDEN, ROOT
 
 _PROGRAM = """
-import gc, os
-{before}
-from xltune import runtime
-runtime.tensorflow()
-print(gc.isenabled(), os.environ["TF_ENABLE_ONEDNN_OPTS"])
+import ctypes, gc, os, sys, xltune
+calls = []
+class Spy(ctypes.CDLL):
+    def __getattr__(self, name):
+        calls.append(name)
+        return super().__getattr__(name)
+ctypes.CDLL = Spy
+{call}
+print("mallopt" in calls, gc.get_freeze_count() > frozen, gc.isenabled(), os.environ["TF_ENABLE_ONEDNN_OPTS"])
 """
 
 
-@pytest.mark.parametrize(("before", "collects"), [("", True), ("gc.disable()", False)])
-def test_the_callers_own_settings_outlast_the_import(before, collects):
-    done = subprocess.run(
-        [sys.executable, "-c", _PROGRAM.format(before=before)],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert done.stdout.split() == [str(collects), "0"]
+def effects(call):
+    program = "import gc; frozen = gc.get_freeze_count()" + _PROGRAM.format(call=call)
+    environment = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
+    environment["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=environment, capture_output=True, check=True)
+    return done.stdout.decode().split()
+
+
+def test_loading_a_model_leaves_the_process_alone():
+    run = GOLDEN.parent / "stored/format_1/run"
+    assert effects(f"xltune.load({str(run)!r})") == ["False", "False", "True", "0"]
+
+
+def test_the_command_tunes_its_process_and_keeps_the_users_variables():
+    assert effects("from xltune.cli import tuning; tuning.start_tensorflow()") == ["True", "True", "True", "0"]

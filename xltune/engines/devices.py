@@ -17,10 +17,6 @@ log = logging.getLogger("xltune")
 _split_cpu = False  # by an earlier call, whose flag must not outlive it
 
 
-def uses_tpu(hardware: HardwareFlags) -> bool:
-    return bool(hardware.tpu) if hardware.use_tpu is None else hardware.use_tpu
-
-
 def tpu_address(hardware: HardwareFlags) -> str:
     """Never empty: without an argument the resolver asks a metadata server, even on a TPU VM."""
     return hardware.tpu or hardware.master or os.environ.get("TPU_NAME") or "local"
@@ -58,7 +54,7 @@ def device_count(hardware: HardwareFlags) -> int:
 
 def strategies(hardware: HardwareFlags) -> tuple[tf.distribute.Strategy, tf.distribute.Strategy]:
     """The strategy over all devices, and the one over this worker's."""
-    if uses_tpu(hardware):
+    if hardware.uses_tpu:
         resolver = tpu_resolver(hardware)
         with reaching_tpu(hardware):
             tf.config.experimental_connect_to_cluster(resolver)

@@ -17,7 +17,7 @@ import tensorflow as tf
 from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.model import Model
-from xltune.engines.devices import no_tpu, tpu_resolver, uses_tpu
+from xltune.engines.devices import no_tpu, tpu_resolver
 from xltune.engines.estimator_feeds import FileFeed, PlaceholderFeed
 from xltune.engines.estimator_graphs import EvalGraph, TrainGraph, predict_graph
 from xltune.settings.groups import HardwareFlags
@@ -31,7 +31,7 @@ estimator = tf.compat.v1.estimator
 class EstimatorEngine:
     def __init__(self, hardware: HardwareFlags, compute: Compute, scratch_dir: str) -> None:
         self._hardware, self._compute, self._scratch_dir = hardware, compute, scratch_dir
-        self._tpu = uses_tpu(hardware)
+        self._tpu = hardware.uses_tpu
         cores = hardware.num_tpu_cores or hardware.num_hosts * (hardware.num_core_per_host or 8)
         self.local_replicas, self.workers = cores if self._tpu else 1, Workers()
         self._predictor: _OpenPredictor | None = None

@@ -10,7 +10,7 @@ from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.layers import Tensors
 from modeling.model import Model
-from xltune.engines.devices import strategies, uses_tpu
+from xltune.engines.devices import strategies
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute, predict_step, train_step
 from xltune.training.state import TrainState
@@ -39,7 +39,7 @@ class StrategyEngine:
 
     @classmethod
     def on(cls, hardware: HardwareFlags, compute: Compute) -> "StrategyEngine":
-        tpu = uses_tpu(hardware)
+        tpu = hardware.uses_tpu
         return cls(*strategies(hardware), compute, steps_per_loop=hardware.iterations if tpu else 1, static=tpu)
 
     def train(self, supervisor: Supervisor) -> None:

@@ -14,7 +14,8 @@ from processors.corpus import HEADLINE_METRICS, Kind
 from xltune.families import FAMILIES, Family
 from xltune.model.text_model import Backbone, TextModel
 from xltune.settings.groups import ModelFlags
-from xltune.storage.run_folder import RunFolder, RunRecord
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import RunRecord
 
 log = logging.getLogger("xltune")
 UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face

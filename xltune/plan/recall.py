@@ -1,17 +1,34 @@
-"""What a run stores of its flags, and what a later call takes over from them."""
+"""Which flags a run stores, and which of them a later call takes over."""
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from processors.corpus import SPLIT_FLAGS
+from xltune.plan.stored import Stored
 from xltune.settings import groups
-from xltune.settings.parsing import FLAGS, Settings, build_settings, over, parse_flags, storable
+from xltune.settings.parsing import FLAGS, Settings, build_settings, parse_flags, storable, with_fallback
+from xltune.storage.run_record import RunRecord
 
 _ALWAYS = ("seed", "predict_threshold")
 _ONE_CALL = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
+
+
+def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | None]:
+    """The settings with what the folder supplies, and the folder's run if the call builds on it.
+
+    A call that trains on data of its own does not build on the run. It is only compared with it, to see if it resumes.
+    """
+    stages = settings.stages
+    if stored.pretraining and (stages.do_pretrain or (stages.do_train and not stored.run)):
+        settings = _after_pretraining(settings, stored.pretraining.flags)
+    if stages.do_pretrain and not (stages.do_train or stored.has_checkpoints):
+        settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
+    starts_own_run = (stages.do_train and settings.names_training_data) or settings.only_pretrains
+    if starts_own_run or not stored.run:
+        return settings, None
+    return _after_training(settings, stored.run.flags), stored.run
 
 
 def run_flags(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,20 +43,28 @@ def run_flags(given: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def continued_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """The flags that define a run once this call has trained it further."""
+def flags_after_call(settings: Settings, run: RunRecord | None) -> dict[str, Any]:
+    """The flags that define the folder's run once this call is done."""
     now = run_flags(settings.given)
+    if not run:
+        return now
+    if not settings.stages.do_train:
+        return run.flags
     if settings.names_training_data:
         data = _names(groups.DataFlags, groups.TableFlags)
-        return now if settings.model.names_model else over(now, _without(stored, data))
-    now, stored = _without(now, _names(groups.TableFlags)), reading_flags(stored, settings)
+        return now if settings.model.names_model else with_fallback(now, _without(run.flags, data))
+    now, stored = _without(now, _names(groups.TableFlags)), reading_flags(run.flags, settings)
     if stored.get("valid_fraction", _lacks_dev(stored)):  # another dev set must not put held-out rows into training
-        return over(_without(now, _DEV), stored)
-    return over(now, _without(stored, _DEV) if set(_DEV) & set(now) else stored)
+        return with_fallback(_without(now, _DEV), stored)
+    return with_fallback(now, _without(stored, _DEV) if set(_DEV) & set(now) else stored)
 
 
 def reading_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """How a call reads its run's files: as the run did, but for the table flags that can mean no other file."""
+    """The flags with which a call reads its run's files again.
+
+    They are the run's. If the call names no file, its table flags, such as --encoding, can only be meant for those
+    files, and win.
+    """
     given, names = settings.given, {"skip_bad_rows"}
     if not any(flag.lstrip("-") in given for flag in SPLIT_FLAGS.values()):
         names = _names(groups.TableFlags)
@@ -48,18 +73,18 @@ def reading_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, An
     return {**stored, **{name: given[name] for name in names if name in given}}
 
 
-def with_threshold(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """What is made from a run (a dump, a student, an export) decides as the call that made it did."""
-    return {**stored, **{name: value for name, value in settings.given.items() if name == "predict_threshold"}}
+def repeating_commands(settings: Settings, run: RunRecord | None) -> list[dict[str, Any]]:
+    """The flags of the calls that repeat a result: the one that fine-tuned, if that was an earlier one, and this."""
+    this_call = storable(settings.given)
+    if not run or not run.steps:
+        return [this_call]
+    if settings.stages.do_train:
+        return [with_fallback(this_call, run.flags)]
+    return [run.flags | {"do_train": True}, this_call]
 
 
-def as_identity(flags: Any, *, without: tuple[str, ...]) -> dict[str, Any]:
-    """A group's flags, as what a call must share with a run to continue it."""
-    return {f"--{name}": value for name, value in dataclasses.asdict(flags).items() if name not in without}
-
-
-def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
-    """The model comes from the folder itself, and data only where the call names none: see `Inputs`."""
+def _after_training(settings: Settings, stored: Mapping[str, Any]) -> Settings:
+    """The model comes from the folder itself, and data only where the call names none: see `DataPlan`."""
     given, names = settings.given, set(_ALWAYS)
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
@@ -70,7 +95,7 @@ def recalled(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     return _completed(settings, stored, names)
 
 
-def after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings:
+def _after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     """A call that names no model goes on from the pretraining in its folder, on the same text unless it names some.
 
     It keeps the seed, so that the rows it holds out are those that pretraining did not read.
@@ -101,4 +126,5 @@ def _without(flags: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]
 
 
 def _completed(settings: Settings, stored: Mapping[str, Any], names: set[str]) -> Settings:
-    return build_settings(over(settings.given, parse_flags({name: stored[name] for name in stored if name in names})))
+    recalled = parse_flags({name: value for name, value in stored.items() if name in names})
+    return build_settings(with_fallback(settings.given, recalled))

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import posixpath
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,33 +11,33 @@ from data import records
 from data.store import Store
 from data.token_records import labels_of
 from processors import UserError, files
-from xltune.evaluation import metrics
 from xltune.model.text_model import TextModel
-from xltune.results.predictions import answers
+from xltune.model.trained import Trained
 from xltune.storage.checkpoints import fingerprint_of
-from xltune.storage.run_folder import FORMAT, RunFolder, check_format
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import FORMAT, MANIFEST, check_format
 
 if TYPE_CHECKING:
     import pandas
 
 log = logging.getLogger("xltune")
-MANIFEST = "manifest.json"
 TABLE = "embed_table.npy"
 SPLIT_FILES = {"train": "train_res.tfrecord", "valid": "valid_res.tfrecord"}
 
 
 def write_dump(
     folder: str,
-    model: TextModel,
-    table: np.ndarray,
+    trained: Trained,
     stores: Mapping[str, Store],
     logits: Mapping[str, np.ndarray],
     *,
     seed: int,
     facts: Mapping[str, Any],
 ) -> None:
+    model, table = trained.model, trained.weights[trained.model.network.lookup_table]
+
     def path(name: str) -> str:
-        return posixpath.join(folder, name)
+        return files.join(folder, name)
 
     for name in (MANIFEST, *SPLIT_FILES.values()):  # until the manifest is back, no reader trusts the folder
         files.remove(path(name))
@@ -70,15 +69,15 @@ def write_dump(
     files.write_json(path(MANIFEST), manifest)
 
 
-def read_manifest(folder: str) -> dict[str, Any] | None:
-    manifest = files.read_json(path) if files.exists(path := posixpath.join(folder, MANIFEST)) else None
-    if manifest is not None:
-        check_format(manifest, path)
+def read_manifest(folder: str) -> dict[str, Any]:
+    if not (path := files.file_in(folder, MANIFEST)):
+        raise UserError(f"There is no dump in {folder}. Run --do_dump on a trained run, or set --result_dir to one.")
+    check_format(manifest := files.read_json(path), path)
     return manifest
 
 
 def is_current(folder: str, fingerprint: str) -> bool:
-    manifest = files.read_stamp(posixpath.join(folder, MANIFEST))
+    manifest = files.read_stamp(files.join(folder, MANIFEST))
     return manifest.get("fingerprint") == fingerprint and not _changed_files(folder, manifest)
 
 
@@ -88,12 +87,9 @@ def run_state(run: RunFolder) -> str | None:
     return fingerprint_of(newest) if newest else None
 
 
-def lags_behind(manifest: Mapping[str, Any], run: RunFolder) -> bool:
-    return run_state(run) not in (None, manifest["run_at"])
-
-
 def warn_if_behind(folder: str, run: RunFolder) -> None:
-    if (manifest := read_manifest(folder)) and lags_behind(manifest, run):
+    manifest = files.read_stamp(files.join(folder, MANIFEST))
+    if "run_at" in manifest and run_state(run) not in (None, manifest["run_at"]):
         step = manifest["global_step"]
         log.warning(
             "The dump in %s is of step %d, and the run has trained since or is another. Run --do_dump again.",
@@ -105,8 +101,6 @@ def warn_if_behind(folder: str, run: RunFolder) -> None:
 def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:
     """The manifest and the teacher's description, if every file is the one that was dumped."""
     manifest = read_manifest(folder)
-    if manifest is None:
-        raise UserError(f"There is no dump in {folder}. Run --do_dump on a trained run, or set --result_dir to one.")
     if changed := _changed_files(folder, manifest):
         raise UserError(f"{changed[0]} is missing, or has changed since it was dumped. Run --do_dump again.")
     return manifest, TextModel.read(folder, manifest["model"])
@@ -115,29 +109,26 @@ def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:
 def as_frame(folder: str) -> "pandas.DataFrame":
     import pandas
 
-    inner = posixpath.join(folder, "result")
-    if files.exists(posixpath.join(inner, MANIFEST)):
+    inner = files.join(folder, "result")
+    if files.exists(files.join(inner, MANIFEST)):
         warn_if_behind(inner, RunFolder(folder))
         folder = inner
     manifest, model = open_dump(folder)
-    task, frames = model.task, []
+    task, threshold, frames = model.task, manifest["flags"].get("predict_threshold", 0.0), []
     for split in manifest["counts"]:
-        for chunk in records.read_chunks(posixpath.join(folder, SPLIT_FILES[split])):
+        for chunk in records.read_chunks(files.join(folder, SPLIT_FILES[split])):
             logits, targets = chunk.require("logit").dense(), labels_of(chunk, task)
-            as_logits = (
-                np.eye(len(task.labels))[targets] if task.kind == "classification" else targets.reshape(len(chunk), -1)
-            )
             columns = {
                 "split": split,
                 "example_index": chunk.require("example_index").values,
-                "label": answers(task, as_logits, 0.0),
-                "prediction": answers(task, logits, manifest["flags"].get("predict_threshold", 0.0)),
+                "label": task.rules.answers(targets, task.labels),
+                "prediction": task.rules.answers(task.rules.decide(logits, threshold), task.labels),
                 "label_ids": targets.tolist(),
                 "logit": list(logits),
                 "input_ids": list(chunk.require("input_ids").dense()),
             }
-            if task.kind != "regression":
-                columns["probability"] = list(metrics.probabilities(task.kind, logits))
+            if task.rules.has_labels:
+                columns["probability"] = list(task.rules.probabilities(logits))
             frames.append(pandas.DataFrame(columns))
     return pandas.concat(frames).sort_values(["split", "example_index"], ignore_index=True)
 
@@ -153,5 +144,5 @@ def _records(model: TextModel, store: Store, logits: np.ndarray, order: np.ndarr
 
 
 def _changed_files(folder: str, manifest: Mapping[str, Any]) -> list[str]:
-    paths = {posixpath.join(folder, name): checksum for name, checksum in manifest["checksums"].items()}
+    paths = {files.join(folder, name): checksum for name, checksum in manifest["checksums"].items()}
     return [path for path, checksum in paths.items() if not files.exists(path) or files.checksum(path) != checksum]

@@ -11,19 +11,12 @@ from typing import Any
 import numpy as np
 
 from data.cache import in_chunks
-from processors import Task, files
-from xltune.evaluation import metrics
+from processors import files
+from xltune.model.trained import Trained
 
+PREDICTIONS = "predictions.csv"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-
-
-def answers(task: Task, logits: np.ndarray, threshold: float) -> list[Any]:
-    """For each row a label, a score, or a list of labels."""
-    decided = metrics.decide(task.kind, logits, threshold)
-    if task.kind == "multilabel":
-        return [[task.labels[index] for index in np.flatnonzero(row)] for row in decided]
-    return decided.tolist() if task.kind == "regression" else [task.labels[index] for index in decided]
 
 
 def as_text(cell: str) -> str:
@@ -31,17 +24,15 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def write_predictions(
-    folder: str, *, ids: Iterable[str], logits: np.ndarray, task: Task, family: str, threshold: float, separator: str
-) -> None:
-    cells = [as_text(separator.join(a) if isinstance(a, list) else str(a)) for a in answers(task, logits, threshold)]
-    regression = task.kind == "regression"
-    scores = logits if regression else metrics.probabilities(task.kind, logits).astype(np.float32)
+def write_predictions(folder: str, trained: Trained, ids: Iterable[str], logits: np.ndarray, separator: str) -> None:
+    task = trained.model.task
+    cells = [as_text(separator.join(a) if isinstance(a, list) else str(a)) for a in trained.answers(logits)]
+    scores = task.rules.probabilities(logits).astype(np.float32) if task.rules.has_labels else logits
     names = [as_text(f"{label} (probability)" if label in ("id", "prediction") else label) for label in task.labels]
     rows = zip(ids, cells, scores, strict=True)
-    body = ([as_text(id_), cell, *([] if regression else row)] for id_, cell, row in rows)
-    _write(folder, "predictions.csv", _lines(itertools.chain([["id", "prediction", *names]], body), ","))
-    if family == "bert":
+    body = ([as_text(id_), cell, *(row if task.rules.has_labels else [])] for id_, cell, row in rows)
+    _write(folder, PREDICTIONS, _lines(itertools.chain([["id", "prediction", *names]], body), ","))
+    if trained.model.backbone.family.name != "xlnet":
         _write(folder, "test_results.tsv", _lines(scores, "\t"))
     else:
         _write(folder, f"{task.name}.tsv", _lines(itertools.chain([("index", "prediction")], enumerate(cells)), "\t"))

@@ -164,6 +164,14 @@ class ControlFlags:
     save_summary_steps: int = flag(100, "Steps between points of the TensorBoard curves.", least=1)
     log_step_count_steps: int = flag(100, "Steps between progress lines, when not on a terminal.", least=1)
 
+    @property
+    def selects_best(self) -> bool:
+        return self.select_checkpoint == "best" or (not self.select_checkpoint and self.early_stopping_patience > 0)
+
+    @property
+    def judges_checkpoints(self) -> bool:
+        return self.selects_best or self.early_stopping_patience > 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionFlags:
@@ -204,6 +212,10 @@ class HardwareFlags:
         None, "Use static shapes: pad each batch to the first of these lengths that fits.", least=1
     )
     emit_position_ids: bool = flag(False, "Feed BERT's position ids with each batch, rather than make them on device.")
+
+    @property
+    def uses_tpu(self) -> bool:
+        return bool(self.tpu) if self.use_tpu is None else self.use_tpu
 
 
 @dataclass(frozen=True, kw_only=True)

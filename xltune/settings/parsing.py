@@ -3,13 +3,12 @@
 import dataclasses
 import difflib
 import os
-import posixpath
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from processors import UserError
+from processors import UserError, files
 from xltune.settings import groups
 from xltune.settings.fields import Flag, flags_of
 
@@ -62,23 +61,23 @@ class Settings:
 
     @property
     def result_dir(self) -> str:
-        return self.folders.result_dir or posixpath.join(self.output_dir, "result")
+        return self.folders.result_dir or files.join(self.output_dir, "result")
 
     @property
     def export_dir(self) -> str:
-        return self.folders.export_dir or posixpath.join(self.output_dir, "export")
+        return self.folders.export_dir or files.join(self.output_dir, "export")
 
     @property
     def pretrained_dir(self) -> str:
-        return posixpath.join(self.model_dir, "pretrained")
+        return files.join(self.model_dir, "pretrained")
 
     @property
     def student_dir(self) -> str:
-        return posixpath.join(self.output_dir, "student")
+        return files.join(self.output_dir, "student")
 
     @property
     def labeled_dir(self) -> str:
-        return posixpath.join(self.result_dir, "labeled")
+        return files.join(self.result_dir, "labeled")
 
     @property
     def starts_training(self) -> bool:
@@ -141,10 +140,15 @@ def check_request(settings: Settings) -> None:
         raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
 
 
-def over(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:
-    """`given`, completed by what it does not say in `fallback`."""
+def with_fallback(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:
+    """The given flags, and those of `fallback` about which they say nothing."""
     said = set(given).union(*(pair for pair in _EITHER if set(pair) & set(given)))
     return {name: value for name, value in fallback.items() if name not in said} | dict(given)
+
+
+def with_threshold(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """What is made from a run (a dump, a student, an export) decides as the call that made it did."""
+    return {**stored, **{name: value for name, value in settings.given.items() if name == "predict_threshold"}}
 
 
 def storable(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""One module a stage. `xltune.pipeline` runs them."""
+"""One module a stage. Each takes values and returns values; `xltune.pipeline` passes them on."""

@@ -2,79 +2,67 @@
 
 import logging
 import math
-import posixpath
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from data import pretraining_records, records
-from data.batching import SortedBatches, TrainingBatches
 from data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
 from data.masking import Masker
 from data.store import Batch, Store
 from data.token_records import TokenSchema
 from modeling.checkpoints import Weights
-from modeling.configs import BertConfig
-from modeling.masked_lm import MaskedLM
 from processors import Example, UserError, files
-from xltune.evaluation.scorer import Evaluation
+from xltune.evaluation.scorer import Evaluation, Scorer
+from xltune.inputs.texts import Texts
+from xltune.model.opening import Origin
+from xltune.model.text_model import Backbone
 from xltune.model.warm_start import starting_weights
-from xltune.plan.recall import as_identity, run_flags
+from xltune.plan.plan import Plan
+from xltune.plan.recall import run_flags
 from xltune.results.scores import write_scores
-from xltune.session import Session
-from xltune.settings.groups import PretrainingFlags, TrainingFlags
-from xltune.stages.train import optimizer_for
+from xltune.settings.groups import PretrainingFlags
+from xltune.settings.parsing import Settings
 from xltune.storage.checkpoints import fingerprint_of, save_as, step_of
-from xltune.storage.run_folder import RunFolder, RunRecord
-from xltune.training.fit import Plan, check_batch, fit
-from xltune.training.state import Job, write_checkpoint
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import RunRecord
+from xltune.training.engine import Engine
+from xltune.training.fit import Run, fit
+from xltune.training.job import as_identity, build_job, check_batch
+from xltune.training.state import write_checkpoint
+from xltune.workers import Workers
 
 log = logging.getLogger("xltune")
 _OUTPUTS = ("loss", "hits", "masks", "next_sentence_loss", "next_sentence_hits", "pairs")
 _MOST_HELD_OUT = 1000
 _TEXT_SPLITS = ("train", "unlabeled")  # never dev or test
-_OWN_FLAGS = {
-    "learning_rate": "pretrain_learning_rate",
-    "train_batch_size": "pretrain_batch_size",
-    "train_steps": "pretrain_steps",
-    "warmup_proportion": "pretrain_warmup_proportion",
-}
 
 
-def check(session: Session) -> None:
-    settings, backbone = session.settings, session.backbone
-    if not isinstance(backbone.config, BertConfig):
-        raise UserError(f"--do_pretrain is for BERT, and this model is {backbone.title}. Leave it out, or use a BERT.")
-    if backbone.schema.segments < 2:
-        raise UserError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
-    if session.folder.checkpoints.steps() and not RunFolder(settings.pretrained_dir).record:
-        raise UserError(f"{session.folder.path} holds a run that was fine-tuned without pretraining. Use a new folder.")
+def check_pretraining(settings: Settings, backbone: Backbone, texts: Texts, engine: Engine) -> None:
+    backbone.masked_lm()  # which refuses a model that cannot have that head
     flags = settings.pretraining
-    if not flags.pretrain_records and not session.inputs.corpus(*_TEXT_SPLITS).splits:
+    if not flags.pretrain_records and not texts.corpus(*_TEXT_SPLITS).splits:
         raise UserError(
             "--do_pretrain has no text. Give --unlabeled_file, --train_file, --task_name or --pretrain_records."
         )
-    if not session.training and (idle := [name for name in _OWN_FLAGS if name in settings.given]):
-        given = ", ".join(f"--{name}" for name in idle)
-        own = ", ".join(f"--{_OWN_FLAGS[name]}" for name in idle)
-        log.warning("%s: no effect on pretraining, which has %s.", given, own)
-    check_batch("pretrain_batch_size", flags.pretrain_batch_size, session.engine, settings.control.grad_accum_steps)
+    check_batch("pretrain_batch_size", flags.pretrain_batch_size, engine, settings.control.grad_accum_steps)
 
 
-def pretrain(session: Session) -> bool:
-    """True if the run is finished."""
-    settings, backbone, origin = session.settings, session.backbone, session.origin.weights
-    assert isinstance(backbone.config, BertConfig)
-    model, flags, seed = MaskedLM(backbone.config), settings.pretraining, settings.training.seed
+def pretrain(
+    plan: Plan, origin: Origin, texts: Texts, engine: Engine, scorer: Scorer
+) -> tuple[Origin, dict[str, float], bool]:
+    """The pretrained model, its scores, and whether the run is finished."""
+    settings, backbone = plan.settings, origin.backbone
+    model, flags, seed = backbone.masked_lm(), settings.pretraining, settings.training.seed
     if flags.pretrain_records:
         paths, masker = files.expand(flags.pretrain_records, "--pretrain_records"), None
     else:
-        paths, masker = _make_records(session)
+        paths, masker = _make_records(settings, backbone, texts, scorer.workers)
     train, held_out = _split(paths, backbone.schema, flags, masker)
     identity = {
         "training data": train.fingerprint,
         "model": backbone.describe(),
-        "starting weights": fingerprint_of(origin) if origin else "random",
+        "starting weights": fingerprint_of(origin.weights) if origin.weights else "random",
         "--seed": seed,
         "--seq_bucket_lengths": settings.hardware.seq_bucket_lengths,
         **as_identity(flags, without=("pretrain_records", "pretrain_steps")),
@@ -82,55 +70,38 @@ def pretrain(session: Session) -> bool:
     record = RunRecord(
         model=backbone.describe(), flags=run_flags(settings.given), identity=identity, select_metric="masked_lm_loss"
     )
-    folder, start = RunFolder(settings.pretrained_dir), starting_weights(model.specs, origin, seed)
-    job, evaluation = _job(session, model, train, masker), _evaluation(session, held_out)
+    folder, start = RunFolder(settings.pretrained_dir), starting_weights(model.specs, origin.weights, seed)
+    padding, evaluation = scorer.padding(backbone), None
+    job = build_job(
+        model,
+        train,
+        plan.pretraining,
+        backbone=backbone,
+        padding=padding,
+        accumulation=settings.control.grad_accum_steps,
+        finish=pretraining_records.finisher(train, padding, masker),
+        by_bucket=True,
+    )
+    if len(held_out):  # these records keep their masks, so that scores before and after can be compared
+        finish = pretraining_records.finisher(held_out, padding, None)
+        batches = scorer.batches(held_out, backbone, "eval_batch_size", flags.pretrain_batch_size, finish)
+        evaluation = Evaluation(batches, _OUTPUTS, _score)
 
     def scores(weights: Weights) -> dict[str, float]:
-        return session.scorer.scores(model, weights, evaluation) if evaluation else {}
+        return scorer.scores(model, weights, evaluation) if evaluation else {}
 
     results = {f"initial_{name}": value for name, value in scores(start).items()}
-    plan = Plan(
-        title="Pretraining", job=job, backbone=backbone, record=record, start=lambda: start, evaluation=evaluation
-    )
-    finished = fit(plan, folder, settings.control, session.engine, session.scorer)
+    run = Run("Pretraining", job, backbone, record, lambda: start, evaluation)
+    finished = fit(run, folder, settings.control, engine, scorer)
 
     weights = folder.selected()
     assert weights
     results |= scores(weights) | {"global_step": step_of(weights)}
-    if session.workers.is_chief:
+    if scorer.workers.is_chief:
         write_scores(folder.path, results)
-        _write_released(folder, model, weights)
-    session.results["pretrained"], session.written["Pretrained model"] = results, folder.path
-    return finished
-
-
-def _job(session: Session, model: MaskedLM, train: Store, masker: Masker | None) -> Job:
-    settings, family, padding = session.settings, session.backbone.family, session.padding(session.backbone)
-    flags, seed = settings.pretraining, settings.training.seed
-    rule = TrainingFlags(
-        **{name: family.defaults[name] for name in ("weight_decay", "adam_epsilon", "lr_layer_decay_mode")},
-        learning_rate=flags.pretrain_learning_rate,
-        train_steps=flags.pretrain_steps,
-        warmup_proportion=flags.pretrain_warmup_proportion,
-    )
-    size, finish = flags.pretrain_batch_size, pretraining_records.finisher(train, padding, masker)
-    return Job(
-        model=model,
-        optimizer=optimizer_for(rule, family, len(train)),
-        batches=TrainingBatches(train, size=size, seed=seed, padding=padding, finish=finish, by_bucket=True),
-        seed=seed,
-        accumulation=settings.control.grad_accum_steps,
-    )
-
-
-def _evaluation(session: Session, held_out: Store) -> Evaluation | None:
-    """Held-out records keep their masks, so that scores before and after can be compared."""
-    if not len(held_out):
-        return None
-    settings, padding = session.settings, session.padding(session.backbone)
-    size = settings.prediction.eval_batch_size or settings.pretraining.pretrain_batch_size
-    finish = pretraining_records.finisher(held_out, padding, None)
-    return Evaluation(SortedBatches(held_out, size=size, padding=padding, finish=finish), _OUTPUTS, _score)
+        released = {name: weights[name] for name in model.specs}  # as in a released folder: no moments and no step
+        save_as(folder.file("bert_model.ckpt"), lambda prefix: write_checkpoint(prefix, released))
+    return Origin(backbone, weights), results, finished
 
 
 def _score(outputs: Batch) -> dict[str, float]:
@@ -143,9 +114,9 @@ def _score(outputs: Batch) -> dict[str, float]:
     return scores
 
 
-def _make_records(session: Session) -> tuple[list[str], Masker]:
-    settings, featurizer, flags = session.settings, session.backbone.featurizer, session.settings.pretraining
-    streams = session.inputs.corpus(*_TEXT_SPLITS).splits.values()
+def _make_records(settings: Settings, backbone: Backbone, source: Texts, workers: Workers) -> tuple[list[str], Masker]:
+    featurizer, flags = backbone.featurizer, settings.pretraining
+    streams = source.corpus(*_TEXT_SPLITS).splits.values()
 
     def examples() -> Iterator[Example]:
         return (example for stream in streams for example in stream())
@@ -153,12 +124,12 @@ def _make_records(session: Session) -> tuple[list[str], Masker]:
     length, seed = featurizer.max_seq_length, settings.training.seed
     most = flags.max_predictions_per_seq or math.ceil(length * flags.masked_lm_prob)
     masker = Masker(featurizer.tokenizer, probability=flags.masked_lm_prob, most=most, seed=seed)
-    path = posixpath.join(settings.pretrained_dir, "pretrain.tf_record")
+    path = files.join(settings.pretrained_dir, "pretrain.tf_record")
     fingerprint = files.fingerprint(
         content_fingerprint(examples()), featurizer_fingerprint(featurizer), flags.masked_lm_prob, most, seed
     )
-    with session.workers.chief_first():
-        if session.workers.is_chief and (settings.data.overwrite_data or not stamp_if_current(path, fingerprint)):
+    with workers.chief_first():
+        if workers.is_chief and (settings.data.overwrite_data or not stamp_if_current(path, fingerprint)):
             texts = (text for example in examples() for text in (example.text_a, example.text_b) if text)
             made = pretraining_records.make_records(texts, featurizer.tokenizer, masker, max_length=length, seed=seed)
             log.info("Cached %s pretraining records in %s", f"{records.write_records(path, made):,}", path)
@@ -190,11 +161,3 @@ def _split(
 
     train = Store(the_rest(pretraining_records.read_records(paths, schema, most)), "the pretraining records")
     return train, Store(held_out, "the held-out records")
-
-
-def _write_released(folder: RunFolder, model: MaskedLM, weights: Weights) -> None:
-    """`bert_model.ckpt`, as in a released folder: no moments and no step."""
-    save_as(
-        folder.file("bert_model.ckpt"),
-        lambda prefix: write_checkpoint(prefix, {name: weights[name] for name in model.specs}),
-    )

@@ -2,15 +2,13 @@
 
 import hashlib
 import logging
-import posixpath
-import re
 from collections.abc import Callable
 
 from modeling.checkpoints import Weights, read_checkpoint
 from processors import UserError, files
+from xltune.storage.run_record import checkpoint_files, checkpoint_steps
 
 log = logging.getLogger("xltune")
-_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
 
 
 class Checkpoints:
@@ -19,11 +17,10 @@ class Checkpoints:
         self._damaged: set[int] = set()
 
     def prefix(self, step: int) -> str:
-        return posixpath.join(self.folder, f"model.ckpt-{step}")
+        return files.join(self.folder, f"model.ckpt-{step}")
 
     def steps(self) -> list[int]:
-        """The index is renamed into place last, so a checkpoint without one does not count."""
-        return sorted({step for step, suffix in self._files() if suffix == "index"} - self._damaged)
+        return [step for step in checkpoint_steps(self.folder) if step not in self._damaged]
 
     def read(self, step: int) -> Weights:
         return read_checkpoint(self.prefix(step))
@@ -57,34 +54,31 @@ class Checkpoints:
         kept = [step for step in steps if not keep_last or step in steps[-keep_last:] or step == also]
         if kept != steps:
             self._list(kept)
-        for step, suffix in sorted(self._files(), key=lambda file: file[1] != "index"):
+        for step, suffix in sorted(checkpoint_files(self.folder), key=lambda file: file[1] != "index"):
             if step not in kept and step < steps[-1]:
                 files.remove(f"{self.prefix(step)}.{suffix}")
 
     def clear(self) -> None:
-        for step, suffix in self._files():
+        for step, suffix in checkpoint_files(self.folder):
             files.remove(f"{self.prefix(step)}.{suffix}")
-
-    def _files(self) -> list[tuple[int, str]]:
-        return [(int(match[1]), match[2]) for name in files.names_in(self.folder) if (match := _FILE.fullmatch(name))]
 
     def _list(self, steps: list[int]) -> None:
         """The state file that `tf.train.latest_checkpoint` and the originals read."""
         lines = [f'model_checkpoint_path: "model.ckpt-{steps[-1]}"\n']
         lines += [f'all_model_checkpoint_paths: "model.ckpt-{step}"\n' for step in steps]
-        files.write_text(posixpath.join(self.folder, "checkpoint"), "".join(lines))
+        files.write_text(files.join(self.folder, "checkpoint"), "".join(lines))
 
 
 def save_as(prefix: str, write: Callable[[str], object]) -> None:
     """Has `write` save under a scratch prefix, and renames the files: the index last."""
-    scratch = files.temporary_name(posixpath.dirname(prefix))
+    scratch = files.temporary_name(files.folder_of(prefix))
     try:
         with files.writing(prefix):
             files.make_folder(scratch)
-            write(posixpath.join(scratch, "model"))
+            write(files.join(scratch, "model"))
             files.remove(f"{prefix}.index")
             for suffix in ("data-00000-of-00001", "index"):
-                files.publish(posixpath.join(scratch, f"model.{suffix}"), f"{prefix}.{suffix}")
+                files.publish(files.join(scratch, f"model.{suffix}"), f"{prefix}.{suffix}")
     finally:
         files.remove(scratch)
 

@@ -1,45 +1,15 @@
-"""A run folder: `run.json`, the checkpoints, and the lock that keeps a second run out."""
+"""A run folder: its record and its checkpoints."""
 
-import contextlib
 import dataclasses
 import logging
-import os
-import posixpath
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
-
-import filelock
 
 from modeling.checkpoints import Weights
-from processors import UserError, files
-from xltune.evaluation.metrics import lower_is_better
+from processors import files
+from xltune.settings.metric_names import lower_is_better
 from xltune.storage.checkpoints import Checkpoints
+from xltune.storage.run_record import RECORD, read_record
 
 log = logging.getLogger("xltune")
-FORMAT = 1
-LOCK = ".lock"
-
-
-@dataclass(kw_only=True)
-class RunRecord:
-    """The content of `run.json`."""
-
-    format: int = FORMAT
-    versions: dict[str, str] = field(default_factory=dict)
-    model: dict[str, Any]
-    flags: dict[str, Any] = field(default_factory=dict)
-    columns: dict[str, Any] = field(default_factory=dict)
-    held_out: str | None = None  # a fingerprint of the texts that were kept out of training
-    identity: dict[str, Any] = field(default_factory=dict)  # what a call must share with this run to continue it
-    steps: int = 0
-    warmup_steps: int = 0
-    select_checkpoint: str = "last"
-    select_metric: str = "eval_loss"
-    dev_fingerprint: str | None = None
-    history: list[dict[str, float]] = field(default_factory=list)  # dev scores, each with its global_step
-    best: dict[str, Any] | None = None
-    train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
 
 
 def best_of(history: list[dict[str, float]], metric: str) -> dict[str, float] | None:
@@ -48,33 +18,18 @@ def best_of(history: list[dict[str, float]], metric: str) -> dict[str, float] | 
     return max((scores for scores in history if metric in scores), key=lambda s: sign * s[metric], default=None)
 
 
-def check_format(content: Mapping[str, Any], path: str) -> None:
-    if not isinstance(content.get("format"), int):
-        raise UserError(f"{path} was not written by xltune. Use another folder.")
-    if content["format"] > FORMAT:
-        raise UserError(f"{path} has format {content['format']}, from a later xltune. Upgrade to open it.")
-
-
 class RunFolder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path)
-        self.record: RunRecord | None = None
-        # Without a checkpoint there is no run yet, whatever an attempt that failed early left behind.
-        if self.checkpoints.steps() and files.exists(self.file("run.json")):
-            content = files.read_json(self.file("run.json"))
-            check_format(content, self.file("run.json"))
-            if "model" not in content:
-                raise UserError(f"{self.file('run.json')} is damaged: it names no model. Restore or delete it.")
-            known = {item.name for item in dataclasses.fields(RunRecord)}
-            self.record = RunRecord(**{key: value for key, value in content.items() if key in known})
+        self.record = read_record(path)
 
     def file(self, name: str) -> str:
-        return posixpath.join(self.path, name)
+        return files.join(self.path, name)
 
     def write_record(self) -> None:
         assert self.record
-        files.write_json(self.file("run.json"), dataclasses.asdict(self.record))
+        files.write_json(self.file(RECORD), dataclasses.asdict(self.record))
 
     def update_best(self) -> None:
         assert self.record
@@ -104,26 +59,3 @@ class RunFolder:
             )
             return newest
         return self.checkpoints.read(step)
-
-
-@contextlib.contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """The system drops the lock when its process ends, however that happens. Object stores have no locks."""
-    with files.writing(folder):
-        files.make_folder(folder)
-    if files.is_remote(folder):
-        yield
-        return
-    lock = filelock.FileLock(os.path.join(folder, LOCK), blocking=False)
-    with files.writing(folder):
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"{folder} is in use by another run. Wait for it, or use another folder.") from None
-        except NotImplementedError:  # nor do some mounted file systems
-            pass
-    try:
-        files.remove_unfinished(folder)
-        yield
-    finally:
-        lock.release()

@@ -1,7 +1,6 @@
 """TensorBoard event files, written directly, so that the tensorboard package is needed only to view them."""
 
 import os
-import posixpath
 import time
 from collections.abc import Mapping
 
@@ -12,7 +11,7 @@ from processors import files
 
 class EventFile:
     def __init__(self, folder: str) -> None:
-        self._path = posixpath.join(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
+        self._path = files.join(folder, f"events.out.tfevents.{time.time():.6f}.{os.getpid()}")
         self._writer: tf.io.TFRecordWriter | None = None
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
@@ -20,7 +19,7 @@ class EventFile:
         contents: list[dict] = [{"step": step, "summary": tf.compat.v1.Summary(value=values)}]
         with files.writing(self._path):
             if self._writer is None:
-                files.make_folder(posixpath.dirname(self._path))
+                files.make_folder(files.folder_of(self._path))
                 self._writer = tf.io.TFRecordWriter(self._path)
                 # START makes TensorBoard drop the points that a killed run wrote from this step on.
                 start = tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START)

@@ -1,24 +1,22 @@
 """Starts or resumes a run in a folder. Fine-tuning, pretraining and distillation all come through here."""
 
 import dataclasses
-import importlib.metadata
 import json
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
 from modeling.checkpoints import Weights
 from processors import UserError
-from xltune.engines.base import Engine
 from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.model.text_model import Backbone
 from xltune.model.warm_start import check_complete
 from xltune.settings.groups import ControlFlags
 from xltune.storage.checkpoints import step_of
-from xltune.storage.run_folder import RunFolder, RunRecord
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import RunRecord, versions
+from xltune.training.engine import Engine
 from xltune.training.state import Job
 from xltune.training.supervisor import Control, Supervisor
 
@@ -26,8 +24,10 @@ log = logging.getLogger("xltune")
 _SAVE_STEPS = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+@dataclass(frozen=True)
+class Run:
+    """A job, with what its folder is to record of it."""
+
     title: str
     job: Job
     backbone: Backbone
@@ -36,31 +36,18 @@ class Plan:
     evaluation: Evaluation | None
 
 
-def selects_best(flags: ControlFlags) -> bool:
-    return flags.select_checkpoint == "best" or (not flags.select_checkpoint and flags.early_stopping_patience > 0)
-
-
-def check_batch(flag: str, size: int, engine: Engine, accumulation: int) -> None:
-    replicas = engine.local_replicas * engine.workers.share.count
-    if size % (parts := replicas * accumulation):
-        raise UserError(
-            f"--{flag}={size} cannot be divided among {replicas} device(s) and --grad_accum_steps={accumulation}. "
-            f"It is the whole batch of one update: use a multiple of {parts}, such as {-(-size // parts) * parts}."
-        )
-
-
-def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer: Scorer) -> bool:
+def fit(run: Run, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer: Scorer) -> bool:
     """Trains until the schedule, the patience or this call ends. True if the run is finished."""
-    job, earlier, checkpoint = plan.job, folder.record, folder.checkpoints.newest()
+    job, earlier, checkpoint = run.job, folder.record, folder.checkpoints.newest()
     step, schedule = step_of(checkpoint) if checkpoint else 0, job.optimizer.schedule
     record = dataclasses.replace(
-        plan.record,
+        run.record,
         versions=versions(),
-        identity=json.loads(json.dumps(plan.record.identity)),
+        identity=json.loads(json.dumps(run.record.identity)),
         steps=schedule.steps,
         warmup_steps=schedule.warmup_steps,
-        select_checkpoint="best" if selects_best(flags) else "last",
-        dev_fingerprint=plan.evaluation.batches.store.fingerprint if plan.evaluation else None,
+        select_checkpoint="best" if flags.selects_best else "last",
+        dev_fingerprint=run.evaluation.batches.store.fingerprint if run.evaluation else None,
     )
     check_same_run(folder, record.identity, record.steps)
     if earlier:
@@ -69,13 +56,12 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
         job = dataclasses.replace(job, optimizer=dataclasses.replace(job.optimizer, schedule=schedule))
     if checkpoint:
         check_complete(job.model.specs, checkpoint)
-    start = checkpoint or plan.start()
+    start = checkpoint or run.start()
 
-    judged = selects_best(flags) or flags.early_stopping_patience > 0
     epoch = max(1, len(job.batches.store) // job.batches.size)
     control = Control(
-        save_steps=flags.save_steps or (min(_SAVE_STEPS, epoch) if judged else _SAVE_STEPS),
-        max_save=plan.backbone.defaults["max_save"] if flags.max_save is None else flags.max_save,
+        save_steps=flags.save_steps or (min(_SAVE_STEPS, epoch) if flags.judges_checkpoints else _SAVE_STEPS),
+        max_save=run.backbone.defaults["max_save"] if flags.max_save is None else flags.max_save,
         patience=flags.early_stopping_patience,
         last_step=min(schedule.steps, step + (flags.stop_after_steps or schedule.steps)),
         summary_steps=flags.save_summary_steps,
@@ -86,10 +72,10 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
     engine.workers.wait()  # everyone has read the folder before the chief changes it
     if engine.workers.is_chief:
         folder.checkpoints.recover()
-        plan.backbone.write_files(folder.path)
+        run.backbone.write_files(folder.path)
         folder.write_record()
     supervisor = Supervisor(
-        job, folder, control, start=start, step=step, evaluation=plan.evaluation, scorer=scorer, workers=engine.workers
+        job, folder, control, start=start, step=step, evaluation=run.evaluation, scorer=scorer, workers=engine.workers
     )
     if supervisor.evaluation_due:  # the last call was killed between a save and its evaluation
         supervisor.evaluate()
@@ -97,13 +83,13 @@ def fit(plan: Plan, folder: RunFolder, flags: ControlFlags, engine: Engine, scor
         remedy = "A higher --early_stopping_patience" if supervisor.out_of_patience else "More steps"
         log.info(
             "%s in %s is already finished, at step %s. %s would extend it.",
-            plan.title,
+            run.title,
             folder.path,
             f"{step:,}",
             remedy,
         )
     else:
-        _train(plan.title, supervisor, checkpoint, engine)
+        _train(run.title, supervisor, checkpoint, engine)
     engine.workers.wait()  # the chief has pruned, so everyone finds the same checkpoints
     return supervisor.out_of_patience or supervisor.step >= schedule.steps
 
@@ -123,14 +109,6 @@ def _train(title: str, supervisor: Supervisor, resumed: Weights | None, engine: 
         log.info(
             "Stopped at step %d of %d (--stop_after_steps). Run the command again to go on.", supervisor.step, steps
         )
-
-
-def versions() -> dict[str, str]:
-    try:
-        own = importlib.metadata.version("xltune")
-    except importlib.metadata.PackageNotFoundError:
-        own = "not installed"
-    return {"xltune": own, "tensorflow": tf.__version__}
 
 
 def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | None = None) -> None:

@@ -17,7 +17,8 @@ from modeling.checkpoints import Weights
 from processors import UserError
 from xltune.console import Progress
 from xltune.evaluation.scorer import Evaluation, Scorer
-from xltune.storage.run_folder import RunFolder, RunRecord
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import RunRecord
 from xltune.training.events import EventFile
 from xltune.training.state import Job
 from xltune.workers import Workers

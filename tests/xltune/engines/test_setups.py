@@ -10,7 +10,7 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN, HAS_ESTIMATOR, golden_flags, read_json, read_records, read_table, read_variables
-from tests.xltune.engines.runs import BERT, NO_DROPOUT, difference, one_layer, outcomes, saved_steps, started, training
+from tests.support.runs import BERT, NO_DROPOUT, difference, one_layer, outcomes, saved_steps, started, training
 
 WEIGHTS, SCORES = 3e-5, 5e-5  # the golden tolerances
 BATCH = 6  # for prediction; four devices do not divide it

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import xltune
 from tests.support import GOLDEN, HAS_ESTIMATOR, read_json, read_variables
-from tests.xltune.engines.runs import BERT, NO_DROPOUT, difference, one_layer, saved_steps, training
+from tests.support.runs import BERT, NO_DROPOUT, difference, one_layer, saved_steps, training
 from xltune import pipeline
 from xltune.engines import strategy
 from xltune.training.model_fn import Compute

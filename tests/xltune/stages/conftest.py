@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from tests.support import read_json
-from tests.xltune.stages.reviews import reviews, saved, train
+from tests.support.reviews import reviews, saved, train
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import tensorflow as tf
 
 import xltune
 from tests.support import read_records
-from tests.xltune.stages.reviews import write_examples
+from tests.support.reviews import write_examples
 
 SHARDS = (("a", 1), ("b", 10))
 

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 import xltune
 from tests.support import read_json, read_variables
-from tests.xltune.stages.reviews import reviews, run, text, train
+from tests.support.reviews import reviews, run, text, train
 
 STUDENT = {"do_distill": True, "student_hidden_size": 16, "distill_batch_size": 16, "distill_learning_rate": 0.02}
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import xltune
 from tests.support import read_json, read_records, read_variables
-from tests.xltune.stages.reviews import TOKENS, reviews, run, token_ids
+from tests.support.reviews import TOKENS, reviews, run, token_ids
 
 TABLE = "bert/embeddings/word_embeddings"
 

@@ -10,7 +10,7 @@ import pytest
 
 import xltune
 from tests.support import read_variables
-from tests.xltune.stages.reviews import reviews, run
+from tests.support.reviews import reviews, run
 
 CASES = {"bert": "mrpc", "xlnet": "imdb"}
 FEATURES = ("input_ids", "input_mask", "segment_ids")

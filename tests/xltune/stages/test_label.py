@@ -6,7 +6,7 @@ import pytest
 
 import xltune
 from tests.support import command, read_records
-from tests.xltune.stages.reviews import reviews, run, saved, token_record, write_examples
+from tests.support.reviews import reviews, run, saved, token_record, write_examples
 from xltune.stages import label
 
 

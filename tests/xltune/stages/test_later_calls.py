@@ -5,7 +5,7 @@ import pytest
 
 import xltune
 from tests.support import read_json, read_records
-from tests.xltune.stages.reviews import new_bert, reviews, run, saved, train
+from tests.support.reviews import new_bert, reviews, run, saved, train
 
 STUDENT = {"do_distill": True, "student": "cnn", "student_hidden_size": 8, "distill_steps": 1}
 LEAK = "held-out rows are not those of training"

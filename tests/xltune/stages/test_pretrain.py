@@ -6,7 +6,7 @@ import pytest
 
 import xltune
 from tests.support import read_json, read_records, read_variables
-from tests.xltune.stages.reviews import TOKENS, new_bert, reviews, run, saved, token_record, write_examples
+from tests.support.reviews import TOKENS, new_bert, reviews, run, saved, token_record, write_examples
 
 SCHEDULE = {"do_pretrain": True, "pretrain_steps": 40, "pretrain_batch_size": 8, "pretrain_learning_rate": 5e-3}
 

@@ -5,7 +5,7 @@ import pytest
 
 import xltune
 from tests.support import read_json, read_table
-from tests.xltune.stages.reviews import reviews, run, token_record, train, write_examples
+from tests.support.reviews import reviews, run, token_record, train, write_examples
 
 
 @pytest.mark.parametrize(

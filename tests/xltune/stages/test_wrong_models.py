@@ -6,7 +6,7 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN
-from tests.xltune.stages.reviews import TOKENS, reviews, run
+from tests.support.reviews import TOKENS, reviews, run
 
 BERT, XLNET = GOLDEN / "bert" / "pretrained", GOLDEN / "xlnet" / "pretrained"
 

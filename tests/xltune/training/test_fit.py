@@ -17,8 +17,8 @@ import run_classifier
 import xltune
 from modeling.classifier import Classifier
 from tests.support import ENGINES, ROOT, command, read_json, read_variables
-from tests.xltune.engines.runs import BERT, before_step, difference, one_layer, saved_steps, signalled, training
-from xltune.storage.run_folder import locked
+from tests.support.runs import BERT, before_step, difference, one_layer, saved_steps, signalled, training
+from xltune.storage.locks import locked
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from tests.support import read_records
-from tests.xltune.stages.reviews import write_examples
+from tests.support.reviews import write_examples
 from xltune.cli import pick
 
 

@@ -1,6 +1,5 @@
 """A trained model, ready for texts."""
 
-import posixpath
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,15 +10,14 @@ from data.batching import Padding, SortedBatches, in_input_order
 from data.cache import encode, in_chunks
 from data.store import Store
 from modeling.classifier import ENCODERS
-from processors import Example, UserError
+from processors import Example, UserError, files
 from xltune.engines.strategy import StrategyEngine
-from xltune.evaluation import metrics
 from xltune.model.opening import open_origin, task_of_head
 from xltune.model.text_model import TextModel, new_head
+from xltune.model.trained import Trained
 from xltune.model.warm_start import trained_weights
-from xltune.results.predictions import answers
 from xltune.settings.groups import ModelFlags
-from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import read_record
 from xltune.training.model_fn import Compute
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
@@ -30,9 +28,9 @@ class LoadedModel:
     """Each method takes a list of texts, or of (first, second) pairs, and keeps their order."""
 
     def __init__(self, folder: str) -> None:
-        parent, name = posixpath.split(folder.rstrip("/"))
-        if name in ("saved_model", "huggingface") and RunFolder(parent or ".").record:
-            folder = parent or "."
+        parent, name = files.folder_of(folder.rstrip("/")), files.name_of(folder.rstrip("/"))
+        if name in ("saved_model", "huggingface") and read_record(parent):
+            folder = parent
         try:
             origin = open_origin(folder, ModelFlags())
         except UserError as error:
@@ -44,13 +42,13 @@ class LoadedModel:
             )
         self._model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
         self._knows_pairs = origin.head is not None
-        self._weights = trained_weights(self._model, origin)
-        record = RunFolder(folder).record
-        self._threshold = record.flags.get("predict_threshold", 0.0) if record else 0.0
+        record = read_record(folder)
+        threshold = record.flags.get("predict_threshold", 0.0) if record else 0.0
+        self._trained = Trained(self._model, trained_weights(self._model, origin), threshold)
         one_device = tf.distribute.get_strategy()
         self._engine = StrategyEngine(one_device, one_device, Compute())
         # An empty run reads the weights now, since the folder may change.
-        list(self._engine.predict(self._model.network, self._weights, []))
+        list(self._engine.predict(self._model.network, self._trained.weights, []))
 
     @property
     def labels(self) -> list[str]:
@@ -59,13 +57,11 @@ class LoadedModel:
 
     def predict(self, texts: Texts) -> list[Any]:
         """For each text a label, a score (regression) or a list of labels (multi-label)."""
-        return answers(self._model.task, self.logits(texts), self._threshold)
+        return self._trained.answers(self.logits(texts))
 
     def predict_proba(self, texts: Texts) -> np.ndarray:
         """[texts, labels]."""
-        if self._model.task.kind == "regression":
-            raise UserError("A regression model has no probabilities. Use predict.")
-        return metrics.probabilities(self._model.task.kind, self.logits(texts))
+        return self._model.task.rules.probabilities(self.logits(texts))
 
     def logits(self, texts: Texts) -> np.ndarray:
         """[texts, labels], or [texts, 1] for regression."""
@@ -83,7 +79,7 @@ class LoadedModel:
         for examples in in_chunks(map(self._example, enumerate(texts)), _CHUNK):
             store = Store([encode(examples, backbone.featurizer)[0]])
             batches = SortedBatches(store, size=256 if backbone.is_student else 32, padding=Padding())
-            outputs = self._engine.predict(self._model.network, self._weights, batches.batches())
+            outputs = self._engine.predict(self._model.network, self._trained.weights, batches.batches())
             parts.append(in_input_order(outputs, len(store), [key])[key])
         return np.concatenate(parts)
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import special
 
+from processors import UserError
+from processors.kinds import KINDS
 from xltune.evaluation import metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -22,49 +24,49 @@ def column(*scores):
 def test_probabilities_match_scipy_at_extreme_logits():
     logits = np.array([[1e4, -1e4, 0.0], [0.5, -1.0, 2.0], [-800.0, -801.0, -802.0]], np.float32)
     wide = logits.astype(np.float64)
-    np.testing.assert_allclose(metrics.probabilities("classification", logits), special.softmax(wide, axis=1))
-    np.testing.assert_allclose(metrics.probabilities("multilabel", logits), special.expit(wide))
-    with pytest.raises(ValueError, match="regression"):
-        metrics.probabilities("regression", column(1))
+    np.testing.assert_allclose(KINDS["classification"].probabilities(logits), special.softmax(wide, axis=1))
+    np.testing.assert_allclose(KINDS["multilabel"].probabilities(logits), special.expit(wide))
+    with pytest.raises(UserError, match="regression"):
+        KINDS["regression"].probabilities(column(1))
 
 
 def test_threshold_is_strict_and_leaves_three_classes_alone():
-    assert metrics.decide("classification", binary(-1, 0, 0.5, 2)).tolist() == [0, 0, 1, 1]
-    assert metrics.decide("classification", binary(-1, 0, 0.5, 2), 0.5).tolist() == [0, 0, 0, 1]
+    assert KINDS["classification"].decide(binary(-1, 0, 0.5, 2)).tolist() == [0, 0, 1, 1]
+    assert KINDS["classification"].decide(binary(-1, 0, 0.5, 2), 0.5).tolist() == [0, 0, 0, 1]
     logits = np.array([[0.0, 2.0, 1.0]], np.float32)
-    assert metrics.decide("classification", logits, 5.0).tolist() == [1]
-    assert metrics.decide("multilabel", logits, 1.0).tolist() == [[0, 1, 0]]
-    assert metrics.decide("regression", column(2.5, -1), 5.0).tolist() == [2.5, -1]
+    assert KINDS["classification"].decide(logits, 5.0).tolist() == [1]
+    assert KINDS["multilabel"].decide(logits, 1.0).tolist() == [[0, 1, 0]]
+    assert KINDS["regression"].decide(column(2.5, -1), 5.0).tolist() == [2.5, -1]
 
 
 def test_binary_scores():
     # 2 true positives, 1 missed, 1 false alarm, 3 true negatives. The two largest margins both give probability 1.
-    scores = metrics.score("classification", binary(200, 1, -1.5, 100, -1, -2, -3), np.array([1, 1, 1, 0, 0, 0, 0]))
-    assert tuple(scores) == metrics.metric_names("classification", 2)
+    scores = KINDS["classification"].score(binary(200, 1, -1.5, 100, -1, -2, -3), np.array([1, 1, 1, 0, 0, 0, 0]))
+    assert tuple(scores) == KINDS["classification"].metric_names(2)
     assert list(scores.values()) == pytest.approx([5 / 7, (2 / 3 + 3 / 4) / 2, 5 / 12, 2 / 3, 9 / 12])
 
 
 def test_macro_f1_passes_over_a_class_that_never_occurs():
-    scores = metrics.score("classification", np.eye(4, dtype=np.float32)[[0, 1, 1, 2]], np.array([0, 0, 1, 1]))
-    assert tuple(scores) == metrics.metric_names("classification", 4)
+    scores = KINDS["classification"].score(np.eye(4, dtype=np.float32)[[0, 1, 1, 2]], np.array([0, 0, 1, 1]))
+    assert tuple(scores) == KINDS["classification"].metric_names(4)
     assert scores["eval_macro_f1"] == pytest.approx((2 / 3 + 1 / 2 + 0) / 3)
 
 
 def test_regression_scores():
-    scores = metrics.score("regression", column(1, 2, 6), np.array([1.0, 3.0, 2.0]))
-    assert tuple(scores) == metrics.metric_names("regression", 1)
+    scores = KINDS["regression"].score(column(1, 2, 6), np.array([1.0, 3.0, 2.0]))
+    assert tuple(scores) == KINDS["regression"].metric_names(1)
     assert list(scores.values()) == pytest.approx([1 / np.sqrt(28), 0.5, 17 / 3])
 
 
 def test_multilabel_scores():
     logits = np.array([[1, -1, -1], [1, 1, -1], [-1, -1, -1]], np.float32)
-    scores = metrics.score("multilabel", logits, np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0]]))
-    assert tuple(scores) == metrics.metric_names("multilabel", 3)
+    scores = KINDS["multilabel"].score(logits, np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0]]))
+    assert tuple(scores) == KINDS["multilabel"].metric_names(3)
     assert list(scores.values()) == pytest.approx([2 / 3, 1 / 3, 1 / 3])
 
 
 def test_multilabel_with_one_label_scores_only_its_presence():
-    scores = metrics.score("multilabel", column(1, 1, -1, -1), np.array([[1], [0], [0], [0]]))
+    scores = KINDS["multilabel"].score(column(1, 1, -1, -1), np.array([[1], [0], [0], [0]]))
     assert scores == pytest.approx({"eval_micro_f1": 2 / 3, "eval_macro_f1": 2 / 3, "eval_accuracy": 3 / 4})
 
 
@@ -83,7 +85,7 @@ def test_multilabel_with_one_label_scores_only_its_presence():
     ],
 )
 def test_undefined_metrics_are_left_out(kind, logits, targets, defined):
-    assert set(metrics.score(kind, logits, np.array(targets))) == {f"eval_{name}" for name in defined}
+    assert set(KINDS[kind].score(logits, np.array(targets))) == {f"eval_{name}" for name in defined}
 
 
 def test_baselines():

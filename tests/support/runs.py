@@ -76,7 +76,7 @@ def signalled(step, number):
 def started(calls, path, **environment):
     """A process that makes the calls, given as flags by name. `outcomes(path)` has what each returned or raised."""
     path.write_text(json.dumps(calls))
-    arguments = [sys.executable, "-m", "tests.xltune.engines.runs", str(path)]
+    arguments = [sys.executable, "-m", "tests.support.runs", str(path)]
     with (
         path.with_suffix(".log").open("w") as log,
         subprocess.Popen(arguments, cwd=ROOT, env=os.environ | environment, stderr=log) as process,

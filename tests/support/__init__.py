@@ -1,4 +1,4 @@
-"""What the tests of whole runs share."""
+"""What tests share. This module has paths, and readers of what a run writes."""
 
 import csv
 import importlib.util
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests" / "golden"
 HAS_ESTIMATOR = importlib.util.find_spec("tensorflow_estimator") is not None
 ENGINES = ["estimator", "strategy"] if HAS_ESTIMATOR else ["strategy"]

@@ -1,0 +1,26 @@
+"""Tunes the allocator and the garbage collector for TensorFlow. Only a command does, since the process is its own."""
+
+import ctypes
+import gc
+import os
+import platform
+
+from xltune import runtime
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def start_tensorflow() -> None:
+    """A setting that the user made is never changed."""
+    # glibc hands every large freed tensor back to the kernel, and then pays a page fault for each 4 kB of the next.
+    tuned = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and not tuned:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
+        libc.mallopt(_M_ARENA_MAX, 1)  # or each thread keeps a peak of its own
+    # The collector would walk TensorFlow's many lasting objects for seconds in all.
+    gc.disable()
+    runtime.tensorflow()
+    gc.freeze()
+    gc.enable()

@@ -1,0 +1,30 @@
+"""Failures of the machine, which the user can act on, as one message each."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from processors import UserError
+from xltune.workers import cluster_size
+
+
+@contextlib.contextmanager
+def plain_failures() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        raise UserError(
+            "Out of memory. Raise --grad_accum_steps, which keeps the batch and the result, or lower --max_seq_length. "
+            "Outside training, lower --eval_batch_size or --predict_batch_size."
+        ) from None
+    except tf.errors.OpError as error:
+        reason = error.message.strip().split("\n")[0][:300]
+        if cluster_size() > 1 and re.search(r"(?i)collective|coordination", error.message):
+            raise UserError(
+                "A worker was lost: see the others' logs. Start all workers again to go on from the last checkpoint."
+            ) from None
+        if isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnimplementedError) and "ile" in reason:
+            raise UserError(f"A file cannot be reached: {reason}") from None
+        raise

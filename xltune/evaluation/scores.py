@@ -1,0 +1,62 @@
+"""The scores of a classifier on a labelled split, with what a reader should know about them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from data.cache import Split
+from data.store import Batch, Store
+from xltune.evaluation.metrics import model_warnings
+from xltune.evaluation.scorer import CLASSIFIER_OUTPUTS, Evaluation, Scorer
+from xltune.model.text_model import TextModel
+from xltune.model.trained import Trained
+from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import RunRecord
+
+CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
+
+
+@dataclass(frozen=True)
+class Scored:
+    trained: Trained
+    split: Split
+    logits: np.ndarray
+    targets: np.ndarray
+    results: dict[str, float]
+    notes: list[str]
+
+
+def evaluation_of(model: TextModel, store: Store, threshold: float, scorer: Scorer) -> Evaluation:
+    targets = store.columns()["label_ids"]
+
+    def scores(outputs: Batch) -> dict[str, float]:
+        loss = {"eval_loss": float(outputs["loss"].mean(dtype=np.float64))}
+        finite = np.isfinite(outputs["logits"]).all()
+        return loss | (model.task.rules.score(outputs["logits"], targets, threshold) if finite else {})
+
+    return Evaluation(scorer.batches(store, model.backbone, "eval_batch_size"), CLASSIFIER_OUTPUTS, scores)
+
+
+def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> Scored:
+    model, task = trained.model, trained.model.task
+    evaluation = evaluation_of(model, split.store, trained.threshold, scorer)
+    outputs = scorer.outputs(model.network, trained.weights, evaluation.batches, evaluation.keys)
+    logits, targets = outputs["logits"], split.store.columns()["label_ids"]
+    trained.check_finite(logits)
+    notes = [*notes, *model_warnings(task.kind, logits, targets, task.labels, trained.threshold)]
+    return Scored(trained, split, logits, targets, evaluation.score(outputs) | {"global_step": trained.step}, notes)
+
+
+def choice_notes(folder: RunFolder, trained: Trained, store: Store, how: str | None = None) -> list[str]:
+    """A note if the checkpoint is the best of several on these very rows."""
+    record = folder.record
+    if not record or record.dev_fingerprint != store.fingerprint or len(record.history) < 2:
+        return []
+    is_best = (how or record.select_checkpoint) == "best" and trained.weights.path.startswith(folder.path)
+    return [CHOSEN_ON_DEV] if is_best else []
+
+
+def leak_notes(run: RunRecord | None, held_out: str | None) -> list[str]:
+    if run and run.task and held_out not in (None, run.held_out):
+        return ["The held-out rows are not those of training, so the model may have seen some. Give a --dev_file."]
+    return []

@@ -1,0 +1,1 @@
+"""The data that a plan names: as text, and tokenised."""

@@ -1,0 +1,73 @@
+"""A call's splits, tokenised: from the cache, or from ready records."""
+
+from data.cache import Split, cached_split
+from data.store import Store
+from data.token_records import read_labelled
+from processors import UserError, files
+from xltune.inputs.texts import Texts
+from xltune.model.text_model import TextModel
+from xltune.settings.parsing import Settings
+from xltune.workers import Workers
+
+
+class Splits:
+    def __init__(self, texts: Texts, model: TextModel, settings: Settings, workers: Workers) -> None:
+        self.texts, self._model, self._workers = texts, model, workers
+        self._flags, self._folder, family = settings.data, settings.output_dir, model.backbone.family
+        self._vocabulary = files.name_of(getattr(settings.model, family.vocabulary_flag) or family.vocabulary_file)
+        self._opened: dict[tuple[str, str], Split] = {}
+        self._by_content: dict[str, tuple[str, Split]] = {}
+
+    def for_training(self) -> Split:
+        return self._open("train", "train")
+
+    def dev(self) -> Split:
+        return self._open("dev", "eval")
+
+    def for_scoring(self, *, may_lack_labels: bool) -> Split:
+        """With `--eval_split=test` the test split, if that has labels. GLUE's has none, and is there to predict."""
+        if self._flags.eval_split == "test" and self._flags.predict_file is None:
+            if all(example.label is not None for example in self.texts.stream("test")()):
+                return self._open("test", "eval")
+            if not may_lack_labels:
+                raise UserError("--eval_split=test has no labels to score. Use --eval_split=dev, or --do_predict.")
+        return self.dev()
+
+    def for_prediction(self) -> Split:
+        flags = self._flags
+        split = "test" if flags.predict_file is not None else flags.eval_split
+        if not split and self.texts.records("dev") and not self.texts.has("test"):
+            split = "dev"  # ready records have no test split
+        return self._open(split or self._model.backbone.defaults["eval_split"], "predict")
+
+    def _open(self, split: str, use: str) -> Split:
+        """`use` is train, eval or predict: the originals keep a file for each."""
+        if (split, use) not in self._opened:
+            patterns = self.texts.records(split)
+            self._opened[split, use] = self._ready(patterns, split) if patterns else self._cached(split, use)
+        return self._opened[split, use]
+
+    def _ready(self, patterns: str, split: str) -> Split:
+        paths = files.expand(patterns, f"--{split}_records")
+        store = Store(read_labelled(paths, self._model.backbone.schema, self._model.task), f"--{split}_records")
+        if not len(store):
+            raise UserError(f"--{split}_records={patterns} holds no examples.")
+        return Split(store, store.lengths)
+
+    def _cached(self, split: str, use: str) -> Split:
+        backbone, flags = self._model.backbone, self._flags
+        name = backbone.family.cache_names[use].format(
+            vocabulary=self._vocabulary, length=backbone.max_seq_length, split=split
+        )
+        with self._workers.chief_first():
+            return cached_split(
+                files.join(self._folder, name),
+                self.texts.stream(split),
+                name=self.texts.name(split),
+                task=self._model.task,
+                featurizer=backbone.featurizer,
+                schema=backbone.schema,
+                passes=flags.num_passes if use == "train" else 1,
+                overwrite=flags.overwrite_data and self._workers.is_chief,
+                opened=self._by_content,
+            )

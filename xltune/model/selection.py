@@ -1,0 +1,47 @@
+"""Opens the model that a plan names, and selects the checkpoint that answers."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head
+from xltune.model.text_model import Backbone
+from xltune.plan.source import Description, ModelSource, Selection
+from xltune.settings.metric_names import checked_metric
+from xltune.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Opened:
+    origin: Origin  # what training would start from
+    selected: Origin | None  # what answers, if the call does not train
+
+    @property
+    def description(self) -> Description:
+        model = self.selected or self.origin
+        return Description(
+            defaults=model.backbone.family.defaults,
+            run=model.record,
+            task=model.task,
+            task_of_head=partial(task_of_head, model),
+        )
+
+
+def open_source(source: ModelSource) -> Opened:
+    if source.is_own_run:
+        folder = RunFolder(str(source.path))
+        origin = run_origin(folder, folder.checkpoints.newest(), source.flags)
+    else:
+        origin = open_origin(source.path, source.flags)
+    return Opened(origin, (select(source.selection, origin.backbone) or origin) if source.selection else None)
+
+
+def select(selection: Selection, backbone: Backbone) -> Origin | None:
+    """None if the selection names no checkpoint, and its folder has none."""
+    if selection.path:
+        return named_checkpoint(selection.path, backbone)
+    folder = RunFolder(selection.folder)
+    task = folder.record.task if folder.record else None
+    weights = folder.selected(
+        selection.how, checked_metric(selection.metric, task) if selection.metric and task else None
+    )
+    return Origin(backbone, weights, record=folder.record) if weights else None

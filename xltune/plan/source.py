@@ -1,0 +1,77 @@
+"""Which model a call opens, and what its plan needs to hear of that model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from processors import Task, UserError
+from xltune.plan.stored import Stored
+from xltune.settings.groups import ModelFlags
+from xltune.settings.parsing import Settings
+from xltune.storage.run_record import RunRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which checkpoint answers: the one at `path`, or else one of the folder's own."""
+
+    folder: str
+    path: str | None = None
+    how: str | None = None  # last or best; None: as the run was set up
+    metric: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSource:
+    path: str | None  # None: random weights
+    flags: ModelFlags
+    is_own_run: bool = False
+    selection: Selection | None = None  # None: the call trains, and selects afterwards
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """An opened checkpoint, without its weights."""
+
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of flags, by its family
+    run: RunRecord | None = None  # the run or export that it is from
+    task: Task | None = None  # what it says that its head was trained for
+    task_of_head: Callable[[tuple[str, ...] | None], Task | None] = lambda labels: None  # what the head's shape shows
+
+
+def choose_selection(settings: Settings) -> Selection:
+    control = settings.control
+    return Selection(
+        folder=settings.model_dir,
+        path=settings.prediction.predict_ckpt,
+        how=control.select_checkpoint,
+        metric=control.select_metric,
+    )
+
+
+def uses_own_run(settings: Settings, stored: Stored) -> bool:
+    """The folder's own run is the model, unless the call starts one from a model that it names."""
+    return bool(stored.run) and not (settings.starts_training and settings.model.names_model)
+
+
+def choose_source(settings: Settings, stored: Stored) -> ModelSource:
+    flags, selection = settings.model, None if settings.stages.do_train else choose_selection(settings)
+    if uses_own_run(settings, stored):
+        return ModelSource(path=settings.model_dir, flags=flags, is_own_run=True, selection=selection)
+    path = flags.init_checkpoint or _implied_checkpoint(settings, stored)
+    if not path and not flags.names_model:
+        remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
+        if stored.has_student:
+            remedy = f"For its student, use --output_dir={settings.student_dir}"
+        raise UserError(f"There is no model: {settings.model_dir} holds no checkpoint. {remedy}.")
+    return ModelSource(path=path, flags=flags, selection=selection)
+
+
+def _implied_checkpoint(settings: Settings, stored: Stored) -> str | None:
+    if settings.starts_training and settings.model.names_model:
+        return None  # a config alone asks for random weights
+    if settings.prediction.predict_ckpt and not settings.starts_training:
+        return settings.prediction.predict_ckpt
+    if stored.has_checkpoints:
+        return settings.model_dir
+    return settings.pretrained_dir if stored.pretraining else None

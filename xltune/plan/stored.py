@@ -1,0 +1,34 @@
+"""What a call's folders already hold, as far as its plan depends on it."""
+
+from dataclasses import dataclass
+
+from processors import files
+from xltune.settings.parsing import Settings
+from xltune.storage.run_record import MANIFEST, RunRecord, checkpoint_steps, read_record
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    run: RunRecord | None = None
+    has_checkpoints: bool = False  # a folder of the original scripts has these, but no record
+    pretraining: RunRecord | None = None
+    has_student: bool = False
+    has_shards: bool = False
+    has_dump: bool = False
+    dump_is_behind: bool = False  # the run has trained since
+
+
+def read_stored(settings: Settings) -> Stored:
+    if not (settings.folders.output_dir or settings.folders.model_dir):
+        return Stored()
+    steps, manifest = checkpoint_steps(settings.model_dir), files.read_stamp(files.join(settings.result_dir, MANIFEST))
+    newest = files.checksum(files.join(settings.model_dir, f"model.ckpt-{steps[-1]}.index")) if steps else None
+    return Stored(
+        run=read_record(settings.model_dir),
+        has_checkpoints=bool(steps),
+        pretraining=read_record(settings.pretrained_dir),
+        has_student=bool(checkpoint_steps(settings.student_dir)),
+        has_shards=bool(files.names_in(settings.labeled_dir)),
+        has_dump=bool(manifest),
+        dump_is_behind=bool(manifest) and newest not in (None, manifest.get("run_at")),
+    )

@@ -1,0 +1,72 @@
+"""Opens and checks all that a plan's stages will need, so that a mistake shows before any long work."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from data.cache import Split
+from xltune.evaluation.scorer import Scorer
+from xltune.inputs.model import backbone_of, model_of
+from xltune.inputs.splits import Splits
+from xltune.inputs.texts import Texts
+from xltune.model.opening import Origin
+from xltune.model.selection import Opened
+from xltune.model.trained import Trained
+from xltune.model.warm_start import trained_weights
+from xltune.plan.plan import Plan
+from xltune.stages.distill import check_dump_has_dev, check_student
+from xltune.stages.dump import DumpData, prepare_dump
+from xltune.stages.export import check_export
+from xltune.stages.label import check_unlabelled
+from xltune.stages.pretrain import check_pretraining
+from xltune.stages.train import Training, prepare_training
+from xltune.training.engine import Engine
+
+
+@dataclass(kw_only=True)
+class Work:
+    """What each stage starts from. A part is None if the call has no stage for it."""
+
+    texts: Texts
+    origin: Origin | None = None
+    training: Training | None = None
+    trained: Trained | None = None  # of a call that does not train
+    to_score: Split | None = None
+    to_predict: Split | None = None
+    to_dump: DumpData | None = None
+
+
+def prepare(plan: Plan, opened: Opened | None, engine: Engine, scorer: Scorer) -> Work:
+    settings, stages, work = plan.settings, plan.settings.stages, Work(texts=Texts(plan.data))
+    if stages.do_export:
+        check_export(settings.export_dir, settings.model_dir)
+    if opened:
+        _prepare_teacher(work, plan, opened, engine, scorer)
+    if stages.do_distill:
+        teacher_changes = bool(work.training and work.training.changes(plan.source_run))
+        teacher = work.trained if work.to_dump and not settings.prediction.eval_all_ckpt else None
+        check_student(settings, engine, teacher_changes=teacher_changes, teacher=teacher)
+        if not work.to_dump:
+            check_dump_has_dev(settings.result_dir)
+    return work
+
+
+def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, scorer: Scorer) -> None:
+    settings, stages, backbone = plan.settings, plan.settings.stages, backbone_of(plan, opened)
+    work.origin = dataclasses.replace(opened.origin, backbone=backbone)
+    if stages.do_pretrain:
+        check_pretraining(settings, backbone, work.texts, engine)
+    if not (model := model_of(plan, opened, backbone, work.texts)):
+        return
+    splits = Splits(work.texts, model, settings, engine.workers)
+    if opened.selected:
+        work.trained = Trained(model, trained_weights(model, opened.selected), settings.prediction.predict_threshold)
+    else:
+        work.training = prepare_training(plan, model, splits, engine, scorer, wants_scores=stages.do_eval)
+    if stages.do_eval:
+        work.to_score = splits.for_scoring(may_lack_labels=stages.do_predict)
+    if stages.do_predict:
+        work.to_predict = splits.for_prediction()
+    if plan.dump.may_dump:
+        work.to_dump = prepare_dump(plan.dump, settings.result_dir, splits, work.trained, needs_dev=stages.do_distill)
+    if stages.do_label:
+        check_unlabelled(settings.distillation, backbone, work.texts, settings.labeled_dir)

@@ -1,0 +1,31 @@
+"""What a call gives back, and its last lines on the terminal."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from xltune import console
+from xltune.results.comparison import Comparison
+
+
+@dataclass
+class Summary:
+    results: dict[str, Any] = field(default_factory=dict)  # what `xltune.run` returns
+    written: dict[str, str] = field(default_factory=dict)  # what the user may want to open, by what it is
+    comparison: Comparison | None = None
+
+    def text(self, seconds: float) -> str:
+        pretrained = self.results.get("pretrained", {})
+        changes = [
+            f"{name} {pretrained[f'initial_{name}']:.4f} to {pretrained[name]:.4f}"
+            for name in ("masked_lm_loss", "masked_lm_accuracy")
+            if name in pretrained
+        ]
+        scores = [
+            f"{name.removeprefix('eval_')} {value:.4f}"
+            for name, value in sorted(self.results.items())
+            if name.startswith("eval_")
+        ]
+        lines = [f"\nFinished in {console.duration(seconds)}."]
+        lines += [f"{title}: {', '.join(row)}" for title, row in (("Pretraining", changes), ("Dev", scores)) if row]
+        lines += [self.comparison.as_table()] if self.comparison else []
+        return "\n".join(lines + [f"{what}: {path}" for what, path in self.written.items()])

@@ -1,0 +1,79 @@
+"""`run.json`: what a folder records of its run. Reading it needs no TensorFlow."""
+
+import dataclasses
+import importlib.metadata
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from processors import Task, UserError, files
+
+FORMAT = 1
+RECORD = "run.json"
+MANIFEST = "manifest.json"  # the record of a dump
+_CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
+
+
+@dataclass(kw_only=True)
+class RunRecord:
+    format: int = FORMAT
+    versions: dict[str, str] = field(default_factory=dict)
+    model: dict[str, Any]
+    flags: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    held_out: str | None = None  # a fingerprint of the texts that were kept out of training
+    identity: dict[str, Any] = field(default_factory=dict)  # what a call must share with this run to continue it
+    steps: int = 0
+    warmup_steps: int = 0
+    select_checkpoint: str = "last"
+    select_metric: str = "eval_loss"
+    dev_fingerprint: str | None = None
+    history: list[dict[str, float]] = field(default_factory=list)  # dev scores, each with its global_step
+    best: dict[str, Any] | None = None
+    train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
+
+    @property
+    def task(self) -> Task | None:
+        """None for a run that only pretrained."""
+        stored = self.model.get("task")
+        return Task(**stored | {"labels": tuple(stored["labels"])}) if stored else None
+
+
+def read_record(folder: str) -> RunRecord | None:
+    """Without a checkpoint there is no run yet, whatever an attempt that failed early left behind."""
+    path = files.join(folder, RECORD)
+    if not checkpoint_steps(folder) or not files.exists(path):
+        return None
+    content = files.read_json(path)
+    check_format(content, path)
+    if "model" not in content:
+        raise UserError(f"{path} is damaged: it names no model. Restore or delete it.")
+    known = {item.name for item in dataclasses.fields(RunRecord)}
+    return RunRecord(**{key: value for key, value in content.items() if key in known})
+
+
+def check_format(content: Mapping[str, Any], path: str) -> None:
+    if not isinstance(content.get("format"), int):
+        raise UserError(f"{path} was not written by xltune. Use another folder.")
+    if content["format"] > FORMAT:
+        raise UserError(f"{path} has format {content['format']}, from a later xltune. Upgrade to open it.")
+
+
+def checkpoint_files(folder: str) -> list[tuple[int, str]]:
+    """The step and the suffix of each `model.ckpt-N` file."""
+    return [(int(match[1]), match[2]) for name in files.names_in(folder) if (match := _CHECKPOINT_FILE.fullmatch(name))]
+
+
+def checkpoint_steps(folder: str) -> list[int]:
+    """The index is renamed into place last, so a checkpoint without one does not count."""
+    return sorted(step for step, suffix in checkpoint_files(folder) if suffix == "index")
+
+
+def versions() -> dict[str, str]:
+    try:
+        own = importlib.metadata.version("xltune")
+    except importlib.metadata.PackageNotFoundError:
+        own = "not installed"
+    return {"xltune": own, "tensorflow": sys.modules["tensorflow"].__version__}

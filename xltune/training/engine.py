@@ -1,0 +1,14 @@
+"""What training and prediction ask of an engine. `xltune.engines` has the engines."""
+
+from typing import Protocol
+
+from xltune.evaluation.scorer import Predictor
+from xltune.training.supervisor import Supervisor
+
+
+class Engine(Predictor, Protocol):
+    def train(self, supervisor: Supervisor) -> None:
+        """Takes steps until the supervisor is done."""
+
+    def close(self) -> None:
+        """Frees what is kept between predictions."""
