@@ -1,9 +1,11 @@
 """Which rows make a batch, and how long it is. A training batch depends on the seed and the step alone."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,13 @@ from processors import UserError
 Finish = Callable[[Batch, np.ndarray, np.ndarray], None]
 
 _WINDOW = 64  # batches whose rows are regrouped by bucket together
+T = TypeVar("T")
+
+
+def in_chunks(items: Iterable[T], size: int = 1024) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
 
 
 @dataclass(frozen=True)

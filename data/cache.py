@@ -6,19 +6,18 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from data import records
+from data.batching import in_chunks
 from data.features import Featurizer
+from data.records.tokens import TokenSchema, read_labelled
 from data.store import Batch, Store
-from data.token_records import TokenSchema, read_labelled
 from processors import Example, Task, UserError, files
 
 log = logging.getLogger("xltune.data")
 FORMAT = 1
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,25 +28,6 @@ class Split:
 
     def ids(self) -> Iterator[str]:
         return (example.id for example in self.examples()) if self.examples else map(str, range(len(self.store)))
-
-
-def in_chunks(items: Iterable[T], size: int = records.CHUNK) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
-
-
-def label_ids(examples: list[Example], task: Task) -> np.ndarray:
-    """A class, a score or a 0/1 row for each example. One without a label gets zeros, as in the originals."""
-    if task.kind == "regression":
-        return np.array([example.label or 0.0 for example in examples], np.float32)
-    number = {label: index for index, label in enumerate(task.labels)}
-    if task.kind == "classification":
-        return np.array([0 if e.label is None else number[str(e.label)] for e in examples], np.int32)
-    rows = np.zeros((len(examples), len(number)), np.int32)
-    for row, example in zip(rows, examples, strict=True):
-        row[[number[label] for label in example.label] if isinstance(example.label, tuple) else []] = 1
-    return rows
 
 
 def encode(examples: list[Example], featurizer: Featurizer) -> tuple[Batch, np.ndarray]:
@@ -67,6 +47,9 @@ def content_fingerprint(examples: Iterable[Example]) -> str:
 
 def featurizer_fingerprint(featurizer: Featurizer) -> str:
     layout = dataclasses.asdict(featurizer.layout) | {"mask_dtype": np.dtype(featurizer.layout.mask_dtype).name}
+    first, last = featurizer.tokenizer.single.parts[0], featurizer.tokenizer.single.parts[-1]
+    position, (_, segment) = ("last", last) if first[0] == "A" else ("first", first)
+    layout |= {"cls_position": position, "cls_segment_id": segment}  # stored stamps include these
     return files.fingerprint(featurizer.tokenizer.fingerprint, layout, featurizer.max_seq_length, featurizer.truncation)
 
 
@@ -131,7 +114,7 @@ def _records(examples: Iterable[Example], task: Task, featurizer: Featurizer, le
     for chunk in in_chunks(examples):
         tokens, full_lengths = encode(chunk, featurizer)
         columns = featurizer.layout.to_record(**tokens) | {
-            "label_ids": label_ids(chunk, task),
+            "label_ids": task.rules.targets([example.label for example in chunk], task.labels),
             "is_real_example": np.ones(len(chunk), np.int64),
             "example_index": done + np.arange(len(chunk)),
         }

@@ -5,35 +5,22 @@ Shapes: N examples, L = max_seq_length.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
+from data.tokenizers.base import Tokenizer
 from processors import UserError
 
 Truncation = Literal["head", "tail", "head_tail"]
 
-_SINGLE_SPECIALS = 2
-_PAIR_SPECIALS = 3
 # Texts tokenised at a time: enough to keep the cores busy, few enough that their id lists stay small.
 _BLOCK = 1024
 
 
-class Tokenizer(Protocol):
-    tokens: list[str]  # by id
-    cls_id: int
-    sep_id: int
-    mask_id: int | None
-    lower_case: bool
-    fingerprint: str  # of the vocabulary and the casing
-
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text, without special tokens."""
-
-
 @dataclass(frozen=True)
 class Encoded:
-    """Examples in the form that both families' models take: real tokens first, zeros after."""
+    """Examples in the form that all models take: real tokens first, zeros after."""
 
     input_ids: np.ndarray  # int32 [N, L]
     segment_ids: np.ndarray  # int32 [N, L]
@@ -43,10 +30,8 @@ class Encoded:
 
 @dataclass(frozen=True, kw_only=True)
 class RecordLayout:
-    """How a family orders its tokens and pads its records."""
+    """How a family pads its records."""
 
-    cls_position: Literal["first", "last"]
-    cls_segment_id: int
     padding_side: Literal["left", "right"]
     padding_segment_id: int
     mask_dtype: type[np.number]
@@ -75,22 +60,8 @@ class RecordLayout:
         return _move(input_ids, real, tokens, np.int32), _move(segment_ids, real, tokens, np.int32), lengths
 
 
-BERT_LAYOUT = RecordLayout(
-    cls_position="first",
-    cls_segment_id=0,
-    padding_side="right",
-    padding_segment_id=0,
-    mask_dtype=np.int64,
-    mask_of_real=1,
-)
-XLNET_LAYOUT = RecordLayout(
-    cls_position="last",
-    cls_segment_id=2,
-    padding_side="left",
-    padding_segment_id=4,
-    mask_dtype=np.float32,
-    mask_of_real=0,
-)
+BERT_LAYOUT = RecordLayout(padding_side="right", padding_segment_id=0, mask_dtype=np.int64, mask_of_real=1)
+XLNET_LAYOUT = RecordLayout(padding_side="left", padding_segment_id=4, mask_dtype=np.float32, mask_of_real=0)
 
 
 @dataclass(frozen=True)
@@ -105,10 +76,8 @@ class Featurizer:
     def __post_init__(self) -> None:
         if self.truncation not in get_args(Truncation):
             raise UserError(f"--truncation={self.truncation} is unknown. Use {', '.join(get_args(Truncation))}.")
-        if self.max_seq_length < _PAIR_SPECIALS:
-            raise UserError(
-                f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {_PAIR_SPECIALS}."
-            )
+        if self.max_seq_length < (least := len(self.tokenizer.pair.special_ids)):
+            raise UserError(f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {least}.")
 
     def encode(self, texts_a: Sequence[str], texts_b: Sequence[str | None]) -> Encoded:
         """An example whose second text is None, or has no tokens, is a single text."""
@@ -121,24 +90,17 @@ class Featurizer:
             firsts = self.tokenizer.encode(texts_a[start : start + _BLOCK])
             seconds = self.tokenizer.encode([text or "" for text in texts_b[start : start + _BLOCK]])
             for row, (a, b) in enumerate(zip(firsts, seconds, strict=True), start):
-                ids, segments = self._join(a, b)
+                template = self.tokenizer.pair if b else self.tokenizer.single
+                specials = len(template.special_ids)
+                budget = self.max_seq_length - specials
+                # Where taking one token at a time from the longer side, from B on a tie, ends up.
+                budget_a = min(len(a), max(budget - len(b), (budget + 1) // 2))
+                ids, segments = template.fill(self._cut(a, budget_a), self._cut(b, budget - budget_a))
                 input_ids[row, : len(ids)] = ids
                 segment_ids[row, : len(ids)] = segments
                 lengths[row] = len(ids)
-                full_lengths[row] = len(a) + len(b) + (_PAIR_SPECIALS if b else _SINGLE_SPECIALS)
+                full_lengths[row] = len(a) + len(b) + specials
         return Encoded(input_ids, segment_ids, lengths, full_lengths)
-
-    def _join(self, a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
-        sep, cls = self.tokenizer.sep_id, self.tokenizer.cls_id
-        budget = self.max_seq_length - (_PAIR_SPECIALS if b else _SINGLE_SPECIALS)
-        # Where taking one token at a time from the longer side, from B on a tie, ends up.
-        budget_a = min(len(a), max(budget - len(b), (budget + 1) // 2))
-        first = [*self._cut(a, budget_a), sep]
-        second = [*self._cut(b, budget - budget_a), sep] if b else []
-        segments = [0] * len(first) + [1] * len(second)
-        if self.layout.cls_position == "first":
-            return [cls, *first, *second], [self.layout.cls_segment_id, *segments]
-        return [*first, *second, cls], [*segments, self.layout.cls_segment_id]
 
     def _cut(self, ids: list[int], budget: int) -> list[int]:
         if len(ids) <= budget:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.features import Tokenizer
 from data.store import Batch
+from data.tokenizers.base import Tokenizer
 from processors import UserError
 
 MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -32,9 +32,10 @@ def segments(texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, 
     rng = np.random.default_rng([seed, 2])
     ends = {index for index, token in enumerate(tokenizer.tokens) if token in _SENTENCE_ENDS}
     earlier: collections.deque[list[int]] = collections.deque(maxlen=_OTHER_TEXTS)
-    room = max_length - 3
+    specials = len(tokenizer.pair.special_ids)
+    room = max_length - specials
     if room < 1:
-        raise UserError(f"--max_seq_length={max_length} leaves no room for text to pretrain on. Use at least 4.")
+        raise UserError(f"--max_seq_length={max_length} leaves no room for text. Use at least {specials + 1}.")
     for text in texts:
         start = 0
         while start < len(text):
@@ -72,10 +73,10 @@ class Masker:
     """Hides whole words. Of the chosen tokens 80% become [MASK], 10% a random token, and 10% stay."""
 
     def __init__(self, tokenizer: Tokenizer, *, probability: float, most: int, seed: int) -> None:
-        if tokenizer.mask_id is None:
+        if (mask_id := tokenizer.id_of("mask")) is None:
             raise UserError("The vocabulary has no [MASK] token, which --do_pretrain needs. Add one to it.")
-        self._mask_id = tokenizer.mask_id
-        self._tokenizer, self._probability, self.most, self._seed = tokenizer, probability, most, seed
+        self._mask_id, self._special_ids = mask_id, tokenizer.pair.special_ids
+        self._probability, self.most, self._seed = probability, most, seed
         self._continues = np.array([token.startswith("##") for token in tokenizer.tokens])
 
     def budget(self, lengths: np.ndarray) -> np.ndarray:
@@ -99,7 +100,7 @@ class Masker:
         batch.update(zip(MASK_FEATURES, (positions, targets, weights), strict=True))
 
     def _choose(self, ids: np.ndarray, budget: int, rng: np.random.Generator) -> np.ndarray:
-        special = (ids == self._tokenizer.cls_id) | (ids == self._tokenizer.sep_id)
+        special = np.isin(ids, self._special_ids)
         opens = ~self._continues[ids] | np.roll(special, 1)
         edges = [*np.flatnonzero(opens).tolist(), len(ids)]
         words = [range(start, end) for start, end in itertools.pairwise(edges) if not special[start]]

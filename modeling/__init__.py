@@ -1,1 +1,1 @@
-"""XLNet, BERT, heads and students as plain functions of named weights; checkpoints in and out."""
+"""Encoders, students and their losses as plain functions of named weights; checkpoints in and out."""

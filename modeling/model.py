@@ -8,8 +8,8 @@ from typing import Protocol
 
 import tensorflow as tf
 
-from modeling.layers import Tensors
-from modeling.mode import Mode
+from modeling.ops.layers import Tensors
+from modeling.ops.mode import Mode
 from modeling.specs import Specs
 
 

@@ -1,10 +1,12 @@
-"""What a model asks of its weights: a name, a shape and a way to start."""
+"""What a model asks of its weights: a name, a shape, a way to start and a way to train."""
 
 import zlib
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
+
+EMBEDDINGS = -1  # as a layer's number
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,15 @@ class Spec:
     shape: tuple[int, ...]
     start: Literal["zeros", "ones", "normal", "truncated_normal", "uniform"] = "zeros"
     scale: float = 0.0
+    role: Literal["encoder", "pooler", "classifier", "pretraining"] = "encoder"
+    layer: int | None = None  # None for a weight above the layers, or across them
+    decays: bool = True
+    trains: bool = True
+
+    @property
+    def may_be_new(self) -> bool:
+        """Whether training may start from a checkpoint that lacks this weight."""
+        return self.role != "encoder"
 
     def draw(self, name: str, seed: int) -> np.ndarray:
         """The starting value. It depends on the name and the seed alone, so every engine and worker agrees on it."""
@@ -25,16 +36,23 @@ class Spec:
             value[outside] = rng.standard_normal(outside.sum(), np.float32)
         return value * np.float32(self.scale)
 
-    def sized(self, *shape: int) -> "Spec":
-        return Spec(shape, self.start, self.scale)
-
 
 Specs = dict[str, Spec]
 
 
+def marked(specs: Specs, **changes: Any) -> Specs:
+    """The specs with some fields changed, such as their `layer`."""
+    return {name: replace(spec, **changes) for name, spec in specs.items()}
+
+
+def bias_spec(width: int) -> Spec:
+    return Spec((width,), decays=False)
+
+
 def dense_specs(scope: str, kernel: Spec) -> Specs:
-    return {f"{scope}/kernel": kernel, f"{scope}/bias": Spec(kernel.shape[-1:])}
+    return {f"{scope}/kernel": kernel, f"{scope}/bias": bias_spec(kernel.shape[-1])}
 
 
 def layer_norm_specs(scope: str, width: int) -> Specs:
-    return {f"{scope}/LayerNorm/gamma": Spec((width,), "ones"), f"{scope}/LayerNorm/beta": Spec((width,))}
+    gamma = Spec((width,), "ones", decays=False)
+    return {f"{scope}/LayerNorm/gamma": gamma, f"{scope}/LayerNorm/beta": bias_spec(width)}

@@ -10,6 +10,10 @@ class UserError(Exception):
     """A mistake in the user's data, model or options. The message names the place, the value and the remedy."""
 
 
+class CannotExpress(UserError):
+    """A model has no equal in the format that it is to be exported to. Its other exports can still be written."""
+
+
 class Notices:
     """Logs each distinct message once, however many passes are made over a split."""
 

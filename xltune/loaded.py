@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data.batching import Padding, SortedBatches, in_input_order
-from data.cache import encode, in_chunks
+from data.batching import Padding, SortedBatches, in_chunks, in_input_order
+from data.cache import encode
 from data.store import Store
-from modeling.classifier import ENCODERS
 from processors import Example, UserError, files
 from xltune.engines.strategy import StrategyEngine
 from xltune.model.opening import open_origin, task_of_head
@@ -69,8 +68,7 @@ class LoadedModel:
 
     def embed(self, texts: Texts) -> np.ndarray:
         """[texts, width]: the pooled vector that the head reads."""
-        config = self._model.backbone.config
-        return self._run(texts, "pooled", ENCODERS[config.family].width(config))
+        return self._run(texts, "pooled", self._model.backbone.config.width)
 
     def _run(self, texts: Texts, key: str, width: int) -> np.ndarray:
         if isinstance(texts, str) or hasattr(texts, "columns"):

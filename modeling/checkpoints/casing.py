@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from data.tokenizers.base import normalizer_steps
 from modeling.checkpoints.config_files import ConfigFile
-from modeling.checkpoints.families import Family
-from modeling.checkpoints.storage import file_in, read_json
-from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary, normalizer_steps
-from processors import UserError
+from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary
+from modeling.family import Family
+from processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 
@@ -19,20 +19,6 @@ _SPECIAL_TOKEN = re.compile(r"\[.+\]|<.+>")
 _CASED_SHARE = 0.1
 # Tokenizer classes that split words by other rules, though they come with a vocab.txt.
 _OTHER_RULES = ("BertJapaneseTokenizer", "RoFormerTokenizer", "PhobertTokenizer", "BertweetTokenizer")
-
-
-@dataclass(frozen=True)
-class _Policy:
-    default: bool  # the original's
-    trusts_vocabulary: bool
-    refuses_contradiction: bool
-
-
-_POLICIES = {
-    "bert": _Policy(default=True, trusts_vocabulary=True, refuses_contradiction=True),
-    # The original lower-cases for a cased model on request, and people do ask for it.
-    "xlnet": _Policy(default=False, trusts_vocabulary=False, refuses_contradiction=False),
-}
 
 
 @dataclass(frozen=True)
@@ -65,23 +51,22 @@ def stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | Non
 def choose_casing(
     family: Family, requested: bool | None, stated: Casing | None, vocabulary: Vocabulary, *, trained: bool
 ) -> bool:
-    policy = _POLICIES[family.name]
-    shown = _shown_casing(vocabulary)
+    strict, shown = vocabulary.tokenizer.casing_follows_vocabulary, _shown_casing(vocabulary)
     known = stated or shown
     if requested is not None:
         chosen = requested
-    elif known and (stated or policy.trusts_vocabulary):
+    elif known and (stated or strict):
         chosen = known.lower_case
     else:
-        chosen = policy.default
+        chosen = strict  # the originals' defaults: BERT lower-cases, and XLNet does not
     if known and chosen != known.lower_case:
         message = (
-            f"{family.casing_flag} is {chosen}, but {known.source} shows that the model is "
-            f"{'uncased' if known.lower_case else 'cased'}. Set {family.casing_flag}={known.lower_case}."
+            f"--{family.casing_flag} is {chosen}, but {known.source} shows that the model is "
+            f"{'uncased' if known.lower_case else 'cased'}. Set --{family.casing_flag}={known.lower_case}."
         )
         # Copies of the Chinese model call it cased, though its vocabulary has no capitals.
         certain = trained and (shown is None or shown.lower_case == known.lower_case)
-        if certain and policy.refuses_contradiction:
+        if certain and strict:
             raise UserError(message)
         log.warning("%s", message)
     return chosen
@@ -96,9 +81,9 @@ def _states_casing(path: str, options: dict[str, Any]) -> bool:
 
 def _tokenizer_options(folder: str) -> list[tuple[str, dict[str, Any]]]:
     """The options of the folder's Hugging Face tokenizer, under the keys of a tokenizer_config.json."""
-    found = [(path, read_json(path))] if (path := file_in(folder, TOKENIZER_CONFIG)) else []
-    if not (found and _states_casing(*found[0])) and (path := file_in(folder, TOKENIZER_FILE)):
-        steps = {step.get("type"): step for step in normalizer_steps(read_json(path))}
+    found = [(path, files.read_json(path))] if (path := files.file_in(folder, TOKENIZER_CONFIG)) else []
+    if not (found and _states_casing(*found[0])) and (path := files.file_in(folder, TOKENIZER_FILE)):
+        steps = {step.get("type"): step for step in normalizer_steps(files.read_json(path))}
         bert = steps.get("BertNormalizer", {})
         options = {
             "do_lower_case": "Lowercase" in steps or bert.get("lowercase", False),

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from modeling.checkpoints.families import FAMILIES, Family
-from modeling.checkpoints.storage import json_bytes, read_json
-from modeling.configs import BertConfig, EncoderConfig, XLNetConfig
-from processors import UserError
+from modeling.families import FAMILIES
+from modeling.family import Family
+from modeling.network import AnyInt, Encoder, Rate
+from processors import UserError, files
 
 HUGGINGFACE_CONFIG = "config.json"
 
@@ -24,7 +24,6 @@ _ACTIVATIONS = {
     "linear": "linear",
 }
 _HUGGINGFACE_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu"}
-_DROPOUT_FIELDS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "dropout", "dropatt")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class ConfigFile:
 
     def stated_fields(self) -> dict[str, Any]:
         """The file's values by field name. The activation stays as it is written."""
-        keys = self.family.huggingface_keys if self.is_huggingface else {}
+        keys = self.family.huggingface.keys if self.is_huggingface else {}
         stated = {}
         for field in dataclasses.fields(self.family.config_class):
             for key in (field.name, keys.get(field.name)):
@@ -51,7 +50,7 @@ class ConfigFile:
 
     def gelu_form(self) -> str | None:
         """Which GELU the file means, if it says."""
-        written = self.content.get(self.family.activation_field, "gelu")
+        written = self.stated_fields().get(str(self.family.activation_field), "gelu")
         if written != "gelu":
             return {"gelu_tanh": "tanh", "gelu_erf": "erf"}.get(_ACTIVATIONS.get(str(written), ""))
         return self.content.get("gelu_form", "erf" if self.is_huggingface else None)
@@ -67,106 +66,96 @@ def family_of(content: dict[str, Any]) -> Family | None:
 
 def read_config_file(path: str) -> ConfigFile:
     """Reads a config, and refuses other architectures and options that the models here lack."""
-    content = read_json(path)
+    content = files.read_json(path)
     family = family_of(content)
     if family is None:
         found = f"has model_type {content['model_type']!r}" if "model_type" in content else "is neither family's config"
         raise UserError(f"{path} {found}, and only BERT and XLNet are supported. Use a model of one of these.")
-    fixed = dict(family.fixed_options)
-    if "summary_use_proj" in content or "summary_activation" in content:
-        # The original's tanh is part of the projection; Transformers applies its activation even without one.
-        fixed["summary_activation"] = "tanh" if content.get("summary_use_proj", True) else "linear"
-        content["summary_activation"] = content.get("summary_activation", "tanh") or "linear"
-    for key, supported in fixed.items():
-        if content.get(key) not in (None, supported):
-            raise UserError(
-                f"{path} sets {key} to {json.dumps(content[key])}, and only {json.dumps(supported)} is supported. "
-                "Use a model without this option."
-            )
+    try:
+        content = family.read_options(content)
+        for key, supported in family.fixed_options.items():
+            if content.get(key) not in (None, supported):
+                raise ValueError(
+                    f"sets {key} to {json.dumps(content[key])}, and only {json.dumps(supported)} is supported"
+                )
+    except ValueError as error:
+        raise UserError(f"{path} {error}. Use a model without this option.") from None
     return ConfigFile(path, family, content)
 
 
-def build_config(file: ConfigFile, *, beside: ConfigFile | None, huggingface_weights: bool) -> EncoderConfig:
+def build_config(file: ConfigFile, *, beside: ConfigFile | None, huggingface_weights: bool) -> Encoder:
     """The config that `file` states. What it leaves open comes from the config that lies `beside` the weights."""
     family = file.family
     huggingface = file.is_huggingface or huggingface_weights
     inherited = {k: v for k, v in beside.stated_fields().items() if k in family.trained_fields} if beside else {}
     values = {**({} if huggingface else family.tf1_defaults), **inherited, **file.stated_fields()}
 
-    activation = values.get(family.activation_field, "gelu")
-    if activation == "gelu":
-        form = file.gelu_form() or (beside and beside.gelu_form()) or ("erf" if huggingface_weights else "tanh")
-        if form not in ("tanh", "erf"):
-            raise UserError(f'{file.path} sets gelu_form to {json.dumps(form)}. Use "tanh" or "erf".')
-        values[family.activation_field] = f"gelu_{form}"
-    elif str(activation) in _ACTIVATIONS:
-        values[family.activation_field] = _ACTIVATIONS[activation]
-    else:
-        raise UserError(
-            f"{file.path} sets {family.activation_field} to {json.dumps(activation)}, which is not supported. "
-            f"Use a model with one of: gelu, {', '.join(_ACTIVATIONS)}."
-        )
-
-    if huggingface and family.config_class is XLNetConfig:
-        _fill_in_huggingface_xlnet(values, huggingface_weights)
+    if family.activation_field:
+        written = values.get(family.activation_field, "gelu")
+        values[family.activation_field] = _activation(written, file, beside, huggingface_weights)
+    if huggingface_weights:
+        values |= family.huggingface.implied_fields
     for field in dataclasses.fields(family.config_class):
         _check_field(file, field, values)
-    config = family.config_class(**values)
-    if isinstance(config, BertConfig) and config.hidden_size % config.num_attention_heads:
-        raise UserError(
-            f"{file.path} sets hidden_size to {config.hidden_size}, which is not a multiple of "
-            f"num_attention_heads ({config.num_attention_heads}). Correct one of them."
-        )
-    return config
+    try:
+        return family.config_class(**values)
+    except ValueError as error:  # fields that do not go together
+        raise UserError(f"{file.path} {error}") from None
 
 
-def describe(config: EncoderConfig, vocabulary: bytes, lower_case: bool) -> dict[str, bytes]:
-    """The files, by name, that make a checkpoint beside them self-contained. The originals read them too."""
+def config_file_content(config: Encoder, lower_case: bool) -> bytes:
+    """With the vocabulary, this file makes a checkpoint beside it self-contained. The originals read it too."""
     family = FAMILIES[config.family]
-    content = {**dataclasses.asdict(config), "do_lower_case": lower_case}
-    if content[family.activation_field].startswith("gelu_"):
-        content[family.activation_field], content["gelu_form"] = content[family.activation_field].split("_")
-    return {family.config_file: json_bytes(content), family.vocabulary_file: vocabulary}
+    content = {**config.describe(), "do_lower_case": lower_case}
+    if (key := family.activation_field) and content[key].startswith("gelu_"):
+        content[key], content["gelu_form"] = content[key].split("_")
+    return json_bytes(content)
 
 
-def huggingface_content(config: EncoderConfig) -> dict[str, Any]:
+def huggingface_content(config: Encoder) -> dict[str, Any]:
     """The keys of a Hugging Face config that describe the encoder."""
     family = FAMILIES[config.family]
-    values = dataclasses.asdict(config)
-    activation = values[family.activation_field]
-    values[family.activation_field] = _HUGGINGFACE_ACTIVATIONS.get(activation, activation)
+    values = config.describe()
+    if key := family.activation_field:
+        values[key] = _HUGGINGFACE_ACTIVATIONS.get(values[key], values[key])
     content: dict[str, Any] = {"model_type": family.name}
     for field in dataclasses.fields(config):
-        if key := family.huggingface_keys.get(field.name, field.name):
-            content[key] = float(values[field.name]) if field.type is float else values[field.name]
+        if key := family.huggingface.keys.get(field.name, field.name):
+            content[key] = float(values[field.name]) if field.type in (float, Rate) else values[field.name]
     return content
 
 
-def _fill_in_huggingface_xlnet(values: dict[str, Any], huggingface_weights: bool) -> None:
-    if huggingface_weights:
-        values["untie_r"] = True  # Transformers keeps biases for each layer, whatever its config says.
-    if "dropout" in values:
-        values.setdefault("dropatt", values["dropout"])
-    if values.get("summary_type") == "cls_index":
-        values["summary_type"] = "last"  # A classifier gives no index, and the default one is the last.
-    width, heads = values.get("d_model"), values.get("n_head")
-    if isinstance(width, int) and isinstance(heads, int) and heads > 0:
-        values.setdefault("d_head", width // heads)
+def json_bytes(content: Any) -> bytes:
+    return (json.dumps(content, indent=2) + "\n").encode()
+
+
+def _activation(written: Any, file: ConfigFile, beside: ConfigFile | None, huggingface_weights: bool) -> str:
+    if written == "gelu":
+        form = file.gelu_form() or (beside and beside.gelu_form()) or ("erf" if huggingface_weights else "tanh")
+        if form not in ("tanh", "erf"):
+            raise UserError(f'{file.path} sets gelu_form to {json.dumps(form)}. Use "tanh" or "erf".')
+        return f"gelu_{form}"
+    if str(written) not in _ACTIVATIONS:
+        raise UserError(
+            f"{file.path} sets {file.family.activation_field} to {json.dumps(written)}, which is not supported. "
+            f"Use a model with one of: gelu, {', '.join(_ACTIVATIONS)}."
+        )
+    return _ACTIVATIONS[written]
 
 
 def _check_field(file: ConfigFile, field: dataclasses.Field, values: dict[str, Any]) -> None:
     if field.name not in values:
         if field.default is dataclasses.MISSING:
-            raise UserError(f"{file.path} lacks the key {field.name}. Add it, or set {file.family.config_flag}.")
+            raise UserError(f"{file.path} lacks the key {field.name}. Add it, or set --{file.family.config_flag}.")
         return
     value = values[field.name]
     if field.type is bool:
         valid, expected = isinstance(value, bool), "true or false"
-    elif field.name == "clamp_len":
+    elif field.type == AnyInt:
         valid, expected = type(value) is int, "a whole number"
     elif field.type is int:
         valid, expected = type(value) is int and value > 0, "a whole number above 0"
-    elif field.name in _DROPOUT_FIELDS:
+    elif field.type == Rate:
         valid, expected = type(value) in (int, float) and 0 <= value < 1, "a number from 0 to below 1"
     elif field.type is float:
         valid, expected = type(value) in (int, float) and 0 <= value < math.inf, "a number that is not negative"

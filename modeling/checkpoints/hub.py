@@ -6,11 +6,11 @@ import os
 import huggingface_hub
 
 from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_file
-from modeling.checkpoints.families import FAMILIES
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
-from modeling.checkpoints.storage import file_in
 from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE
+from modeling.families import FAMILIES
 from processors import UserError
+from processors.files import file_in
 
 log = logging.getLogger("xltune.model")
 

@@ -4,14 +4,11 @@ import os
 import re
 from dataclasses import dataclass
 
-import tensorflow as tf
-
 from modeling.checkpoints import hub, tf1
 from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_file
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, read_safetensors
-from modeling.checkpoints.storage import file_in, names_in
 from modeling.checkpoints.weights import Weights
-from processors import UserError
+from processors import UserError, files
 
 _SAFETENSORS = (".safetensors", ".safetensors.index.json")
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".bin.index.json")
@@ -27,28 +24,25 @@ class Source:
 
     @property
     def folder(self) -> str:
-        return os.path.dirname(self.weights.path)
+        return files.folder_of(self.weights.path)
 
 
 def open_source(path: str) -> Source:
     path = os.path.expanduser(path)
-    try:
-        return _open_path(path) or _open_folder(_hub_folder(path))
-    except tf.errors.OpError as error:
-        raise UserError(f"Cannot open --init_checkpoint={path}: {error.message}. Check the path.") from None
+    return _open_path(path) or _open_folder(_hub_folder(path))
 
 
 def _open_path(path: str) -> Source | None:
     if prefix := tf1.prefix_of(path):
         return Source(tf1.read_checkpoint(prefix), is_huggingface=False)
-    if tf.io.gfile.isdir(path):
+    if files.is_folder(path):
         return _open_folder(path)
-    if not tf.io.gfile.exists(path):
+    if not files.exists(path):
         return None
     if path.endswith(_SAFETENSORS):
         return _open_safetensors(path)
-    if os.path.basename(path) == "checkpoint":
-        return _open_folder(os.path.dirname(path))
+    if files.name_of(path) == "checkpoint":
+        return _open_folder(files.folder_of(path))
     if path.endswith(_PICKLES):
         raise _pickled(path)
     remedy = "Unpack it and give the folder" if path.endswith(_ARCHIVES) else "Give the model's folder"
@@ -56,17 +50,17 @@ def _open_path(path: str) -> Source | None:
 
 
 def _open_folder(folder: str) -> Source:
-    names = names_in(folder)
+    names = files.names_in(folder)
     if weights := tf1.read_newest(folder):
         return Source(weights, is_huggingface=False)
-    files = [name for name in (WEIGHTS_FILE, INDEX_FILE) if name in names][:1]
-    files = files or [name for name in names if name.endswith(".safetensors")]
-    if len(files) == 1:
-        return _open_safetensors(os.path.join(folder, files[0]))
-    if files:
-        raise UserError(f"{folder} holds {', '.join(files)} and no {INDEX_FILE}. Set --init_checkpoint to one file.")
+    found = [name for name in (WEIGHTS_FILE, INDEX_FILE) if name in names][:1]
+    found = found or [name for name in names if name.endswith(".safetensors")]
+    if len(found) == 1:
+        return _open_safetensors(files.join(folder, found[0]))
+    if found:
+        raise UserError(f"{folder} holds {', '.join(found)} and no {INDEX_FILE}. Set --init_checkpoint to one file.")
     if pickles := [name for name in names if name.endswith(_PICKLES) and "model" in name]:
-        raise _pickled(os.path.join(folder, pickles[0]))
+        raise _pickled(files.join(folder, pickles[0]))
     raise UserError(
         f"{folder} holds neither a TF1 checkpoint (.index and .data files) nor {WEIGHTS_FILE}. {_listing(folder)} "
         "Set --init_checkpoint to the folder that has the weights."
@@ -74,16 +68,17 @@ def _open_folder(folder: str) -> Source:
 
 
 def _open_safetensors(path: str) -> Source:
-    config = file_in(os.path.dirname(path), HUGGINGFACE_CONFIG)
-    architectures = read_config_file(config).content.get("architectures") if config else None
+    config_path = files.file_in(files.folder_of(path), HUGGINGFACE_CONFIG)
+    config = read_config_file(config_path) if config_path else None
+    architectures = config.content.get("architectures") if config else None
     # Heads for tokens and for multiple choice have the same tensor names as a head for texts.
     classifier = not architectures or "ForSequenceClassification" in str(architectures)
-    return Source(read_safetensors(path, classifier=classifier), is_huggingface=True)
+    return Source(read_safetensors(path, config.family if config else None, classifier=classifier), is_huggingface=True)
 
 
 def _hub_folder(name: str) -> str:
     parent = os.path.dirname(name)
-    has_parent = bool(parent) and tf.io.gfile.isdir(parent)
+    has_parent = bool(parent) and files.is_folder(parent)
     is_file_name = name.endswith(_SAFETENSORS + _PICKLES + _ARCHIVES) or _NOT_IN_HUB_NAMES.search(name)
     if _HUB_NAME.fullmatch(name) and not is_file_name:
         if folder := hub.cached_folder(name):
@@ -98,8 +93,8 @@ def _hub_folder(name: str) -> str:
 
 
 def _listing(folder: str) -> str:
-    names = names_in(folder)
-    return f"In {folder or '.'} there is: {', '.join(names[:12]) or 'nothing'}{', and more' * (len(names) > 12)}."
+    names = files.names_in(folder)
+    return f"In {folder} there is: {', '.join(names[:12]) or 'nothing'}{', and more' * (len(names) > 12)}."
 
 
 def _pickled(path: str) -> UserError:

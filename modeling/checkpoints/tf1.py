@@ -7,9 +7,8 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from modeling.checkpoints.storage import file_in, names_in, read_bytes
 from modeling.checkpoints.weights import Weights
-from processors import UserError
+from processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 
@@ -22,7 +21,7 @@ _READ_ERRORS = (tf.errors.OpError, RuntimeError, ValueError, IndexError)
 def read_checkpoint(prefix: str) -> Weights:
     """Every variable of the checkpoint, optimiser slots and `global_step` included."""
     prefix = os.fspath(prefix)
-    if not tf.io.gfile.exists(f"{prefix}.index"):
+    if not files.exists(f"{prefix}.index"):
         raise UserError(f"{prefix}.index does not exist. A checkpoint needs both its .index and its .data files.")
     try:
         reader = tf.compat.v1.train.NewCheckpointReader(prefix)
@@ -50,26 +49,26 @@ def read_checkpoint(prefix: str) -> Weights:
 
 def prefix_of(path: str) -> str | None:
     """The checkpoint that a path names, as its prefix or as one of its files."""
-    if tf.io.gfile.exists(f"{path}.index"):
+    if files.exists(f"{path}.index"):
         return path
-    if _FILE_SUFFIX.search(path) and tf.io.gfile.exists(path):
+    if _FILE_SUFFIX.search(path) and files.exists(path):
         return _FILE_SUFFIX.sub("", path)
     return None
 
 
 def read_newest(folder: str) -> Weights | None:
     """The complete checkpoint with the highest step, or None if the folder has no checkpoint files."""
-    names = {_FILE_SUFFIX.sub("", name) for name in names_in(folder) if _FILE_SUFFIX.search(name)}
+    names = {_FILE_SUFFIX.sub("", name) for name in files.names_in(folder) if _FILE_SUFFIX.search(name)}
     if not names:
         return None
     series = _series(folder, names)
     *newer, oldest = sorted((name for name in names if _STEP_SUFFIX.sub("", name) == series), key=_step, reverse=True)
     for name in newer:
         try:
-            return read_checkpoint(os.path.join(folder, name))
+            return read_checkpoint(files.join(folder, name))
         except UserError as error:
             log.warning("Passing over an incomplete checkpoint: %s", error)
-    return read_checkpoint(os.path.join(folder, oldest))
+    return read_checkpoint(files.join(folder, oldest))
 
 
 def _step(name: str) -> int:
@@ -82,9 +81,10 @@ def _series(folder: str, names: set[str]) -> str:
     series = {_STEP_SUFFIX.sub("", name) for name in names}
     if len(series) == 1:
         return series.pop()
-    if state := file_in(folder, "checkpoint"):
+    if state := files.file_in(folder, "checkpoint"):
         # Only the last part of the path counts: the folder may have been moved since.
-        match = re.search(r'^model_checkpoint_path: "(?:.*[/\\])?(.*)"', read_bytes(state).decode(errors="replace"))
+        text = files.read_bytes(state).decode(errors="replace")
+        match = re.search(r'^model_checkpoint_path: "(?:.*[/\\])?(.*)"', text)
         if match and (stated := _STEP_SUFFIX.sub("", match[1])) in series:
             return stated
     if "model.ckpt" in series:

@@ -7,8 +7,8 @@ import pytest
 
 from data import cache
 from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
-from data.token_records import TokenSchema
-from data.wordpiece import WordPiece
+from data.records.tokens import TokenSchema
+from data.tokenizers.wordpiece import WordPiece
 from processors import Example, Task, UserError, files
 from tests.support import read_records
 
@@ -82,7 +82,6 @@ CHANGES = {
     "casing": {"lower_case": False},
     "length": {"length": 7},
     "truncation": {"truncation": "tail"},
-    "layout": {"layout": XLNET_LAYOUT},
     "order of labels": {"task": replace(TASK, labels=("yes", "no"))},
 }
 
@@ -164,3 +163,9 @@ def test_a_file_that_another_split_has_replaced_is_not_copied(path):
 def test_no_examples_is_an_error(path):
     with pytest.raises(UserError, match="no examples in the set"):
         open_split(path, ())
+
+
+def test_another_record_layout_renews_the_file(path):
+    rows, _ = open_split(path)
+    assert open_split(path, layout=XLNET_LAYOUT) == (rows, True)
+    assert read_records(path)[1]["input_mask"] == [1, 0, 0, 0, 0, 0]

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from data import features
 from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
-from data.spiece import SentencePiece
-from data.wordpiece import WordPiece
+from data.tokenizers.base import Template
+from data.tokenizers.spiece import SentencePiece
+from data.tokenizers.wordpiece import WordPiece
 from processors import UserError
 
 FAMILIES = {"bert": (WordPiece, "vocab.txt", BERT_LAYOUT), "xlnet": (SentencePiece, "spiece.model", XLNET_LAYOUT)}
@@ -19,7 +20,8 @@ CLS, SEP = -1, -2
 class Numbers:
     """A tokenizer whose texts spell out their ids."""
 
-    cls_id, sep_id = CLS, SEP
+    single = Template(((CLS, 0), ("A", 0), (SEP, 0)))
+    pair = Template((*single.parts, ("B", 1), (SEP, 1)))
 
     def encode(self, texts):
         return [[int(word) for word in text.split()] for text in texts]

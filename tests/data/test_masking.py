@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data.masking import Masker, segments
-from data.wordpiece import WordPiece
+from data.tokenizers.wordpiece import WordPiece
 from processors import UserError
 
 CLS, SEP, MASK, STOP, WORD, PIECE, END = 1, 2, 3, 4, 5, 405, 505

@@ -1,6 +1,6 @@
 """The update rule against Adam in NumPy, through `train_step`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from data.batching import Padding, Share, TrainingBatches
 from data.store import Store
-from modeling.classifier import Classifier
-from modeling.specs import Spec
-from tests.modeling.tiny import BERT, HEAD, assert_same, random_batch, random_weights, tensors
+from modeling.objectives.classifier import Classifier
+from modeling.specs import Spec, Specs
 from tests.support import read_variables
+from tests.support.tiny import BERT, HEAD, XLNET, assert_same, random_batch, random_weights, tensors
 from xltune.training.model_fn import Compute, train_step
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job, TrainState
@@ -25,13 +25,9 @@ TABLE = "bert/embeddings/word_embeddings"
 class Bowl:
     """A loss of `steepness` times half the squared weights, so that a gradient is known without a network."""
 
-    names: tuple[str, ...] = ("a/kernel", "b/kernel")
+    specs: Specs = field(default_factory=lambda: dict.fromkeys(("a/kernel", "b/kernel"), Spec((2, 3))))
     steepness: float = 1.0
     lookup_table = None
-
-    @property
-    def specs(self):
-        return dict.fromkeys(self.names, Spec((2, 3)))
 
     def forward(self, weights, batch, mode):
         return {"loss": self.steepness * tf.add_n([tf.nn.l2_loss(weight) for weight in weights.values()])[None]}
@@ -41,6 +37,17 @@ class Bowl:
 
     def loss_counts(self, batch):
         return tf.ones([1])
+
+
+def bowl_of(*names):
+    """With the real specs of these weights, from a BERT of 3 layers and an XLNet of 12."""
+    xlnet, bert_head = (
+        replace(XLNET, n_layer=12, summary_type="attn"),
+        replace(HEAD, kernel="output_weights", bias="output_bias"),
+    )
+    for specs in (Classifier(BERT, bert_head).specs, Classifier(xlnet, HEAD).specs):
+        if names[0] in specs:
+            return Bowl({name: specs[name] for name in names})
 
 
 @pytest.fixture
@@ -135,25 +142,39 @@ def test_the_global_norm_is_clipped_only_above_the_limit(train, clip):
     assert_checkpoint(train(model, replace(PLAIN, clip=clip, epsilon=0.01)), adam(model, clip=clip, epsilon=0.01))
 
 
-def test_weight_decay_spares_norms_and_biases_but_not_xlnets_query_biases(train):
-    decayed = ("a/kernel", TABLE, "output_weights", *(f"model/transformer/r_{term}_bias" for term in "wrs"))
-    model = Bowl((*decayed, "a/bias", "output_bias", "a/LayerNorm/gamma", "a/layer_norm/beta", "a/summary_bias"))
+@pytest.mark.parametrize(
+    ("decayed", "spared"),
+    [
+        (
+            (TABLE, "bert/pooler/dense/kernel", "output_weights"),
+            (
+                "bert/pooler/dense/bias",
+                "output_bias",
+                "bert/embeddings/LayerNorm/gamma",
+                "bert/embeddings/LayerNorm/beta",
+            ),
+        ),
+        ([f"model/transformer/r_{term}_bias" for term in "wrs"], ["model/sequnece_summary/summary_bias"]),
+    ],
+)
+def test_weight_decay_spares_norms_and_biases_but_not_xlnets_query_biases(train, decayed, spared):
+    model = bowl_of(*decayed, *spared)
     assert_checkpoint(train(model, replace(PLAIN, weight_decay=0.7)), adam(model, decay=dict.fromkeys(decayed, 0.7)))
 
 
 def test_layer_decay_on_gradients_comes_after_clipping_and_spares_embeddings(train):
     scales = {f"model/transformer/layer_{n}/ff/layer_1/kernel": 0.8 ** (11 - n) for n in (0, 2, 11)}
-    others = ("model/transformer/word_embedding/lookup_table", "model/transformer/seg_embed", "model/a/logit/kernel")
-    model = Bowl((*scales, *others))
+    others = ("model/transformer/word_embedding/lookup_table", "model/transformer/seg_embed", "head/kernel")
+    model = bowl_of(*scales, *others)
     optimizer = replace(PLAIN, layer_decay_rate=0.8, layer_decay_mode="gradient", epsilon=0.01, clip=0.5)
     assert_checkpoint(train(model, optimizer), adam(model, scales=scales, epsilon=0.01, clip=0.5))
 
 
 def test_layer_decay_on_updates_slows_lower_layers_embeddings_and_their_decay(train):
     speeds = {f"bert/encoder/layer_{n}/output/dense/kernel": 0.5 ** (2 - n) for n in range(3)} | {TABLE: 0.125}
-    model = Bowl((*speeds, "bert/pooler/dense/kernel", "output_weights"))
+    model = bowl_of(*speeds, "bert/pooler/dense/kernel", "output_weights")
     optimizer = replace(PLAIN, layer_decay_rate=0.5, layer_decay_mode="update", weight_decay=0.7)
-    assert_checkpoint(train(model, optimizer), adam(model, speeds=speeds, decay=dict.fromkeys(model.names, 0.7)))
+    assert_checkpoint(train(model, optimizer), adam(model, speeds=speeds, decay=dict.fromkeys(model.specs, 0.7)))
 
 
 def test_a_step_returns_the_loss_before_its_update(train):
@@ -201,3 +222,14 @@ def test_the_compact_table_trains_as_the_whole_one(train):
 
 def test_accumulation_makes_the_whole_batchs_update(train):
     assert_same(train(NETWORK, DECAYING, accumulation=2), train(NETWORK, DECAYING), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"compact": True}, {"accumulation": 2}], ids=str)
+def test_a_weight_that_does_not_train_is_saved_unchanged_and_without_moments(train, options):
+    frozen = frozenset(name for name in NETWORK.specs if "/embeddings/" in name)
+    start, unclipped = random_weights(NETWORK), replace(PLAIN, weight_decay=0.5, epsilon=1e-3)
+    saved = train(replace(NETWORK, frozen=frozen), unclipped, steps=1, **options)
+    free = train(NETWORK, unclipped, steps=1)
+    assert set(free) - set(saved) == {f"{name}/{slot}" for name in frozen for slot in ("adam_m", "adam_v")}
+    assert all(np.array_equal(saved[name], start[name]) for name in frozen)
+    assert_same(saved, {name: free[name] for name in saved if name not in frozen}, tolerance=1e-5)

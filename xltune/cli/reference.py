@@ -3,7 +3,6 @@
 import textwrap
 import typing
 
-from xltune.families import BERT, XLNET
 from xltune.settings.fields import Flag, Table, flags_of
 from xltune.settings.parsing import GROUPS
 
@@ -17,6 +16,8 @@ _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", T
 
 
 def markdown() -> str:
+    from modeling.families import BERT, XLNET  # these import TensorFlow, which `--help` does without
+
     lines = [_INTRO]
     for group in GROUPS.values():
         title, note = _topic(group)
@@ -24,13 +25,16 @@ def markdown() -> str:
         lines.append("|---|---|---|---|")
         for flag in flags_of(group):
             names = ", ".join(f"`{name}`" for name in _names(flag))
-            lines.append(f"| {names} | {_kind(flag)} | {_default(flag)} | {flag.help} |")
+            by_family = [f"{f.title} {f.defaults[flag.name]}" for f in (BERT, XLNET) if flag.name in f.defaults]
+            default = _default(flag) or ", ".join(by_family)
+            lines.append(f"| {names} | {_kind(flag)} | {default} | {flag.help} |")
         lines.append("")
     return "\n".join(lines)
 
 
 def help_text() -> str:
     lines = ["Usage: xltune --output_dir=DIR --do_train [flags], or xltune --demo", "--flagfile=FILE reads flags."]
+    lines.append("flags.md lists the defaults that depend on the model's family, such as the learning rate.")
     for group in GROUPS.values():
         lines += ["", textwrap.fill(group.__doc__, 100)]
         for flag in flags_of(group):
@@ -56,10 +60,7 @@ def _kind(flag: Flag) -> str:
 
 
 def _default(flag: Flag) -> str:
-    if flag.default is not None:
-        return str(flag.default).lower()
-    known = [family for family in (BERT, XLNET) if flag.name in family.defaults]
-    return ", ".join(f"{family.title} {family.defaults[flag.name]}" for family in known)
+    return "" if flag.default is None else str(flag.default).lower()
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from data.store import Batch
 from modeling.checkpoints import Weights
-from modeling.layers import Tensors
 from modeling.model import Model
+from modeling.ops.layers import Tensors
 from xltune.engines.devices import strategies
 from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute, predict_step, train_step

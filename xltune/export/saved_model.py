@@ -1,18 +1,17 @@
 """A SavedModel that takes token ids in the family's record layout, of any batch size and length."""
 
-import posixpath
 from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from modeling.mode import Mode
+from modeling.ops.mode import Mode
 from processors import files
 from xltune.model.text_model import TextModel
 
 
 def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:
-    layout, kind = model.backbone.family.layout, model.task.kind
+    layout, kind = model.backbone.family.layout, model.task.rules
     module = tf.Module()
     module.weights = [tf.Variable(value, name=name, trainable=False) for name, value in values.items()]
     mask_dtype = tf.float32 if np.dtype(layout.mask_dtype).kind == "f" else tf.int32
@@ -28,14 +27,14 @@ def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarr
         weights = {name: variable.read_value() for name, variable in zip(values, module.weights, strict=True)}
         outputs = model.network.forward(weights, batch, Mode())
         served = {"logits": outputs["logits"], "embedding": outputs["pooled"]}
-        if kind != "regression":
-            served["probabilities"] = (tf.nn.softmax if kind == "classification" else tf.sigmoid)(outputs["logits"])
+        if kind.has_labels:
+            served["probabilities"] = kind.activation(tf, outputs["logits"])
         return served
 
     inputs = {"input_ids": tf.int32, "input_mask": mask_dtype, "segment_ids": tf.int32}
     signature = [tf.TensorSpec([None, None], dtype, name) for name, dtype in inputs.items()]
     module.serve = tf.function(serve, input_signature=signature, autograph=False)
     tf.saved_model.save(module, path, module.serve)
-    extra = posixpath.join(path, "assets.extra")
+    extra = files.join(path, "assets.extra")
     model.backbone.write_files(extra)
-    files.write_json(posixpath.join(extra, "model.json"), model.describe())
+    files.write_json(files.join(extra, "model.json"), model.describe())

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from data.token_records import describe_records, padded_length
-from modeling.classifier import Head
+from data.records.tokens import describe_records, padded_length
+from modeling.objectives.classifier import Head
 from processors import Task, UserError, files
 from xltune.inputs.texts import Texts
 from xltune.model.opening import task_of_head, with_flags

@@ -1,8 +1,8 @@
 """A call's splits, tokenised: from the cache, or from ready records."""
 
 from data.cache import Split, cached_split
+from data.records.tokens import read_labelled
 from data.store import Store
-from data.token_records import read_labelled
 from processors import UserError, files
 from xltune.inputs.texts import Texts
 from xltune.model.text_model import TextModel

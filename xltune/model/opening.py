@@ -2,23 +2,22 @@
 
 import dataclasses
 import logging
-import posixpath
 import re
 from dataclasses import dataclass
 
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
-from modeling.classifier import Head
+from modeling.families import FAMILIES
+from modeling.family import UNSCOPED, Family
+from modeling.objectives.classifier import Head
 from processors import Task, UserError, files, task_named
 from processors.corpus import HEADLINE_METRICS, Kind
-from xltune.families import FAMILIES, Family
 from xltune.model.text_model import Backbone, TextModel
 from xltune.settings.groups import ModelFlags
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import RunRecord
 
 log = logging.getLogger("xltune")
-UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         config=found.config,
         vocabulary=found.vocabulary,
         lower_case=found.lower_case,
-        max_seq_length=min(128, getattr(found.config, "max_position_embeddings", 128)),
+        max_seq_length=min(128, found.config.max_length or 128),
     )
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)
@@ -102,7 +101,7 @@ def task_of_head(origin: Origin, labels: tuple[str, ...] | None) -> Task | None:
     scopes = head_scopes(family, origin.weights) if origin.weights else []
     if len(scopes) != 1 or not origin.weights:
         return None
-    (outputs,) = origin.weights.shapes[family.head_bias.format(scope=scopes[0])]
+    (outputs,) = origin.weights.shapes[family.head_names(scopes[0])[1]]
     name = scopes[0].partition("_")[2]
     if not labels and name and (named := task_named(name)) and max(1, len(named.labels)) == outputs:
         return named
@@ -128,9 +127,8 @@ def named_checkpoint(path: str, backbone: Backbone) -> Origin:
 
 
 def _run_of(prefix: str) -> RunFolder | None:
-    parent, name = posixpath.split(prefix)
-    folder = RunFolder(parent or ".")
-    return folder if folder.record and name.startswith("model.ckpt-") else None
+    folder = RunFolder(files.folder_of(prefix))
+    return folder if folder.record and files.name_of(prefix).startswith("model.ckpt-") else None
 
 
 def _task(kind: Kind, labels: tuple[str, ...], name: str = "") -> Task:
@@ -145,7 +143,7 @@ def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
         log.warning("%s: no effect on a %s model.", ", ".join(idle), backbone.title)
     changes = {fields[flag]: value for flag, value in given.items() if flag in fields}
     length = flags.max_seq_length or backbone.max_seq_length
-    if length > (positions := getattr(backbone.config, "max_position_embeddings", length)):
+    if length > (positions := backbone.config.max_length or length):
         raise UserError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
     return dataclasses.replace(
         backbone,

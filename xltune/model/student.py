@@ -2,15 +2,15 @@
 
 import dataclasses
 
-from modeling.classifier import Head
-from modeling.configs import StudentConfig
+from modeling.objectives.classifier import Head
+from modeling.students import student_config
 from xltune.model.text_model import TextModel
 from xltune.settings.groups import DistillationFlags
 
 
 def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: DistillationFlags) -> TextModel:
     """`table_shape` is that of the teacher's embedding table, which the student starts from."""
-    config = StudentConfig(
+    config = student_config(
         architecture=flags.student,
         vocab_size=table_shape[0],
         embedding_size=table_shape[1],

@@ -2,23 +2,25 @@
 
 import dataclasses
 import hashlib
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from data.features import Featurizer, Truncation
-from data.token_records import TokenSchema
-from modeling import xlnet
-from modeling.checkpoints import describe
-from modeling.classifier import Classifier, Head
-from modeling.configs import BertConfig, ModelConfig, StudentConfig, XLNetConfig
-from modeling.masked_lm import MaskedLM
+from data.records.tokens import TokenSchema
+from data.tokenizers.base import Tokenizer
+from modeling.checkpoints import config_file_content
+from modeling.families import FAMILIES
+from modeling.families.bert import BertConfig
+from modeling.family import Family
+from modeling.network import Encoder, Network
+from modeling.objectives.classifier import Classifier, Head
+from modeling.objectives.masked_lm import MaskedLM
+from modeling.students import student_config
+from modeling.students.base import Student
 from processors import Task, UserError, files
-from xltune.families import FAMILIES, Family
 
-_CONFIGS: dict[str, Any] = {config.family: config for config in (BertConfig, XLNetConfig, StudentConfig)}
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
 
 
@@ -27,36 +29,34 @@ class Backbone:
     """Everything below the head. A student has its teacher's family, since it reads the same tokens."""
 
     family: Family
-    config: ModelConfig
+    config: Network
     vocabulary: bytes = field(repr=False)
     lower_case: bool
     max_seq_length: int = 128
     truncation: Truncation = "head"
 
     @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return self.family.tokenizer(self.vocabulary, lower_case=self.lower_case)
+
+    @cached_property
     def featurizer(self) -> Featurizer:
-        tokenizer = self.family.tokenizer(self.vocabulary, lower_case=self.lower_case)
-        return Featurizer(tokenizer, self.family.layout, self.max_seq_length, self.truncation)
+        return Featurizer(self.tokenizer, self.family.layout, self.max_seq_length, self.truncation)
 
     @property
     def schema(self) -> TokenSchema:
-        segments = getattr(self.config, "type_vocab_size", xlnet.SEGMENTS)
+        config, layout = self.config, self.family.layout
         return TokenSchema(
-            layout=self.family.layout,
-            vocab_size=self.config.vocab_size,
-            segments=segments,
-            max_length=self.max_seq_length,
+            layout=layout, vocab_size=config.vocab_size, segments=config.segments, max_length=self.max_seq_length
         )
 
     @property
     def is_student(self) -> bool:
-        return isinstance(self.config, StudentConfig)
+        return isinstance(self.config, Student)
 
     @property
     def title(self) -> str:
-        if isinstance(self.config, StudentConfig):
-            return {"bilstm": "BiLSTM", "cnn": "CNN"}[self.config.architecture] + " student"
-        return self.family.title
+        return f"{self.config.title} student" if isinstance(self.config, Student) else self.family.title
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -74,29 +74,29 @@ class Backbone:
         return {
             "family": self.family.name,
             "architecture": self.config.family,
-            "config": dataclasses.asdict(self.config),
+            "config": self.config.describe(),
             "vocabulary_sha256": hashlib.sha256(self.vocabulary).hexdigest(),
             **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
         }
 
     def write_files(self, folder: str) -> None:
         """The vocabulary, and for a teacher the config that the original programs read."""
-        contents = {self.family.vocabulary_file: self.vocabulary}
-        if not isinstance(self.config, StudentConfig):
-            contents = describe(self.config, self.vocabulary, self.lower_case)
-        for name, content in contents.items():
-            files.write_bytes(posixpath.join(folder, name), content)
+        files.write_bytes(files.join(folder, self.family.vocabulary_file), self.vocabulary)
+        if isinstance(self.config, Encoder):
+            content = config_file_content(self.config, self.lower_case)
+            files.write_bytes(files.join(folder, self.family.config_file), content)
 
     @classmethod
     def read(cls, folder: str, description: Mapping[str, Any]) -> "Backbone":
         family = FAMILIES[description["family"]]
-        path = posixpath.join(folder, family.vocabulary_file)
+        path = files.join(folder, family.vocabulary_file)
         vocabulary = files.read_bytes(path) if files.exists(path) else b""
         if hashlib.sha256(vocabulary).hexdigest() != description["vocabulary_sha256"]:
             raise UserError(f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it.")
+        make_config = student_config if description["architecture"] == Student.family else family.config_class
         return cls(
             family=family,
-            config=_CONFIGS[description["architecture"]](**description["config"]),
+            config=make_config(**description["config"]),
             vocabulary=vocabulary,
             **{name: description[name] for name in ("lower_case", "max_seq_length", "truncation")},
         )
@@ -127,12 +127,13 @@ def stored_task(description: Mapping[str, Any]) -> Task:
 def new_head(backbone: Backbone, task: Task, *, scope: str | None = None) -> Head:
     """A head under the name that the family's original gives it."""
     family = backbone.family
-    scope = f"regression_{task.name}" if task.kind == "regression" else f"classification_{scope or task.name}"
+    scope = f"classification_{scope or task.name}" if task.rules.has_labels else f"regression_{task.name}"
+    kernel, bias = family.head_names(scope)
     return Head(
         kind=task.kind,
         outputs=max(1, len(task.labels)),
-        kernel=family.head_kernel.format(scope=scope),
-        bias=family.head_bias.format(scope=scope),
+        kernel=kernel,
+        bias=bias,
         transposed=family.head_transposed,
-        dropout=getattr(backbone.config, "dropout", 0.1),
+        dropout=backbone.config.head_dropout,
     )

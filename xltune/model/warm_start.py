@@ -1,7 +1,6 @@
 """Fits a checkpoint's weights to a model. Whatever does not fit is an error, or is said to be new."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -10,22 +9,19 @@ import numpy as np
 from modeling.checkpoints import Weights
 from modeling.specs import Specs
 from processors import UserError
-from xltune.model.opening import UNSCOPED, Origin, head_scopes
+from xltune.model.opening import Origin, head_scopes
 from xltune.model.text_model import TextModel
 
 log = logging.getLogger("xltune")
 Sources = dict[str, Callable[[], np.ndarray]]
-
-# Pretraining may leave these untrained or absent; any other weight must come from the checkpoint.
-_MAY_BE_NEW = re.compile(r"bert/pooler/|model/sequnece_summary/|cls/|output_(weights|bias)$|.*/logit/")
-_ENCODER_LAYER = re.compile(r".*/(encoder|transformer)/layer_\d+/.*(kernel|gamma)$")
+_TRAINING_STATE = ("/Adam", "/Adam_1", "/adam_m", "/adam_v", "_power", "global_step")
 
 
 def starting_weights(specs: Specs, checkpoint: Weights | None, seed: int, head: Sources | None = None) -> Weights:
     """The weights to train from. `head` holds those of the classifier, if the checkpoint's can be kept."""
-    sources = _matching(specs, checkpoint, lambda name: not _MAY_BE_NEW.match(name)) if checkpoint else {}
+    sources = _matching(specs, checkpoint, training=True) if checkpoint else {}
     if head is not None:
-        sources = {name: read for name, read in sources.items() if "logit/" not in name and "/" in name} | head
+        sources = {name: read for name, read in sources.items() if specs[name].role != "classifier"} | head
     new = [name for name in specs if name not in sources]
     if checkpoint:
         log.info("Loaded %d of %d weights from %s; new: %s", len(sources), len(specs), checkpoint.path, _scopes(new))
@@ -51,7 +47,7 @@ def trained_weights(model: TextModel, origin: Origin) -> Weights:
     if not checkpoint or not head:
         raise no_trained_head(origin, f" {model.head.kernel} with {model.head.outputs} output(s)")
     encoder = {name: spec for name, spec in model.network.specs.items() if name not in head}
-    sources = _matching(encoder, checkpoint, lambda _: True) | head
+    sources = _matching(encoder, checkpoint, training=False) | head
     weights = _weights(checkpoint.path, model.network.specs, sources)
     if "global_step" in checkpoint:
         sources["global_step"], weights.shapes["global_step"] = partial(checkpoint.__getitem__, "global_step"), ()
@@ -61,7 +57,7 @@ def trained_weights(model: TextModel, origin: Origin) -> Weights:
 def no_trained_head(origin: Origin, wanted: str = "") -> UserError:
     checkpoint, family = origin.weights, origin.backbone.family
     remedy = "Add --do_train, or give the folder of a fine-tuned run."
-    if checkpoint and (biases := [family.head_bias.format(scope=scope) for scope in head_scopes(family, checkpoint)]):
+    if checkpoint and (biases := [family.head_names(scope)[1] for scope in head_scopes(family, checkpoint)]):
         heads = " and ".join(f"{name} with {checkpoint.shapes[name][0]}" for name in biases)
         wanted, remedy = wanted or " for this call", f"It has {heads}: check --task_name and --cls_scope. {remedy}"
     source = checkpoint.path if checkpoint else "A model of random weights"
@@ -69,14 +65,14 @@ def no_trained_head(origin: Origin, wanted: str = "") -> UserError:
 
 
 def check_complete(specs: Specs, checkpoint: Weights) -> None:
-    _matching(specs, checkpoint, lambda _: True)
+    _matching(specs, checkpoint, training=False)
 
 
 def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources:
     """The checkpoint's head, with its outputs in the order of the model's labels. Empty if it has none that fits."""
     checkpoint, family, head, task = origin.weights, model.backbone.family, model.head, model.task
     candidates = [(h.kernel, h.bias) for h in (origin.head, head) if h]
-    candidates.append((family.head_kernel.format(scope=UNSCOPED), family.head_bias.format(scope=UNSCOPED)))
+    candidates.append(family.head_names())
     shapes = tuple(model.network.specs[name].shape for name in (head.kernel, head.bias))
     names = next(
         (pair for pair in candidates if checkpoint and tuple(map(checkpoint.shapes.get, pair)) == shapes), None
@@ -99,22 +95,24 @@ def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources
     }
 
 
-def _matching(specs: Specs, checkpoint: Weights, required: Callable[[str], bool]) -> Sources:
+def _matching(specs: Specs, checkpoint: Weights, *, training: bool) -> Sources:
     fits = {name for name, spec in specs.items() if checkpoint.shapes.get(name) == spec.shape}
-    if wrong := [name for name in specs if name not in fits and required(name)]:
+    if wrong := [name for name in specs if name not in fits and not (training and specs[name].may_be_new)]:
         rows = [
             f"  {name}: the model needs {list(specs[name].shape)}, the checkpoint has "
             + (str(list(checkpoint.shapes[name])) if name in checkpoint else "none")
             for name in wrong[:8]
         ]
-        spare = [name for name in checkpoint if name not in specs and not re.search(r"(?i)adam|_power$|_step$", name)]
+        spare = [name for name in checkpoint if name not in specs and not name.endswith(_TRAINING_STATE)]
         rows += [f"  and {len(wrong) - 8} more"] * (len(wrong) > 8)
         rows += [f"  in the checkpoint only: {', '.join(spare[:6])}{', ...' * (len(spare) > 6)}"] * bool(spare)
         table = "\n".join(rows)
         raise UserError(
             f"{checkpoint.path} does not fit the model:\n{table}\nUse the config and flags it was made with."
         )
-    if unused := [name for name in checkpoint if name not in specs and _ENCODER_LAYER.match(name)]:
+    top = max(spec.layer or 0 for spec in specs.values())
+    one_layer_up = (name.replace(f"layer_{top}/", f"layer_{top + 1}/", 1) for name in specs if specs[name].layer == top)
+    if unused := [name for name in one_layer_up if name in checkpoint and name not in specs]:
         log.warning("%s has more layers than the config. Unused: %s and others.", checkpoint.path, unused[0])
     return {name: partial(checkpoint.__getitem__, name) for name in fits}
 

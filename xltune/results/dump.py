@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data import records
+from data.records.tokens import labels_of
 from data.store import Store
-from data.token_records import labels_of
 from processors import UserError, files
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained

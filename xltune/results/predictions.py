@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from data.cache import in_chunks
+from data.batching import in_chunks
 from processors import files
 from xltune.model.trained import Trained
 

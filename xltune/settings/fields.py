@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from processors import UserError
@@ -24,11 +24,12 @@ def flag(
     most: float | None = None,
     below: float | None = None,
     path: bool = False,
+    choices: Collection[str] = (),  # for a registry's names; a fixed list is a Literal type
 ) -> Any:
     bounds = {"at least": least, "above": above, "at most": most, "below": below}
     bounds = {word: bound for word, bound in bounds.items() if bound is not None}
     return dataclasses.field(
-        default=default, metadata={"help": help, "aliases": aliases, "bounds": bounds, "path": path}
+        default=default, metadata={"help": help, "aliases": aliases, "bounds": bounds, "path": path, "choices": choices}
     )
 
 
@@ -37,7 +38,7 @@ class Flag:
     name: str
     group: type
     kind: Any  # bool, int, float, str, Table, or tuple[int, ...] or tuple[str, ...]
-    choices: tuple[str, ...]
+    choices: Collection[str]
     default: Any
     help: str
     aliases: tuple[str, ...]
@@ -93,6 +94,8 @@ def flags_of(group: type) -> list[Flag]:
         kind = field.type
         if type(None) in typing.get_args(kind):
             kind = typing.get_args(kind)[0]
-        choices = typing.get_args(kind) if typing.get_origin(kind) is typing.Literal else ()
-        found.append(Flag(field.name, group, str if choices else kind, choices, field.default, **field.metadata))
+        details = dict(field.metadata)
+        if typing.get_origin(kind) is typing.Literal:
+            kind, details["choices"] = str, typing.get_args(kind)
+        found.append(Flag(field.name, group, kind, default=field.default, **details))
     return found

@@ -6,6 +6,7 @@ A default of None means that the value is found elsewhere: in the model's family
 from dataclasses import dataclass
 from typing import Literal
 
+from modeling.students import STUDENTS
 from xltune.settings.fields import Table, flag
 
 
@@ -238,7 +239,7 @@ class DistillationFlags:
 
     label_records: str | None = flag(None, "TFRecord shards of token ids to label, in place of texts.", path=True)
     label_embeddings: bool = flag(False, "Also write each example's pooled embedding.")
-    student: Literal["bilstm", "cnn"] = flag("bilstm", "The student's architecture. A CNN is faster.")
+    student: str = flag("bilstm", "The student's architecture. A CNN is faster.", choices=STUDENTS)
     student_hidden_size: int = flag(64, "Units a direction, or filters a width.", least=1)
     student_dropout: float = flag(0.1, "The student's dropout.", least=0, below=1)
     distill_alpha: float = flag(0.1, "The hard labels' share of the loss; 1 ignores the teacher.", least=0, most=1)

@@ -11,10 +11,10 @@ import numpy as np
 
 from data import records
 from data.cache import Split
+from data.records.tokens import TOKEN_FEATURES, is_real, labels_of, weights_of
 from data.store import Batch, Store
-from data.token_records import TOKEN_FEATURES, is_real, labels_of, weights_of
 from modeling.checkpoints import Weights
-from modeling.classifier import Distillation
+from modeling.objectives.classifier import Distillation
 from processors import UserError, files
 from xltune.evaluation.scorer import Scorer
 from xltune.evaluation.scores import Scored, choice_notes, evaluation_of, score

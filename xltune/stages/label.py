@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from data import records
-from data.cache import content_fingerprint, encode, in_chunks
+from data.batching import in_chunks
+from data.cache import content_fingerprint, encode
+from data.records.tokens import TOKEN_FEATURES
 from data.store import Batch, Store
-from data.token_records import TOKEN_FEATURES
 from processors import Example, UserError, files
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.texts import Texts

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from data import pretraining_records, records
+from data import records
 from data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
 from data.masking import Masker
+from data.records import pretraining as pretraining_records
+from data.records.tokens import TokenSchema
 from data.store import Batch, Store
-from data.token_records import TokenSchema
 from modeling.checkpoints import Weights
 from processors import Example, UserError, files
 from xltune.evaluation.scorer import Evaluation, Scorer

@@ -74,11 +74,6 @@ def _texts(scored: Scored, rows: Sequence[int]) -> list[str]:
         return [
             example.text_a if example.text_b is None else f"{example.text_a}\n\n{example.text_b}" for example in found
         ]
-    tokenizer = scored.trained.model.backbone.featurizer.tokenizer
+    tokenizer = scored.trained.model.backbone.tokenizer
     batch = split.store.rows(np.array(rows), int(split.store.lengths.max()))
-    texts = []
-    for ids, length in zip(batch["input_ids"], batch["lengths"], strict=True):
-        pieces = [tokenizer.tokens[i] for i in ids[:length] if i < len(tokenizer.tokens) and i != tokenizer.cls_id][:-1]
-        marks_starts = any(piece.startswith("▁") for piece in pieces)
-        texts.append("".join(pieces).replace("▁", " ").strip() if marks_starts else " ".join(pieces).replace(" ##", ""))
-    return texts
+    return [tokenizer.decode(ids[:length]) for ids, length in zip(batch["input_ids"], batch["lengths"], strict=True)]

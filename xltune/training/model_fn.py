@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from modeling.layers import Tensors
-from modeling.mode import Mode
 from modeling.model import Model
+from modeling.ops.layers import Tensors
+from modeling.ops.mode import Mode
 from xltune.training.state import STEP, Job, TrainState
 
 AllSum = Callable[[list[tf.Tensor]], list[tf.Tensor]]  # across replicas
@@ -30,7 +30,8 @@ def predict_step(model: Model, weights: Tensors, batch: Tensors, compute: Comput
 def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, all_sum: AllSum = list) -> tf.Tensor:
     """Makes one update, and returns the whole batch's loss before it: NaN if a gradient is not finite."""
     step = state.variables[STEP].read_value()
-    weights = {name: state.variables[name].read_value() for name in state.weight_names}
+    all_weights = {name: state.variables[name].read_value() for name in job.model.specs}
+    weights = {name: all_weights[name] for name in state.trained_names}
     batch = {**batch, "input_ids": state.table_rows(batch["input_ids"])}
     (counts,) = all_sum([job.model.loss_counts(batch)])
 
@@ -38,7 +39,7 @@ def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, al
         own = {name: tf.identity(weight) for name, weight in weights.items()} if job.accumulation > 1 else weights
         # A part's first row tells it from every other part of the step, on whichever replica.
         mode = compute.mode((job.seed, tf.cast(step, tf.int32), part["index"][0]))
-        sums = job.model.loss_sums(job.model.forward(own, part, mode), part)
+        sums = job.model.loss_sums(job.model.forward(all_weights | own, part, mode), part)
         loss = tf.reduce_sum(tf.math.divide_no_nan(sums, counts))
         gradients = tf.gradients(loss, list(own.values()))
         pairs = zip(own.values(), gradients, strict=True)
@@ -49,7 +50,8 @@ def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, al
     else:
         totals = _accumulate(loss_and_gradients, batch, job.accumulation, [tf.constant(0.0), *weights.values()])
     loss, *gradients = all_sum(totals)
-    updates, norm, shrinks = job.optimizer.apply(state.variables, dict(zip(weights, gradients, strict=True)), step)
+    by_name = dict(zip(weights, gradients, strict=True))
+    updates, norm, shrinks = job.optimizer.apply(job.model.specs, state.variables, by_name, step)
     with tf.control_dependencies(updates):
         finished = state.finish_step(step, shrinks)
     with tf.control_dependencies(finished):

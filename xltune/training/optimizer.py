@@ -1,16 +1,15 @@
 """The originals' two forms of Adam, and their learning-rate schedules."""
 
 import math
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+from modeling.specs import EMBEDDINGS, Specs
+
 BETA_1, BETA_2 = 0.9, 0.999
-_LAYER = re.compile(r"/(?:encoder|transformer)/layer_(\d+)/")
-_NOT_DECAYED = re.compile(r"LayerNorm|layer_norm|(?<!r_[wrs]_)bias")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +51,12 @@ class Optimizer:
         return {"beta1_power": BETA_1**count, "beta2_power": BETA_2**count} if self.corrects_bias else {}
 
     def apply(
-        self, variables: Mapping[str, tf.Variable], gradients: Mapping[str, tf.Tensor], step: tf.Tensor
+        self, specs: Specs, variables: Mapping[str, tf.Variable], gradients: Mapping[str, tf.Tensor], step: tf.Tensor
     ) -> tuple[list[tf.Operation], tf.Tensor, dict[str, tf.Tensor]]:
         """Updates one replica's copy of the variables. Returns the updates, the norm, and the share each decayed by."""
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients.values()]))
         clipping = self.clip / tf.maximum(norm, self.clip) if self.clip else tf.ones_like(norm)
-        base_rate, factors = self.schedule.rate(tf.cast(step, tf.float32)), self._layer_factors(gradients)
+        base_rate, factors = self.schedule.rate(tf.cast(step, tf.float32)), self._layer_factors(specs)
         powers = self.powers(step) or {"beta1_power": 0.0, "beta2_power": 0.0}  # zeros switch the correction off
         updates, shrinks = [], {}
         for name, gradient in gradients.items():
@@ -68,7 +67,7 @@ class Optimizer:
                 rate *= factors[name]
             weight, first, second = (variables[key] for key in (name, *(f"{name}/{slot}" for slot in self.slots)))
             decay = []
-            if self.weight_decay and not _NOT_DECAYED.search(name):
+            if self.weight_decay and specs[name].decays:
                 shrinks[name] = rate * self.weight_decay
                 with tf.control_dependencies([norm]):  # by then no gradient needs the old value
                     decay = [assign(weight, weight.value() * (1 - shrinks[name]))]
@@ -87,15 +86,14 @@ class Optimizer:
             updates.append(update)
         return updates, norm, shrinks
 
-    def _layer_factors(self, names: Iterable[str]) -> dict[str, float]:
-        layers = {name: int(match[1]) if (match := _LAYER.search(name)) else None for name in names}
-        top = max((layer for layer in layers.values() if layer is not None), default=-1)
-        factors = {}
-        for name, layer in layers.items():
-            if layer is None:  # embeddings lie below the first layer, but XLNet's original does not scale them
-                layer = -1 if "embedding" in name and self.layer_decay_mode == "update" else top
-            factors[name] = self.layer_decay_rate ** (top - layer)
-        return factors
+    def _layer_factors(self, specs: Specs) -> dict[str, float]:
+        top = max((spec.layer for spec in specs.values() if spec.layer is not None), default=EMBEDDINGS)
+        # XLNet's original, which scales gradients, leaves those of the embeddings alone.
+        unscaled = (None, EMBEDDINGS) if self.layer_decay_mode == "gradient" else (None,)
+        return {
+            name: 1.0 if spec.layer in unscaled else self.layer_decay_rate ** (top - (spec.layer or 0))
+            for name, spec in specs.items()
+        }
 
 
 def assign(variable: tf.Variable, value: tf.Tensor) -> tf.Operation:

@@ -30,7 +30,7 @@ class Job:
 
 
 class TrainState:
-    """Weights, moments and the step.
+    """Weights, the moments of those that train, and the step.
 
     A row of the embedding table that the training set never looks up has no gradient and no moments; only weight
     decay moves it. With `compact`, such rows sit out: the table that trains holds the others, and the idle rows get
@@ -39,9 +39,9 @@ class TrainState:
 
     def __init__(self, job: Job, values: Values, make_variable: MakeVariable, *, compact: bool) -> None:
         self._optimizer, self._values = job.optimizer, values
-        self._table = job.model.lookup_table if compact else None
+        self.trained_names = [name for name, spec in job.model.specs.items() if spec.trains]
+        self._table = job.model.lookup_table if compact and job.model.lookup_table in self.trained_names else None
         shapes = {name: spec.shape for name, spec in job.model.specs.items()}
-        self.weight_names = list(shapes)
         self.variables = {STEP: make_variable(STEP, (), tf.int64)}
         if self._table:
             self._whole_shape = shapes[self._table]
@@ -89,7 +89,8 @@ class TrainState:
         return write_checkpoint(prefix, tensors | self._optimizer.powers(tensors[STEP]))
 
     def _with_slots(self, name: str) -> list[str]:
-        return [name, *(f"{name}/{slot}" for slot in self._optimizer.slots)]
+        slots = self._optimizer.slots if name in self.trained_names else ()
+        return [name, *(f"{name}/{slot}" for slot in slots)]
 
     def _moving_rows(self, table: str, used_ids: np.ndarray) -> np.ndarray:
         """A checkpoint from elsewhere may have moments on rows that this data does not use."""

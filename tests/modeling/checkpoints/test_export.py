@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from data.spiece import SentencePiece
+from data.tokenizers.spiece import SentencePiece
 from modeling.checkpoints import locate, read_checkpoint
 from processors import UserError
 

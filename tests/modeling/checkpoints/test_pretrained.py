@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from data.spiece import SentencePiece
-from modeling.checkpoints import describe, locate
+from data.tokenizers.spiece import SentencePiece
+from modeling.checkpoints import config_file_content, locate
 from processors import UserError
 
 FAMILIES = pytest.mark.parametrize("family", ["bert", "xlnet"])
@@ -74,7 +74,8 @@ def test_described_run_folder_reads_back_from_remote_storage(golden, tmp_path, s
     model = locate(str(golden / family / "pretrained"))
     config, folder = dataclasses.replace(model.config, **changes), f"ram://{tmp_path.name}"
     tf.io.gfile.makedirs(folder)
-    files = describe(config, model.vocabulary, not model.lower_case)
+    files = {f"{family}_config.json": config_file_content(config, not model.lower_case)}
+    files[os.path.basename(model.vocabulary_path)] = model.vocabulary
     for name, content in files.items():
         with tf.io.gfile.GFile(f"{folder}/{name}", "wb") as file:
             file.write(content)

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import run_classifier
 import xltune
-from modeling.classifier import Classifier
+from modeling.objectives.classifier import Classifier
 from tests.support import ENGINES, ROOT, command, read_json, read_variables
 from tests.support.runs import BERT, before_step, difference, one_layer, saved_steps, signalled, training
 from xltune.storage.locks import locked

@@ -1,0 +1,80 @@
+"""An encoder or a student with a linear head, and the losses that train it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import tensorflow as tf
+
+from modeling.network import Network
+from modeling.ops.layers import Tensors
+from modeling.ops.mode import Mode
+from modeling.specs import Specs, bias_spec, marked
+from processors.kinds import KINDS, TaskKind
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    kind: str  # a key of `KINDS`
+    outputs: int
+    kernel: str
+    bias: str
+    transposed: bool = False  # the kernel is [outputs, width]
+    dropout: float = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation:
+    alpha: float  # the hard labels' share of the loss
+    temperature: float | None  # None: squared error on logits
+
+    def soft_loss(self, kind: TaskKind, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        """How far each example's logits are from the teacher's."""
+        temperature = self.temperature
+        if temperature is None or not kind.has_labels:
+            return tf.reduce_mean(tf.square(logits - teacher), -1)
+        # The square keeps the gradient's size independent of the temperature (Hinton et al. 2015).
+        return temperature**2 * kind.loss(tf, logits / temperature, kind.activation(tf, teacher / temperature))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Targets: `label_ids`; for training also `weight`; for distillation also `logit` and `has_label`."""
+
+    config: Network
+    head: Head
+    distillation: Distillation | None = None
+    frozen: frozenset[str] = frozenset()  # the names of weights that do not train
+
+    @property
+    def lookup_table(self) -> str:
+        return self.config.table
+
+    @cached_property
+    def specs(self) -> Specs:
+        head, shape = self.head, (self.config.width, self.head.outputs)
+        kernel = self.config.new_kernel(*(shape[::-1] if head.transposed else shape))
+        specs = self.config.specs() | marked(
+            {head.kernel: kernel, head.bias: bias_spec(head.outputs)}, role="classifier"
+        )
+        return specs | marked({name: specs[name] for name in self.frozen}, trains=False)
+
+    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
+        head, kind = self.head, KINDS[self.head.kind]
+        pooled = self.config.pooled(weights, batch, mode)
+        logits = tf.matmul(mode.dropout(pooled, head.dropout), weights[head.kernel], transpose_b=head.transposed)
+        logits = tf.nn.bias_add(logits, weights[head.bias])
+        outputs = {"logits": logits, "pooled": pooled}
+        if "label_ids" in batch:
+            outputs["loss"] = kind.loss(tf, logits, kind.dense_targets(tf, batch["label_ids"], head.outputs))
+        return outputs
+
+    def loss_sums(self, outputs: Tensors, batch: Tensors) -> tf.Tensor:
+        loss = outputs["loss"]
+        if self.distillation:
+            alpha = self.distillation.alpha
+            soft = self.distillation.soft_loss(KINDS[self.head.kind], outputs["logits"], batch["logit"])
+            loss = alpha * batch["has_label"] * loss + (1 - alpha) * soft
+        return tf.reduce_sum(loss * batch["weight"] * batch["is_real_example"])[None]
+
+    def loss_counts(self, batch: Tensors) -> tf.Tensor:
+        return tf.reduce_sum(batch["is_real_example"])[None]

@@ -1,0 +1,45 @@
+"""Attention, as far as the families share it. Dimensions are named as in `packing`."""
+
+import tensorflow as tf
+
+from modeling.ops.mode import Mode
+from modeling.ops.packing import FlatTokens, Packed, Padded
+
+_TRAINING_GROUPS = 3  # more groups save less padding than their extra operations cost
+
+
+def lay_out(input_ids: tf.Tensor, lengths: tf.Tensor, mode: Mode) -> FlatTokens:
+    length = input_ids.shape[1] or tf.shape(input_ids)[1]
+    if mode.padded:
+        return Padded(lengths, length)
+    # Batches for prediction come sorted by length, so one group is enough.
+    return Packed(lengths, length, 1 if mode.noise is None else _TRAINING_GROUPS)
+
+
+def key_penalty(real: tf.Tensor) -> tf.Tensor:
+    """Added to scores, it leaves padding a probability of exactly zero."""
+    return (real - 1.0) * 1e9
+
+
+def probabilities(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
+    return mode.dropout(tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), scores.dtype), rate)
+
+
+def attend_once(
+    query: tf.Tensor,  # [B, H, K], already scaled
+    states: tf.Tensor,  # [B, L, D]
+    *,
+    key_kernel: tf.Tensor,  # [D, H, K]
+    value_kernel: tf.Tensor,  # [D, H, K]
+    offsets: tf.Tensor,  # [B, H or 1, L], added to the scores
+    rate: float,
+    mode: Mode,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Attention for one query an example: the context [B, H, K], and the probabilities [B, H, L].
+
+    The key kernel is applied to the query and the value kernel to the mixed states, so no token is projected.
+    """
+    probe = tf.einsum("bhk,dhk->bhd", query, tf.cast(key_kernel, query.dtype))
+    scores = tf.matmul(probe, states, transpose_b=True) + tf.cast(offsets, query.dtype)
+    weights = probabilities(scores, rate, mode)
+    return tf.einsum("bhd,dhk->bhk", tf.matmul(weights, states), tf.cast(value_kernel, query.dtype)), weights

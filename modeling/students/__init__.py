@@ -1,0 +1,17 @@
+"""The students. A new student is one module here and one entry in `STUDENTS`.
+
+The registry names classes and does not import them, so that flags can be read without TensorFlow.
+"""
+
+import pkgutil
+from typing import Any
+
+STUDENTS = {
+    "bilstm": "modeling.students.bilstm:BiLSTM",
+    "cnn": "modeling.students.cnn:CNN",
+}
+
+
+def student_config(*, architecture: str, **fields: Any) -> Any:
+    """The `Student` of that name, with the given sizes and options."""
+    return pkgutil.resolve_name(STUDENTS[architecture])(architecture=architecture, **fields)
