@@ -4,20 +4,26 @@ Everything is written under a temporary name and then renamed, so a killed run l
 """
 
 import contextlib
+import contextvars
 import glob
 import hashlib
 import io
 import json
 import os
 import posixpath
+import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from processors.errors import UserError
+from processors.remote_file import RemoteFile
 
 _UNFINISHED = ".unfinished-"
+_SCRATCH_PART = re.compile(r"[/\\]\.unfinished-[0-9a-f]{12}(?=[/\\]|$)")
+Guard = Callable[[str, str], None]  # gives a finished temporary file or folder its name, or refuses to
+_guard: contextvars.ContextVar[Guard | None] = contextvars.ContextVar("guard", default=None)
 
 
 def is_remote(path: str) -> bool:
@@ -36,10 +42,27 @@ def name_of(path: str) -> str:
     return (posixpath if is_remote(path) else os.path).basename(path)
 
 
+def without_end_separator(path: str) -> str:
+    return path.rstrip("/" if is_remote(path) else "/" + os.path.sep) or path
+
+
+def real_path(path: str) -> str:
+    """The one spelling of a place, without links, dots or doubled separators."""
+    if not is_remote(path):
+        return os.path.normcase(os.path.realpath(path))
+    scheme, _, rest = path.partition("://")
+    return f"{scheme}://{posixpath.normpath(rest)}"
+
+
 def distinct(paths: Iterable[str]) -> list[str]:
     """The paths without those that name the same place again."""
-    places = {path.rstrip("/") if is_remote(path) else os.path.realpath(path): path for path in paths}
-    return list(places.values())
+    return list({real_path(path): path for path in paths}.values())
+
+
+def parts_below(folder: str, path: str) -> list[str] | None:
+    """The names that lead from a folder to a path, or None if the path is outside it."""
+    outer, inner = (re.split(r"[/\\]+", real_path(one).rstrip("/\\")) for one in (folder, path))
+    return inner[len(outer) :] if inner[: len(outer)] == outer else None
 
 
 def exists(path: str) -> bool:
@@ -50,6 +73,35 @@ def exists(path: str) -> bool:
 def is_folder(path: str) -> bool:
     with reading(path):
         return _gfile(path).isdir(path) if is_remote(path) else os.path.isdir(path)
+
+
+def is_link(path: str) -> bool:
+    return not is_remote(path) and os.path.islink(path)
+
+
+def is_plain_file(path: str) -> bool:
+    """Neither a folder, a link nor a device."""
+    return exists(path) and not is_folder(path) if is_remote(path) else os.path.isfile(path) and not is_link(path)
+
+
+def is_read_only(folder: str) -> bool:
+    """Found by trying, since permissions do not show a read-only mount."""
+    if not is_folder(folder):
+        return False
+    probe = temporary_name(folder)
+    try:
+        with writing(folder):
+            with _open_to_write(probe) as file:
+                file.write(b"")
+            remove(probe)
+    except UserError:
+        return True
+    return False
+
+
+def size_of(path: str) -> int:
+    with reading(path):
+        return _gfile(path).stat(path).length if is_remote(path) else os.path.getsize(path)
 
 
 def file_in(folder: str, name: str) -> str | None:
@@ -64,6 +116,14 @@ def names_in(folder: str) -> list[str]:
     with reading(folder):
         names = _gfile(folder).listdir(folder) if is_remote(folder) else os.listdir(folder)
     return sorted({name.strip("/") for name in names})  # object stores put a slash after a subfolder
+
+
+def files_under(folder: str, name: str = "") -> list[str]:
+    """The files and links at or below `folder/name`, relative to `folder` and with / between the parts."""
+    path = join(folder, name) if name else folder
+    if is_link(path) or not is_folder(path):
+        return [name] if is_link(path) or exists(path) else []
+    return [file for inner in names_in(path) for file in files_under(folder, f"{name}/{inner}" if name else inner)]
 
 
 def expand(patterns: str, flag: str) -> list[str]:
@@ -86,15 +146,15 @@ def open_to_read(path: str) -> BinaryIO:
     """A buffered, seekable stream of the file's bytes."""
     with reading(path):
         if is_remote(path):
-            return io.BufferedReader(_RemoteFile(path), buffer_size=1 << 18)
+            return io.BufferedReader(RemoteFile(_gfile(path), path), buffer_size=1 << 18)
         if not os.path.isfile(path) and os.path.exists(path):
             raise UserError(f"{path} is not a regular file. Data is read more than once, so save it to a file.")
         return open(path, "rb")
 
 
-def read_bytes(path: str) -> bytes:
+def read_bytes(path: str, most: int = -1) -> bytes:
     with open_to_read(path) as file, reading(path):
-        return file.read()
+        return file.read(most)
 
 
 def read_json(path: str) -> dict[str, Any]:
@@ -140,21 +200,43 @@ def temporary_name(folder: str) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: str, scratch_folder: str | None = None) -> Iterator[str]:
+def scratch_folder(parent: str) -> Iterator[str]:
+    """Yields a new folder inside `parent`, and removes it with all that is left in it."""
+    scratch = temporary_name(parent)
+    try:
+        with writing(parent):
+            make_folder(scratch)
+        yield scratch
+    finally:
+        remove(scratch)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
     """Yields a name to write a file or a folder under. It becomes `path` only if the block ends well."""
-    temporary = temporary_name(scratch_folder or folder_of(path))
+    temporary = temporary_name(folder_of(path))
     try:
         with writing(path):
-            for folder in {folder_of(path), folder_of(temporary)}:
-                make_folder(folder)
+            make_folder(folder_of(path))
             yield temporary
-            publish(temporary, path)
+            guard = None if _SCRATCH_PART.search(path) else _guard.get()
+            (guard or rename)(temporary, path)
     finally:
         remove(temporary)
 
 
-def publish(temporary: str, path: str) -> None:
-    """Gives a finished file or folder its name."""
+@contextlib.contextmanager
+def guarded_by(guard: Guard | None) -> Iterator[None]:
+    """Hands the last step of each write in the block to `guard`."""
+    token = _guard.set(guard)
+    try:
+        yield
+    finally:
+        _guard.reset(token)
+
+
+def rename(temporary: str, path: str) -> None:
+    """Gives a finished file or folder its name, in place of whatever had it."""
     if is_folder(temporary):
         remove(path)
     elif not is_remote(temporary):  # or a power cut could leave the new name on an empty file
@@ -206,10 +288,21 @@ def remove(path: str) -> None:
         (shutil.rmtree if is_folder(path) and not os.path.islink(path) else os.remove)(path)
 
 
+def empty(path: str) -> None:
+    """Cuts a local file to nothing, unless another name leads to the same bytes."""
+    with contextlib.suppress(OSError):
+        if not is_remote(path) and is_plain_file(path) and os.stat(path).st_nlink == 1:
+            os.truncate(path, 0)
+
+
+def is_unfinished(name: str) -> bool:
+    return name.startswith(_UNFINISHED)
+
+
 def remove_unfinished(folder: str) -> None:
     """Clears what a killed run left. Only for a folder that no one else is writing to."""
     for name in names_in(folder):
-        if name.startswith(_UNFINISHED):
+        if is_unfinished(name):
             remove(join(folder, name))
 
 
@@ -221,7 +314,7 @@ def reading(path: str) -> contextlib.AbstractContextManager[None]:
 def writing(path: str) -> contextlib.AbstractContextManager[None]:
     """Turns a failure to write `path` into one message."""
     return _explained(
-        f"Could not write {path}",
+        f"Could not write {_SCRATCH_PART.sub('', path)}",
         "If the disk is full, free some space; otherwise check the folder and its permissions. Then run the same "
         "command again: what was saved before is intact.",
     )
@@ -253,35 +346,3 @@ def _gfile(path: str) -> Any:
     import tensorflow as tf  # slow, and not needed for local paths
 
     return tf.io.gfile
-
-
-class _RemoteFile(io.RawIOBase):
-    """A GFile as the raw stream that `io`, `gzip` and `zipfile` expect."""
-
-    def __init__(self, path: str) -> None:
-        self._file = _gfile(path).GFile(path, "rb")
-        self._size = _gfile(path).stat(path).length
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        self._file.seek(self._position)
-        data = self._file.read(min(len(buffer), self._size - self._position))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()

@@ -27,7 +27,8 @@ class LoadedModel:
     """Each method takes a list of texts, or of (first, second) pairs, and keeps their order."""
 
     def __init__(self, folder: str) -> None:
-        parent, name = files.folder_of(folder.rstrip("/")), files.name_of(folder.rstrip("/"))
+        path = files.without_end_separator(folder)
+        parent, name = files.folder_of(path), files.name_of(path)
         if name in ("saved_model", "huggingface") and read_record(parent):
             folder = parent
         try:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from data import records
 from processors import UserError, files
-from xltune.results.shards import Shard, shard_names, write_shards
+from xltune.results.shards import Shard, check_holds_records, shard_names, write_shards
 
 
 def label_with_functions(
@@ -26,6 +26,9 @@ def label_with_functions(
     if batch_size < 1 or (parallel_calls < 1 and parallel_calls != tf.data.AUTOTUNE):
         raise UserError(f"batch_size={batch_size} and parallel_calls={parallel_calls} must both be at least 1.")
     paths = files.expand(patterns, "input")
+    names = shard_names(paths, folder)
+    for name in names:
+        check_holds_records(files.join(folder, name))
 
     def chunks(path: str) -> Iterator[tuple[str, np.ndarray, Any]]:
         dataset = records.dataset(path).map(lambda record: (record, preprocess_fn(record)), parallel_calls)
@@ -56,7 +59,7 @@ def label_with_functions(
                 )
             yield written if isinstance(written, bytes) else written.SerializeToString()
 
-    shards = (Shard(name, partial(chunks, path)) for path, name in zip(paths, shard_names(paths, folder), strict=True))
+    shards = (Shard(name, partial(chunks, path)) for path, name in zip(paths, names, strict=True))
     return [files.join(folder, name) for name in write_shards(shards, folder, convert)]
 
 

@@ -15,6 +15,7 @@ from xltune.evaluation.scores import CHOSEN_ON_DEV, Scored, choice_notes, leak_n
 from xltune.model.opening import Origin
 from xltune.model.selection import open_source
 from xltune.model.trained import Trained
+from xltune.outputs import holding_folders, with_writable_output
 from xltune.plan.plan import Plan, make_plan
 from xltune.plan.recall import repeating_commands
 from xltune.plan.stored import Stored, read_stored
@@ -34,7 +35,6 @@ from xltune.stages.predict import predict
 from xltune.stages.pretrain import pretrain
 from xltune.stages.report import report, show_in_notebook
 from xltune.stages.train import train
-from xltune.storage.locks import check_shared, locked
 from xltune.storage.run_folder import RunFolder
 from xltune.training.engine import Engine
 
@@ -44,11 +44,12 @@ log = logging.getLogger("xltune")
 def run_stages(given: Settings) -> dict[str, Any]:
     began = time.monotonic()
     check_hardware(given.hardware)
+    given = with_writable_output(given)
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
     for warning in plan.warnings:
         log.warning(warning)
-    with plain_failures(), _engine_and_locks(plan.settings, stored) as engine:
+    with plain_failures(), _engine_and_locks(plan, stored) as engine:
         scorer = Scorer(engine, plan.settings.hardware, plan.settings.prediction)
         work = prepare(plan, open_once(plan.source) if plan.source else None, engine, scorer)
         summary = _run(plan, work, engine, scorer)
@@ -164,16 +165,10 @@ def _report(settings: Settings, run: RunFolder, scored: Scored | None, student: 
 
 
 @contextlib.contextmanager
-def _engine_and_locks(settings: Settings, stored: Stored) -> Iterator[Engine]:
-    folders = [settings.output_dir, settings.model_dir] if settings.starts_training else [settings.output_dir]
-    with contextlib.ExitStack() as stack:
-        engine = stack.enter_context(contextlib.closing(open_engine(settings.hardware, settings.model_dir)))
-        with engine.workers.chief_first():
-            for folder in files.distinct(folders):
-                if engine.workers.is_chief:
-                    stack.enter_context(locked(folder))
-                else:
-                    check_shared(folder)
+def _engine_and_locks(plan: Plan, stored: Stored) -> Iterator[Engine]:
+    settings = plan.settings
+    engine = open_engine(settings.hardware, settings.model_dir)
+    with contextlib.closing(engine), holding_folders(plan, engine.workers):
         if settings.starts_training and read_stored(settings).run != stored.run:
             raise UserError(f"Another run changed {settings.model_dir} while this one started. Run the command again.")
         yield engine

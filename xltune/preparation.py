@@ -12,6 +12,7 @@ from xltune.model.opening import Origin
 from xltune.model.selection import Opened
 from xltune.model.trained import Trained
 from xltune.model.warm_start import trained_weights
+from xltune.outputs import check_outputs
 from xltune.plan.plan import Plan
 from xltune.stages.distill import check_dump_has_dev, check_student
 from xltune.stages.dump import DumpData, prepare_dump
@@ -41,6 +42,8 @@ def prepare(plan: Plan, opened: Opened | None, engine: Engine, scorer: Scorer) -
         check_export(settings.export_dir, settings.model_dir)
     if opened:
         _prepare_teacher(work, plan, opened, engine, scorer)
+    else:
+        check_outputs(plan)
     if stages.do_distill:
         teacher_changes = bool(work.training and work.training.changes(plan.source_run))
         teacher = work.trained if work.to_dump and not settings.prediction.eval_all_ckpt else None
@@ -55,9 +58,12 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
     work.origin = dataclasses.replace(opened.origin, backbone=backbone)
     if stages.do_pretrain:
         check_pretraining(settings, backbone, work.texts, engine)
-    if not (model := model_of(plan, opened, backbone, work.texts)):
+    model = model_of(plan, opened, backbone, work.texts)
+    splits = Splits(work.texts, model, settings, engine.workers) if model else None
+    check_outputs(plan, opened, backbone, model, splits)
+    engine.workers.wait()  # everyone has checked the folders before the chief writes to them
+    if not (model and splits):
         return
-    splits = Splits(work.texts, model, settings, engine.workers)
     if opened.selected:
         work.trained = Trained(model, trained_weights(model, opened.selected), settings.prediction.predict_threshold)
     else:

@@ -187,11 +187,11 @@ def _encoded(column: Any) -> Iterator[bytes]:
         yield from features.numpy()
 
 
-def write_records(path: str, records: Iterable[bytes], scratch_folder: str | None = None) -> int:
+def write_records(path: str, records: Iterable[bytes]) -> int:
     """Writes the whole file or none of it, and returns the number of records."""
     count = 0
     with contextlib.ExitStack() as stack:
-        temporary = stack.enter_context(files.replacing(path, scratch_folder))
+        temporary = stack.enter_context(files.replacing(path))
         writer = stack.enter_context(tf.io.TFRecordWriter(temporary))
         for record in records:
             writer.write(record)

@@ -18,7 +18,6 @@ Threshold = float | np.ndarray  # in logits; a multi-label task may have one for
 class TaskKind(abc.ABC):
     name: str
     headline_metric: str
-    headline_choices: tuple[str, ...]  # what a registered processor may choose instead
     problem_type: str  # its name in a Hugging Face config
     has_labels = True  # or else an answer is a number
     several_labels = False  # an example may have any number of labels

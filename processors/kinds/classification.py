@@ -11,7 +11,6 @@ from processors.kinds.base import TaskKind, Threshold
 class Classification(TaskKind):
     name = "classification"
     headline_metric = "eval_accuracy"
-    headline_choices = ("eval_accuracy", "eval_f1", "eval_mcc")
     problem_type = "single_label_classification"
 
     def targets(self, values: Sequence[Any], labels: Sequence[str]) -> np.ndarray:

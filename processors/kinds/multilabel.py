@@ -11,7 +11,6 @@ from processors.kinds.base import TaskKind, Threshold
 class MultiLabel(TaskKind):
     name = "multilabel"
     headline_metric = "eval_micro_f1"
-    headline_choices = ("eval_micro_f1",)
     problem_type = "multi_label_classification"
     several_labels = True
 

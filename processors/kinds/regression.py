@@ -12,7 +12,6 @@ from processors.kinds.base import TaskKind, Threshold
 class Regression(TaskKind):
     name = "regression"
     headline_metric = "eval_pearsonr"
-    headline_choices = ("eval_pearsonr",)
     problem_type = "regression"
     has_labels = False
 

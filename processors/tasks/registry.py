@@ -57,10 +57,10 @@ def register_processor(
     if kind not in KINDS:
         raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(KINDS)}.")
     rules = KINDS[kind]
-    if metric is not None and metric not in rules.headline_choices:
-        raise UserError(f"{call}: metric={shown(metric)} must be one of {', '.join(rules.headline_choices)}.")
     if isinstance(labels, str) or rules.has_labels != bool(len(labels)):
         raise UserError(f"{call}: give labels=[...] with every label's name, or kind='regression' and no labels.")
+    if metric is not None and metric not in (metrics := rules.metric_names(len(labels))):
+        raise UserError(f"{call}: metric={shown(metric)} must be one of {', '.join(metrics)}.")
     if not splits or not set(splits) <= set(SPLIT_FLAGS):
         raise UserError(f"{call}: splits={shown(splits)} must be some of {', '.join(SPLIT_FLAGS)}.")
     task = Task(name.lower(), kind, given_labels(labels, call), metric or rules.headline_metric, pairs)

@@ -18,10 +18,12 @@ def pick(patterns: str, output: str, count: int, max_seq_length: int | None, max
     runtime.tensorflow()
     from data import records
     from processors import files
+    from xltune.results.shards import check_holds_records
 
     paths = files.expand(patterns, "--input_tfrecord")
     if len(files.distinct([*paths, output])) == len(files.distinct(paths)):
         raise UserError(f"--output_tfrecord={output} is also an input, and would be lost. Choose another name.")
+    check_holds_records(output)
     total = sum(len(chunk) for path in paths for chunk in records.serialized_chunks(path))
     if count > total:
         raise UserError(f"--num_examples_to_pick={count} is more than the {total} records of {patterns}. Pick fewer.")

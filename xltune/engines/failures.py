@@ -25,6 +25,7 @@ def plain_failures() -> Iterator[None]:
             raise UserError(
                 "A worker was lost: see the others' logs. Start all workers again to go on from the last checkpoint."
             ) from None
-        if isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnimplementedError) and "ile" in reason:
+        is_about_file = re.search(r"(?i)\bfile(s|name|system)?\b", reason)
+        if isinstance(error, tf.errors.PermissionDeniedError | tf.errors.UnimplementedError) and is_about_file:
             raise UserError(f"A file cannot be reached: {reason}") from None
         raise

@@ -25,20 +25,32 @@ class Splits:
         return self._open("dev", "eval")
 
     def for_scoring(self, *, may_lack_labels: bool) -> Split:
+        return self._open(self.scored_split(may_lack_labels=may_lack_labels), "eval")
+
+    def for_prediction(self) -> Split:
+        return self._open(self.predicted_split(), "predict")
+
+    def scored_split(self, *, may_lack_labels: bool) -> str:
         """With `--eval_split=test` the test split, if that has labels. GLUE's has none, and is there to predict."""
         if self._flags.eval_split == "test" and self._flags.predict_file is None:
             if all(example.label is not None for example in self.texts.stream("test")()):
-                return self._open("test", "eval")
+                return "test"
             if not may_lack_labels:
                 raise UserError("--eval_split=test has no labels to score. Use --eval_split=dev, or --do_predict.")
-        return self.dev()
+        return "dev"
 
-    def for_prediction(self) -> Split:
+    def predicted_split(self) -> str:
         flags = self._flags
         split = "test" if flags.predict_file is not None else flags.eval_split
         if not split and self.texts.records("dev") and not self.texts.has("test"):
             split = "dev"  # ready records have no test split
-        return self._open(split or self._model.backbone.defaults["eval_split"], "predict")
+        return split or self._model.backbone.defaults["eval_split"]
+
+    def cache_name(self, split: str, use: str) -> str:
+        backbone = self._model.backbone
+        return backbone.family.cache_names[use].format(
+            vocabulary=self._vocabulary, length=backbone.max_seq_length, split=split
+        )
 
     def _open(self, split: str, use: str) -> Split:
         """`use` is train, eval or predict: the originals keep a file for each."""
@@ -56,12 +68,9 @@ class Splits:
 
     def _cached(self, split: str, use: str) -> Split:
         backbone, flags = self._model.backbone, self._flags
-        name = backbone.family.cache_names[use].format(
-            vocabulary=self._vocabulary, length=backbone.max_seq_length, split=split
-        )
         with self._workers.chief_first():
             return cached_split(
-                files.join(self._folder, name),
+                files.join(self._folder, self.cache_name(split, use)),
                 self.texts.stream(split),
                 name=self.texts.name(split),
                 task=self._model.task,

@@ -16,6 +16,7 @@ from xltune.model.trained import Trained
 from xltune.storage.checkpoints import fingerprint_of
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import FORMAT, MANIFEST, check_format
+from xltune.storage.written import writing_together
 
 if TYPE_CHECKING:
     import pandas
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("xltune")
 TABLE = "embed_table.npy"
 SPLIT_FILES = {"train": "train_res.tfrecord", "valid": "valid_res.tfrecord"}
+DUMP_FILES = [*SPLIT_FILES.values(), TABLE, "embed_table.tfrecord", MANIFEST]
 
 
 def write_dump(
@@ -34,13 +36,24 @@ def write_dump(
     seed: int,
     facts: Mapping[str, Any],
 ) -> None:
+    """The earlier dump stays whole until every file of this one is written."""
+    with writing_together(folder, instead_of=DUMP_FILES) as scratch:
+        _write_files(scratch, trained, stores, logits, seed, facts)
+
+
+def _write_files(
+    folder: str,
+    trained: Trained,
+    stores: Mapping[str, Store],
+    logits: Mapping[str, np.ndarray],
+    seed: int,
+    facts: Mapping[str, Any],
+) -> None:
     model, table = trained.model, trained.weights[trained.model.network.lookup_table]
 
     def path(name: str) -> str:
         return files.join(folder, name)
 
-    for name in (MANIFEST, *SPLIT_FILES.values()):  # until the manifest is back, no reader trusts the folder
-        files.remove(path(name))
     for split, store in stores.items():
         # Readers tend to shuffle through a small buffer, which would leave a set that is sorted by label sorted.
         order = np.random.default_rng([seed, 4]).permutation(len(store)) if split == "train" else np.arange(len(store))
@@ -102,7 +115,10 @@ def open_dump(folder: str) -> tuple[dict[str, Any], TextModel]:
     """The manifest and the teacher's description, if every file is the one that was dumped."""
     manifest = read_manifest(folder)
     if changed := _changed_files(folder, manifest):
-        raise UserError(f"{changed[0]} is missing, or has changed since it was dumped. Run --do_dump again.")
+        raise UserError(
+            f"{changed[0]} is missing, or has changed since it was dumped. Move away what is left of it, and run "
+            "--do_dump again."
+        )
     return manifest, TextModel.read(folder, manifest["model"])
 
 

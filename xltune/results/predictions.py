@@ -1,6 +1,7 @@
 """`predictions.csv`, and the files that each family's original writes."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -12,6 +13,7 @@ import numpy as np
 
 from data.batching import in_chunks
 from processors import files
+from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 
 PREDICTIONS = "predictions.csv"
@@ -24,20 +26,29 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
+def prediction_files(model: TextModel) -> list[str]:
+    """`predictions.csv`, and then the names that the family's original uses."""
+    if model.backbone.family.name == "xlnet":
+        return [PREDICTIONS, f"{model.task.name}.tsv", f"{model.task.name}.logits.json"]
+    return [PREDICTIONS, "test_results.tsv"]
+
+
 def write_predictions(folder: str, trained: Trained, ids: Iterable[str], logits: np.ndarray, separator: str) -> None:
-    task = trained.model.task
-    cells = [as_text(separator.join(a) if isinstance(a, list) else str(a)) for a in trained.answers(logits)]
+    task, (_, table_file, *logits_file) = trained.model.task, prediction_files(trained.model)
+    can_be_split = not any(separator in label for label in task.labels)
+    join = separator.join if can_be_split else functools.partial(json.dumps, ensure_ascii=False)
+    cells = [as_text(join(a) if isinstance(a, list) else str(a)) for a in trained.answers(logits)]
     scores = task.rules.probabilities(logits).astype(np.float32) if task.rules.has_labels else logits
     names = [as_text(f"{label} (probability)" if label in ("id", "prediction") else label) for label in task.labels]
     rows = zip(ids, cells, scores, strict=True)
     body = ([as_text(id_), cell, *(row if task.rules.has_labels else [])] for id_, cell, row in rows)
     _write(folder, PREDICTIONS, _lines(itertools.chain([["id", "prediction", *names]], body), ","))
-    if trained.model.backbone.family.name != "xlnet":
-        _write(folder, "test_results.tsv", _lines(scores, "\t"))
+    if not logits_file:
+        _write(folder, table_file, _lines(scores, "\t"))
     else:
-        _write(folder, f"{task.name}.tsv", _lines(itertools.chain([("index", "prediction")], enumerate(cells)), "\t"))
+        _write(folder, table_file, _lines(itertools.chain([("index", "prediction")], enumerate(cells)), "\t"))
         lists = ((",\n    " if number else "[\n    ") + json.dumps(row.tolist()) for number, row in enumerate(logits))
-        _write(folder, f"{task.name}.logits.json", itertools.chain(lists, ["\n]\n"]))
+        _write(folder, logits_file[0], itertools.chain(lists, ["\n]\n"]))
 
 
 def _lines(rows: Iterable[Sequence[Any]], delimiter: str) -> Iterator[str]:

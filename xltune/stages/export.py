@@ -11,10 +11,13 @@ from xltune.export.saved_model import write_saved_model
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
 from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord, versions
+from xltune.storage.run_record import RECORD, RunRecord, versions
+from xltune.storage.written import writing_together
 from xltune.training.state import write_checkpoint
 
 log = logging.getLogger("xltune")
+# What an export replaces, besides the config and vocabulary. A folder stands for all that it holds.
+EXPORT_FILES = [RECORD, "checkpoint", "model.ckpt-*.index", "model.ckpt-*.data-*", "saved_model", "huggingface"]
 
 
 def check_export(folder: str, model_dir: str) -> None:
@@ -26,11 +29,13 @@ def check_export(folder: str, model_dir: str) -> None:
 
 def export(trained: Trained, run: RunRecord | None, path: str) -> None:
     """The export is itself a run folder, which `xltune.load` and `--do_predict` open."""
+    with writing_together(path, instead_of=EXPORT_FILES) as scratch:
+        _write_files(trained, run, scratch)
+
+
+def _write_files(trained: Trained, run: RunRecord | None, path: str) -> None:
     model, folder = trained.model, RunFolder(path)
     values = {name: trained.weights[name] for name in model.network.specs}
-    files.remove(folder.file("huggingface"))
-    files.remove(folder.file("saved_model"))
-    folder.checkpoints.clear()
     folder.record = RunRecord(
         model=model.describe(),
         versions=versions(),

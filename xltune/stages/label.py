@@ -2,10 +2,11 @@
 
 import itertools
 import logging
+import math
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 from data import records
 from data.batching import in_chunks
@@ -17,7 +18,7 @@ from xltune.evaluation.scorer import Scorer
 from xltune.inputs.texts import Texts
 from xltune.model.text_model import Backbone, TextModel
 from xltune.model.trained import Trained
-from xltune.results.shards import Shard, index_folder, shard_names, write_shards
+from xltune.results.shards import Shard, check_shard, is_from_other_input, shard_names, write_shards
 from xltune.settings.groups import DistillationFlags
 
 log = logging.getLogger("xltune")
@@ -32,7 +33,7 @@ def check_unlabelled(flags: DistillationFlags, backbone: Backbone, texts: Texts,
     """Texts are read through once. Of records, which may be vast, the start of each shard is."""
     if flags.label_records:
         paths = files.expand(flags.label_records, "--label_records")
-        shard_names(paths, folder)
+        names = _record_names(paths, folder)
         present: set[str] = set()
         for path in paths:
             for chunk in itertools.islice(records.read_chunks(path, (*TOKEN_FEATURES, *_ADDED)), 1):
@@ -42,8 +43,14 @@ def check_unlabelled(flags: DistillationFlags, backbone: Backbone, texts: Texts,
             present.discard("embedding")
         if replaced := [name for name in _ADDED if name in present]:
             log.warning("The records already have %s, which the labelled copies replace.", ", ".join(replaced))
-    elif not sum(1 for _ in texts.stream("unlabeled")()):
-        raise UserError(f"There are no texts to label in {texts.name('unlabeled')}.")
+    else:
+        if not (count := sum(1 for _ in texts.stream("unlabeled")())):
+            raise UserError(f"There are no texts to label in {texts.name('unlabeled')}.")
+        stem = _stem(texts, folder)
+        new = (_text_name(stem, number) for number in range(math.ceil(count / TEXTS_PER_SHARD)))
+        names = sorted({*new, *_shards_of(stem, folder)})
+    for name in names:
+        check_shard(folder, name)
 
 
 def label(trained: Trained, texts: Texts, flags: DistillationFlags, scorer: Scorer, folder: str) -> None:
@@ -63,28 +70,70 @@ def label(trained: Trained, texts: Texts, flags: DistillationFlags, scorer: Scor
             added["embedding"] = outputs["pooled"]
         return records.serialize(added, serialized)
 
-    with workers.chief_first():
-        if workers.is_chief:
-            files.remove_unfinished(index_folder(folder))
-    stem = _stem(texts.path("unlabeled"))
     if flags.label_records:
-        shards = _record_shards(flags.label_records, folder, model.backbone)
+        shards, earlier = _record_shards(flags.label_records, folder, model.backbone), {}
     else:
-        shards = _text_shards(texts.stream("unlabeled")(), model, stem)
+        stem = _stem(texts, folder)
+        shards, earlier = _text_shards(texts, model, stem), _shards_of(stem, folder)
+    workers.wait()  # everyone has chosen the names before anyone writes
     made_by = {"teacher": trained.fingerprint, "embeddings": flags.label_embeddings, "threshold": trained.threshold}
     names = write_shards(shards, folder, convert, made_by=made_by, share=workers.share)
     workers.wait()
-    if workers.is_chief and not flags.label_records:
-        for name in set(files.names_in(folder)) - set(names):  # the tail of a text file that has become shorter
-            if re.fullmatch(re.escape(stem) + r"-\d{5}\.tfrecord", name):
-                files.remove(files.join(folder, name))
+    if workers.is_chief:
+        for name in set(earlier) - set(names):  # the tail of a text file that has become shorter
+            files.remove(files.join(folder, name))
     workers.wait()
 
 
-def _stem(path: str | None) -> str:
-    """Shards are named for their file, so that several files can be labelled into one folder."""
-    name = files.name_of((path or "").rstrip("/")).removesuffix(".gz")
-    return re.sub(r"[^\w.-]", "_", os.path.splitext(name)[0]).lstrip(".") or "unlabeled"
+def _stem(texts: Texts, folder: str) -> str:
+    """Shards are named for their file. If another file's have that name, a number is added: `inbox-2`."""
+    name = files.name_of(files.without_end_separator(texts.path("unlabeled") or "")).removesuffix(".gz")
+    plain = re.sub(r"[^\w.-]", "_", os.path.splitext(name)[0]).lstrip(".") or "unlabeled"
+
+    @cache
+    def fingerprints() -> dict[int, str]:
+        return dict(enumerate(map(_fingerprint, in_chunks(texts.stream("unlabeled")(), TEXTS_PER_SHARD))))
+
+    def is_taken(stem: str) -> bool:
+        return any(
+            is_from_other_input(folder, shard, _source(texts), partial(fingerprint_at, number))
+            for shard, number in _shards_of(stem, folder).items()
+        )
+
+    def fingerprint_at(number: int) -> str | None:
+        return fingerprints().get(number)
+
+    stems = (plain if number == 1 else f"{plain}-{number}" for number in itertools.count(1))
+    return next(stem for stem in stems if not is_taken(stem))
+
+
+def _source(texts: Texts) -> str | None:
+    return files.real_path(path) if (path := texts.path("unlabeled")) else None
+
+
+def _text_name(stem: str, number: int) -> str:
+    return f"{stem}-{number:05d}.tfrecord"
+
+
+def _shards_of(stem: str, folder: str) -> dict[str, int]:
+    """The name and number of each one that is there."""
+    matches = (re.fullmatch(re.escape(stem) + r"-(\d{5})\.tfrecord", name) for name in files.names_in(folder))
+    return {match[0]: int(match[1]) for match in matches if match}
+
+
+def _record_names(paths: list[str], folder: str) -> list[str]:
+    """If another file's shard has an input's name, a number is put in front: `2-part-0`."""
+    names = shard_names(paths, folder)
+    for place, (path, plain) in enumerate(zip(paths, list(names), strict=True)):
+        numbered = (name for number in itertools.count(2) if (name := f"{number}-{plain}") not in names)
+        source, checksum = files.real_path(path), partial(files.checksum, path)
+        while is_from_other_input(folder, names[place], source, checksum):
+            names[place] = next(numbered)
+    return names
+
+
+def _fingerprint(examples: list[Example]) -> str:
+    return files.fingerprint(content_fingerprint(examples), [example.id for example in examples])
 
 
 def _record_shards(patterns: str, folder: str, backbone: Backbone) -> Iterator[Shard]:
@@ -93,11 +142,13 @@ def _record_shards(patterns: str, folder: str, backbone: Backbone) -> Iterator[S
             yield list(chunk.serialized), backbone.schema.tokens(chunk)
 
     paths = files.expand(patterns, "--label_records")
-    for path, name in zip(paths, shard_names(paths, folder), strict=True):
-        yield Shard(name, partial(chunks, path), partial(files.checksum, path))
+    return (
+        Shard(name, partial(chunks, path), partial(files.checksum, path), files.real_path(path))
+        for path, name in zip(paths, _record_names(paths, folder), strict=True)
+    )
 
 
-def _text_shards(texts: Iterator[Example], model: TextModel, stem: str) -> Iterator[Shard]:
+def _text_shards(texts: Texts, model: TextModel, stem: str) -> Iterator[Shard]:
     featurizer = model.backbone.featurizer
 
     def chunks(examples: list[Example], first: int) -> Iterator[Chunk]:
@@ -113,9 +164,6 @@ def _text_shards(texts: Iterator[Example], model: TextModel, stem: str) -> Itera
             yield list(records.serialize(featurizer.layout.to_record(**tokens) | columns)), tokens
             first += len(part)
 
-    def fingerprint(examples: list[Example]) -> str:
-        return files.fingerprint(content_fingerprint(examples), [example.id for example in examples])
-
-    for number, examples in enumerate(in_chunks(texts, TEXTS_PER_SHARD)):
-        name = f"{stem}-{number:05d}.tfrecord"
-        yield Shard(name, partial(chunks, examples, number * TEXTS_PER_SHARD), partial(fingerprint, examples))
+    for number, examples in enumerate(in_chunks(texts.stream("unlabeled")(), TEXTS_PER_SHARD)):
+        parts = partial(chunks, examples, number * TEXTS_PER_SHARD)
+        yield Shard(_text_name(stem, number), parts, partial(_fingerprint, examples), _source(texts))

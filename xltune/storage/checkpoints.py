@@ -7,6 +7,7 @@ from collections.abc import Callable
 from modeling.checkpoints import Weights, read_checkpoint
 from processors import UserError, files
 from xltune.storage.run_record import checkpoint_files, checkpoint_steps
+from xltune.storage.written import Written, writing_together
 
 log = logging.getLogger("xltune")
 
@@ -54,13 +55,22 @@ class Checkpoints:
         kept = [step for step in steps if not keep_last or step in steps[-keep_last:] or step == also]
         if kept != steps:
             self._list(kept)
-        for step, suffix in sorted(checkpoint_files(self.folder), key=lambda file: file[1] != "index"):
-            if step not in kept and step < steps[-1]:
-                files.remove(f"{self.prefix(step)}.{suffix}")
+        present = checkpoint_files(self.folder)
+        for old in sorted({step for step, _ in present if step not in kept and step < steps[-1]}):
+            Written(self.folder).remove([f"model.ckpt-{step}.{suffix}" for step, suffix in present if step == old])
 
-    def clear(self) -> None:
-        for step, suffix in checkpoint_files(self.folder):
-            files.remove(f"{self.prefix(step)}.{suffix}")
+    def ahead_of_newest(self) -> list[str]:
+        """The files that training may overwrite: those of steps after the last checkpoint that opens."""
+        present = checkpoint_files(self.folder)
+        newest = next((step for step in reversed(self.steps()) if self._opens(step)), -1)
+        return [f"model.ckpt-{step}.{suffix}" for step, suffix in present if step > newest]
+
+    def _opens(self, step: int) -> bool:
+        try:
+            self.read(step)
+        except UserError:
+            return False
+        return True
 
     def _list(self, steps: list[int]) -> None:
         """The state file that `tf.train.latest_checkpoint` and the originals read."""
@@ -71,16 +81,8 @@ class Checkpoints:
 
 def save_as(prefix: str, write: Callable[[str], object]) -> None:
     """Has `write` save under a scratch prefix, and renames the files: the index last."""
-    scratch = files.temporary_name(files.folder_of(prefix))
-    try:
-        with files.writing(prefix):
-            files.make_folder(scratch)
-            write(files.join(scratch, "model"))
-            files.remove(f"{prefix}.index")
-            for suffix in ("data-00000-of-00001", "index"):
-                files.publish(files.join(scratch, f"model.{suffix}"), f"{prefix}.{suffix}")
-    finally:
-        files.remove(scratch)
+    with writing_together(files.folder_of(prefix)) as scratch, files.writing(prefix):
+        write(files.join(scratch, files.name_of(prefix)))
 
 
 def step_of(weights: Weights) -> int:

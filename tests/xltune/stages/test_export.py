@@ -98,7 +98,7 @@ def test_a_released_checkpoint_exports_its_encoder_but_does_not_load(golden, tmp
 
     released = golden / "bert" / "pretrained"
     run(init_checkpoint=released, output_dir=tmp_path, do_export=True)
-    assert [path.name for path in (tmp_path / "export").iterdir()] == ["huggingface"]
+    assert [path.name for path in (tmp_path / "export").glob("[!.]*")] == ["huggingface"]
     ours = load_file(tmp_path / "export" / "huggingface" / "model.safetensors")["bert.pooler.dense.weight"]
     np.testing.assert_array_equal(ours.T, read_variables(released / "bert_model.ckpt")["bert/pooler/dense/kernel"])
     with pytest.raises(xltune.UserError, match="has no trained head"):

@@ -17,25 +17,25 @@ def save(checkpoints, step):
 
 
 def test_a_save_cut_off_at_any_rename_leaves_a_whole_checkpoint(monkeypatch, tmp_path):
-    publish, newest = files.publish, []
-    for allowed in range(4):  # the data, the index, the state file
+    rename, newest = files.rename, []
+    for allowed in range(5):  # the list, the data, the index, the state file
         checkpoints, renames = Checkpoints(str(tmp_path / str(allowed))), itertools.count()
         save(checkpoints, 1)
 
         def cut_off(*paths, renames=renames, allowed=allowed):
             if next(renames) == allowed:
                 raise SystemExit
-            publish(*paths)
+            rename(*paths)
 
         with monkeypatch.context() as patch, contextlib.suppress(SystemExit):
-            patch.setattr(files, "publish", cut_off)
+            patch.setattr(files, "rename", cut_off)
             patch.setattr(files, "remove", lambda _: None)  # a killed process tidies nothing
             save(checkpoints, 2)
         checkpoints.recover()
         newest.append(step_of(checkpoints.newest()))
         assert tf.train.latest_checkpoint(checkpoints.folder) == checkpoints.prefix(newest[-1])
         assert not list((tmp_path / str(allowed)).glob(".unfinished*"))
-    assert newest == [1, 1, 2, 2]
+    assert newest == [1, 1, 1, 2, 2]
 
 
 @pytest.mark.parametrize(("last", "also", "kept"), [(2, None, [10, 100]), (1, 9, [9, 100]), (0, None, [8, 9, 10, 100])])
