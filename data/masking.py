@@ -1,4 +1,4 @@
-"""BERT's pretraining examples: segments cut from texts, and whole words hidden in them."""
+"""Pretraining examples: segments cut from texts, and whole words hidden in them."""
 
 import collections
 import itertools
@@ -23,16 +23,18 @@ class Segments:
     unrelated: bool
 
 
-def segments(texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, seed: int) -> Iterator[Segments]:
+def segments(
+    texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, seed: int, *, pairs: bool = True
+) -> Iterator[Segments]:
     """Cuts each text into pieces that fit, at sentence ends where it can. Every token is used at least once.
 
-    A piece is split in two at a random sentence end. Half of the time its second part is swapped for a stretch of
-    another text, and the true second part opens the next piece.
+    With `pairs`, a piece is split in two at a random sentence end. Half of the time its second part is swapped for
+    a stretch of another text, and the true second part opens the next piece.
     """
     rng = np.random.default_rng([seed, 2])
     ends = {index for index, token in enumerate(tokenizer.tokens) if token in _SENTENCE_ENDS}
     earlier: collections.deque[list[int]] = collections.deque(maxlen=_OTHER_TEXTS)
-    specials = len(tokenizer.pair.special_ids)
+    specials = len((tokenizer.pair if pairs else tokenizer.single).special_ids)
     room = max_length - specials
     if room < 1:
         raise UserError(f"--max_seq_length={max_length} leaves no room for text. Use at least {specials + 1}.")
@@ -43,6 +45,8 @@ def segments(texts: Iterable[list[int]], tokenizer: Tokenizer, max_length: int, 
             breaks = _sentence_starts(piece, ends)
             if start + room < len(text) and len(breaks) > 1:
                 piece = piece[: breaks.pop()]
+            if not pairs:
+                breaks = []
             cut = breaks[rng.integers(len(breaks))] if breaks else len(piece)
             if breaks and earlier and rng.random() < 0.5:
                 other = earlier[rng.integers(len(earlier))]
@@ -77,7 +81,7 @@ class Masker:
             raise UserError("The vocabulary has no [MASK] token, which --do_pretrain needs. Add one to it.")
         self._mask_id, self._special_ids = mask_id, tokenizer.pair.special_ids
         self._probability, self.most, self._seed = probability, most, seed
-        self._continues = np.array([token.startswith("##") for token in tokenizer.tokens])
+        self._continues = np.array(tokenizer.continues_word())
 
     def budget(self, lengths: np.ndarray) -> np.ndarray:
         return np.clip(np.round(lengths * self._probability), 1, self.most).astype(np.int32)

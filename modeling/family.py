@@ -33,7 +33,7 @@ class HuggingFaceForm:
 class Family:
     title: str
     config_class: type["Encoder"]
-    tokenizer: type[Tokenizer]
+    tokenizers: tuple[type[Tokenizer], ...]  # a model uses the first for which it has a file
     huggingface: HuggingFaceForm
 
     # Its config files.
@@ -72,7 +72,7 @@ class Family:
 
     @property
     def vocabulary_file(self) -> str:
-        return self.tokenizer.file_name
+        return self.tokenizers[0].file_name
 
     def head_names(self, scope: str = UNSCOPED) -> tuple[str, str]:
         """The kernel and the bias of a classifier's head."""

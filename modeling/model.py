@@ -13,16 +13,18 @@ from modeling.ops.mode import Mode
 from modeling.specs import Specs
 
 
-class Model(Protocol):
+class InferenceModel(Protocol):
     @property
     def specs(self) -> Specs: ...
 
+    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
+        """Results with one row an example. For a model that trains, `loss` is among them."""
+
+
+class Model(InferenceModel, Protocol):
     @property
     def lookup_table(self) -> str | None:
         """The weight of which only the rows named by `input_ids` are read, if there is one."""
-
-    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
-        """Results with one row an example, `loss` among them."""
 
     def loss_sums(self, outputs: Tensors, batch: Tensors) -> tf.Tensor:
         """Each term of the training loss, summed over the batch."""

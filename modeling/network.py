@@ -4,20 +4,29 @@ A network is a frozen dataclass of sizes and options, so it is also called a con
 """
 
 import abc
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import tensorflow as tf
 
 from modeling.ops.attention import lay_out
-from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed
+from modeling.ops.layers import Tensors, embed
 from modeling.ops.mode import Mode
 from modeling.ops.packing import FlatTokens
-from modeling.specs import Spec, Specs, dense_specs, marked
+from modeling.pooling import Pooler, Projection
+from modeling.specs import Spec, Specs
 
 # Types of fields, by which config files are checked. A plain `int` must be above 0.
 Rate = Annotated[float, "from 0 to below 1"]
 AnyInt = Annotated[int, "of any sign"]
+
+
+def own_option(default: Any) -> Any:
+    """A field that no original and no Hugging Face config has.
+
+    It is stored only where it differs from its default, so adding one keeps the fingerprints of stored runs.
+    """
+    return field(default=default, metadata={"own": True})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,32 +70,30 @@ class Network(abc.ABC):
 
     def describe(self) -> dict[str, Any]:
         """The fields, as a run stores them."""
-        return asdict(self)
-
-
-@dataclass(frozen=True)
-class Pooler:
-    """Which token states stand for an example, and the dense layer, if any, that they then go through."""
-
-    tokens: Literal["first", "last", "mean"]
-    scope: str | None = None
-    activation: Activation = "tanh"
-
-    def specs(self, kernel: Spec) -> Specs:
-        return marked(dense_specs(self.scope, kernel), role="pooler") if self.scope else {}
-
-    def apply(self, weights: Tensors, x: tf.Tensor) -> tf.Tensor:
-        x = tf.cast(x, tf.float32)
-        return ACTIVATIONS[self.activation](dense(weights, self.scope, x)) if self.scope else x
+        values = ((item, getattr(self, item.name)) for item in fields(self))
+        return {item.name: value for item, value in values if not (item.metadata.get("own") and value == item.default)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Encoder(Network):
     """The network of a family. It gives token states, and says how they are pooled."""
 
+    cls_position: ClassVar[Literal["first", "last"]] = "first"
+
+    # "family" pools as the family's own classifier does. The others give the head that vector with no layer between.
+    pooling: Literal["family", "cls", "mean"] = own_option("family")
+    unit_length: bool = own_option(False)  # of a "cls" or "mean" vector
+    reads_segments: bool = own_option(True)  # False: every token counts as segment 0
+
     @property
     @abc.abstractmethod
-    def pooler(self) -> Pooler: ...
+    def family_pooler(self) -> Pooler: ...
+
+    @property
+    def pooler(self) -> Pooler:
+        if self.pooling == "family":
+            return self.family_pooler
+        return Pooler("mean" if self.pooling == "mean" else self.cls_position, unit_length=self.unit_length)
 
     @abc.abstractmethod
     def encoder_specs(self) -> Specs:
@@ -116,4 +123,27 @@ class Encoder(Network):
 
     def pooled(self, weights: Tensors, batch: Tensors, mode: Mode) -> tf.Tensor:
         tokens = lay_out(batch["input_ids"], batch["lengths"], mode)
-        return self.pooler.apply(weights, self.summary(weights, batch, tokens, mode))
+        return self.pooler.apply(weights, self.summary(weights, batch, tokens, mode), mode)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskedEncoder(Encoder):
+    """An encoder that can be pretrained to guess masked tokens."""
+
+    predicts_next_sentence: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def word_projection(self) -> Projection:
+        """From a state to the space of the word embeddings."""
+
+    @abc.abstractmethod
+    def states(
+        self, weights: Tensors, batch: Tensors, tokens: FlatTokens, mode: Mode, rows: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """With `rows`, the states of those flat tokens alone: the others skip the last feed-forward part."""
+
+    def state_at(
+        self, weights: Tensors, batch: Tensors, tokens: FlatTokens, mode: Mode, position: tf.Tensor
+    ) -> tf.Tensor:
+        return self.states(weights, batch, tokens, mode, tokens.starts + position)

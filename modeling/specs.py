@@ -49,10 +49,10 @@ def bias_spec(width: int) -> Spec:
     return Spec((width,), decays=False)
 
 
-def dense_specs(scope: str, kernel: Spec) -> Specs:
-    return {f"{scope}/kernel": kernel, f"{scope}/bias": bias_spec(kernel.shape[-1])}
+def dense_specs(scope: str, kernel: Spec, *, bias: bool = True) -> Specs:
+    return {f"{scope}/kernel": kernel} | ({f"{scope}/bias": bias_spec(kernel.shape[-1])} if bias else {})
 
 
-def layer_norm_specs(scope: str, width: int) -> Specs:
+def layer_norm_specs(scope: str, width: int, *, bias: bool = True) -> Specs:
     gamma = Spec((width,), "ones", decays=False)
-    return {f"{scope}/LayerNorm/gamma": gamma, f"{scope}/LayerNorm/beta": bias_spec(width)}
+    return {f"{scope}/LayerNorm/gamma": gamma} | ({f"{scope}/LayerNorm/beta": bias_spec(width)} if bias else {})

@@ -52,7 +52,7 @@ def run_settings(settings: Settings) -> dict[str, Any]:
 
 
 def load(folder: Path) -> "LoadedModel":
-    """Opens a run or an export, of a teacher or a student, for `predict`, `predict_proba` and `embed`."""
+    """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone."""
     runtime.tensorflow()
     from xltune.loaded import LoadedModel
 

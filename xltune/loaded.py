@@ -1,4 +1,4 @@
-"""A trained model, ready for texts."""
+"""A trained model or a plain encoder, ready for texts."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,12 +9,14 @@ import tensorflow as tf
 from data.batching import Padding, SortedBatches, in_chunks, in_input_order
 from data.cache import encode
 from data.store import Store
+from modeling.model import InferenceModel
+from modeling.objectives.embedding import Embedder
 from processors import Example, UserError, files
 from xltune.engines.strategy import StrategyEngine
-from xltune.model.opening import open_origin, task_of_head
+from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
-from xltune.model.warm_start import trained_weights
+from xltune.model.warm_start import encoder_weights, no_trained_head, trained_weights
 from xltune.settings.groups import ModelFlags
 from xltune.storage.run_record import read_record
 from xltune.training.model_fn import Compute
@@ -35,25 +37,26 @@ class LoadedModel:
             origin = open_origin(folder, ModelFlags())
         except UserError as error:
             raise UserError(str(error).replace("--init_checkpoint=", "")) from None
-        task = origin.task or task_of_head(origin, None)
-        if task is None:
-            raise UserError(
-                f"{folder} has no trained head. Give the folder of a fine-tuned run, a student or an export."
-            )
-        self._model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
-        self._knows_pairs = origin.head is not None
-        record = read_record(folder)
-        threshold = record.flags.get("predict_threshold", 0.0) if record else 0.0
-        self._trained = Trained(self._model, trained_weights(self._model, origin), threshold)
+        self._origin, self._classifier = origin, _classifier(origin, folder)
+        self._network: InferenceModel
+        if self._classifier:
+            model = self._classifier.model
+            self._backbone, self._network, self._weights = model.backbone, model.network, self._classifier.weights
+        elif origin.weights:
+            self._backbone = with_own_pooling(origin.backbone)
+            self._network = Embedder(self._backbone.config)
+            self._weights = encoder_weights(self._network.specs, origin.weights)
+        else:
+            raise no_trained_head(origin)
         one_device = tf.distribute.get_strategy()
         self._engine = StrategyEngine(one_device, one_device, Compute())
         # An empty run reads the weights now, since the folder may change.
-        list(self._engine.predict(self._model.network, self._trained.weights, []))
+        list(self._engine.predict(self._network, self._weights, []))
 
     @property
     def labels(self) -> list[str]:
-        """In the order of the columns of `predict_proba`. Empty for regression."""
-        return list(self._model.task.labels)
+        """In the order of the columns of `predict_proba`. Empty for regression, and for a plain encoder."""
+        return list(self._classifier.model.task.labels) if self._classifier else []
 
     def predict(self, texts: Texts) -> list[Any]:
         """For each text a label, a score (regression) or a list of labels (multi-label)."""
@@ -61,33 +64,53 @@ class LoadedModel:
 
     def predict_proba(self, texts: Texts) -> np.ndarray:
         """[texts, labels]."""
-        return self._model.task.rules.probabilities(self.logits(texts))
+        return self._trained.model.task.rules.probabilities(self.logits(texts))
 
     def logits(self, texts: Texts) -> np.ndarray:
         """[texts, labels], or [texts, 1] for regression."""
-        return self._run(texts, "logits", self._model.head.outputs)
+        return self._run(texts, "logits", self._trained.model.head.outputs)
 
     def embed(self, texts: Texts) -> np.ndarray:
-        """[texts, width]: the pooled vector that the head reads."""
-        return self._run(texts, "pooled", self._model.backbone.config.width)
+        """[texts, width]: the pooled vector that the head reads. A plain encoder pools as it was made to."""
+        return self._run(texts, "pooled", self._backbone.config.width)
+
+    @property
+    def _trained(self) -> Trained:
+        if self._classifier is None:
+            raise UserError(
+                "This model has no trained head, so it can only `embed`. Load a fine-tuned run or an export."
+            )
+        return self._classifier
 
     def _run(self, texts: Texts, key: str, width: int) -> np.ndarray:
         if isinstance(texts, str) or hasattr(texts, "columns"):
             raise UserError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
-        backbone, parts = self._model.backbone, [np.zeros((0, width), np.float32)]
+        backbone, parts = self._backbone, [np.zeros((0, width), np.float32)]
         for examples in in_chunks(map(self._example, enumerate(texts)), _CHUNK):
             store = Store([encode(examples, backbone.featurizer)[0]])
             batches = SortedBatches(store, size=256 if backbone.is_student else 32, padding=Padding())
-            outputs = self._engine.predict(self._model.network, self._trained.weights, batches.batches())
+            outputs = self._engine.predict(self._network, self._weights, batches.batches())
             parts.append(in_input_order(outputs, len(store), [key])[key])
         return np.concatenate(parts)
 
     def _example(self, numbered: tuple[int, Any]) -> Example:
         number, item = numbered
-        parts, pairs = list(item) if isinstance(item, tuple | list | np.ndarray) else [item], self._model.task.pairs
-        allowed = (1 + pairs,) if self._knows_pairs else (1, 2)
+        parts = list(item) if isinstance(item, tuple | list | np.ndarray) else [item]
+        pairs = bool(self._classifier and self._classifier.model.task.pairs)
+        allowed = (1 + pairs,) if self._origin.head else (1, 2)  # only a run says whether it was trained on pairs
         if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
             raise UserError(
                 f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
             )
         return Example(str(number), *parts)
+
+
+def _classifier(origin: Origin, folder: str) -> Trained | None:
+    task = origin.task or task_of_head(origin, None)
+    if task is None:
+        return None
+    model, record = (
+        TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task)),
+        read_record(folder),
+    )
+    return Trained(model, trained_weights(model, origin), record.flags.get("predict_threshold", 0.0) if record else 0.0)

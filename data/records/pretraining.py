@@ -14,11 +14,11 @@ from data.tokenizers.base import Tokenizer
 
 
 def make_records(
-    texts: Iterable[str], tokenizer: Tokenizer, masker: Masker, *, max_length: int, seed: int
+    texts: Iterable[str], tokenizer: Tokenizer, masker: Masker, *, max_length: int, seed: int, pairs: bool = True
 ) -> Iterator[bytes]:
     token_lists = (ids for chunk in in_chunks(texts) for ids in tokenizer.encode(chunk))
     done = 0
-    for chunk in in_chunks(segments(token_lists, tokenizer, max_length, seed)):
+    for chunk in in_chunks(segments(token_lists, tokenizer, max_length, seed, pairs=pairs)):
         batch = {name: np.zeros((len(chunk), max_length), np.int32) for name in ("input_ids", "segment_ids")}
         batch["lengths"] = np.zeros(len(chunk), np.int32)
         for row, pair in enumerate(chunk):

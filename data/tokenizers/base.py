@@ -39,11 +39,13 @@ class Tokenizer(abc.ABC):
     # For a model that does not state its casing: True lower-cases unless the vocabulary has capitals, and refuses a
     # flag that contradicts it. False keeps the case, and leaves the choice to the user.
     casing_follows_vocabulary: ClassVar[bool] = False
+    matches_special_tokens: ClassVar[bool] = False  # or else [MASK] in a text is plain text
 
     tokens: list[str]  # by id
     special_tokens: dict[str, str]  # by role, for those of `SPECIAL_ROLES` that the vocabulary has
     single: Template
     pair: Template
+    marks_segments = True  # False if the model was trained with segment 0 for both texts of a pair
     fingerprint: str  # of the vocabulary and the casing
 
     def __init__(self, vocabulary: bytes, *, lower_case: bool) -> None:
@@ -59,9 +61,18 @@ class Tokenizer(abc.ABC):
         """The same rules in the `tokenizers` library, which writes them as a tokenizer.json."""
 
     @classmethod
-    @abc.abstractmethod
+    def has_rules_of(cls, content: dict[str, Any]) -> bool:
+        """Whether this class can stand in for a tokenizer.json."""
+        return False
+
+    @classmethod
     def vocabulary_from_json(cls, content: dict[str, Any]) -> bytes:
-        """The content of its file, from that of a tokenizer.json."""
+        """The content of its file, from a tokenizer.json whose rules it has."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def continues_word(self) -> list[bool]:
+        """For each token, whether it is a later piece of a word."""
 
     @abc.abstractmethod
     def _join(self, ids: list[int]) -> str: ...

@@ -77,6 +77,12 @@ class SentencePiece(Tokenizer):
         return self._with_special_tokens(native)
 
     @classmethod
+    def has_rules_of(cls, content: dict[str, Any]) -> bool:
+        return "unk_id" in content["model"] and any(
+            step.get("type") == "Precompiled" for step in normalizer_steps(content)
+        )
+
+    @classmethod
     def vocabulary_from_json(cls, content: dict[str, Any]) -> bytes:
         """A tokenizer.json lacks only the kinds of the pieces, and XLNet's training recipe fixes those."""
         model = ModelProto()
@@ -92,6 +98,9 @@ class SentencePiece(Tokenizer):
         (rules,) = (step["precompiled_charsmap"] for step in normalizer_steps(content) if step["type"] == "Precompiled")
         model.normalizer_spec.precompiled_charsmap = base64.b64decode(rules)
         return model.SerializeToString()
+
+    def continues_word(self) -> list[bool]:
+        return [not token.startswith(_WORD_START) for token in self.tokens]
 
     def _join(self, ids: list[int]) -> str:
         return "".join(self.tokens[index] for index in ids).replace(_WORD_START, " ").strip()

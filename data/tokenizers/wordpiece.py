@@ -16,11 +16,20 @@ from typing import Any
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
-from data.tokenizers.base import SPECIAL_ROLES, Template, Tokenizer, batch_encoder, python_lower_casing, replacing
+from data.tokenizers.base import (
+    SPECIAL_ROLES,
+    Template,
+    Tokenizer,
+    batch_encoder,
+    normalizer_steps,
+    python_lower_casing,
+    replacing,
+)
 from processors import UserError
 
 _MAX_WORD_LENGTH = 200
 _REMEMBERED_CHARS = 2_000_000  # about 50 MB of English words with their ids
+_LINE_BREAKS = r"[\t\n\r]"
 _REQUIRED_TOKENS = ("[UNK]", "[CLS]", "[SEP]")
 _CJK_IDEOGRAPHS = (
     (0x3400, 0x4DBF),
@@ -100,7 +109,7 @@ class WordPiece(Tokenizer):
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
         native = _library_wordpiece(self._ids)
-        cleaning = [replacing(r"[\t\n\r]", " "), replacing(r"[\p{Cc}\p{Cf}\x{FFFD}]", "")]
+        cleaning = [replacing(_LINE_BREAKS, " "), replacing(r"[\p{Cc}\p{Cf}\x{FFFD}]", "")]
         uncasing = [normalizers.NFD(), replacing(r"\p{Mn}", ""), *python_lower_casing()] if self.lower_case else []
         native.normalizer = normalizers.Sequence(cleaning + uncasing)
         ideographs = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CJK_IDEOGRAPHS)
@@ -110,12 +119,29 @@ class WordPiece(Tokenizer):
         return self._with_special_tokens(native)
 
     @classmethod
+    def has_rules_of(cls, content: dict[str, Any]) -> bool:
+        model, rules = content["model"], normalizer_steps(content)[0]
+        is_ours = rules.get("pattern") == {"Regex": _LINE_BREAKS}
+        is_berts = (
+            rules.get("type") == "BertNormalizer"
+            and rules["handle_chinese_chars"]
+            and rules["strip_accents"] in (None, rules["lowercase"])
+        )
+        tokens = {*_REQUIRED_TOKENS, *(token["content"] for token in content["added_tokens"])}
+        return (
+            (is_ours or is_berts) and model.get("continuing_subword_prefix") == "##" and tokens <= model["vocab"].keys()
+        )
+
+    @classmethod
     def vocabulary_from_json(cls, content: dict[str, Any]) -> bytes:
         tokens = {index: token for token, index in content["model"]["vocab"].items()}
-        if content["model"]["continuing_subword_prefix"] != "##" or max(tokens) > 2 * len(tokens):
-            raise ValueError("not the lines of a WordPiece vocabulary")
+        if max(tokens) > 2 * len(tokens):
+            raise ValueError("the ids are not line numbers")
         # A token that was on two lines has only its last id here.
         return "".join(f"{tokens.get(index, f'[unused{index}]')}\n" for index in range(max(tokens) + 1)).encode()
+
+    def continues_word(self) -> list[bool]:
+        return [token.startswith("##") for token in self.tokens]
 
     def _join(self, ids: list[int]) -> str:
         return " ".join(self.tokens[index] for index in ids).replace(" ##", "")

@@ -2,8 +2,18 @@
 
 from modeling.checkpoints.config_files import config_file_content
 from modeling.checkpoints.export import write_huggingface
-from modeling.checkpoints.pretrained import Pretrained, locate
+from modeling.checkpoints.pretrained import Pretrained, locate, own_pooling_of
+from modeling.checkpoints.sentence_transformers import OwnPooling
 from modeling.checkpoints.tf1 import read_checkpoint
 from modeling.checkpoints.weights import Weights
 
-__all__ = ["Pretrained", "Weights", "config_file_content", "locate", "read_checkpoint", "write_huggingface"]
+__all__ = [
+    "OwnPooling",
+    "Pretrained",
+    "Weights",
+    "config_file_content",
+    "locate",
+    "own_pooling_of",
+    "read_checkpoint",
+    "write_huggingface",
+]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from data.tokenizers.base import normalizer_steps
+from data.tokenizers.tokenizer_json import TokenizerJson
 from modeling.checkpoints.config_files import ConfigFile
 from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary
 from modeling.family import Family
@@ -27,7 +28,7 @@ class Casing:
     source: str  # the file that says or shows it
 
 
-def stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | None:
+def _stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | None:
     """What the configs or the folder's tokenizer files say. Refuses text rules that the originals do not have."""
     stated = [(file.path, file.content) for file in configs] + ([] if folder is None else _tokenizer_options(folder))
     casing = next(
@@ -49,8 +50,17 @@ def stated_casing(folder: str | None, configs: list[ConfigFile]) -> Casing | Non
 
 
 def choose_casing(
-    family: Family, requested: bool | None, stated: Casing | None, vocabulary: Vocabulary, *, trained: bool
+    family: Family, requested: bool | None, vocabulary: Vocabulary, folder: str | None, configs: list[ConfigFile]
 ) -> bool:
+    """`folder` is that of the trained weights, if there are any."""
+    if isinstance(vocabulary.tokenizer, TokenizerJson):
+        if requested not in (None, vocabulary.tokenizer.lower_case):
+            raise UserError(
+                f"--{family.casing_flag} is {requested}, but {vocabulary.path} has its own rules for text, which "
+                f"{'keep the case' if requested else 'lower-case it'}. Leave the flag out."
+            )
+        return vocabulary.tokenizer.lower_case
+    stated = _stated_casing(folder, configs)
     strict, shown = vocabulary.tokenizer.casing_follows_vocabulary, _shown_casing(vocabulary)
     known = stated or shown
     if requested is not None:
@@ -65,7 +75,7 @@ def choose_casing(
             f"{'uncased' if known.lower_case else 'cased'}. Set --{family.casing_flag}={known.lower_case}."
         )
         # Copies of the Chinese model call it cased, though its vocabulary has no capitals.
-        certain = trained and (shown is None or shown.lower_case == known.lower_case)
+        certain = folder is not None and (shown is None or shown.lower_case == known.lower_case)
         if certain and strict:
             raise UserError(message)
         log.warning("%s", message)

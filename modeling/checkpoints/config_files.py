@@ -43,6 +43,8 @@ class ConfigFile:
         keys = self.family.huggingface.keys if self.is_huggingface else {}
         stated = {}
         for field in dataclasses.fields(self.family.config_class):
+            if self.is_huggingface and field.metadata.get("own"):
+                continue
             for key in (field.name, keys.get(field.name)):
                 if key is not None and self.content.get(key) is not None:
                     stated[field.name] = self.content[key]
@@ -57,8 +59,8 @@ class ConfigFile:
 
 
 def family_of(content: dict[str, Any]) -> Family | None:
-    if "model_type" in content:
-        return FAMILIES.get(str(content["model_type"]))
+    if name := content.get("model_type") or content.get("xltune_family"):
+        return FAMILIES.get(str(name))
     if "embedding_size" in content:  # ALBERT's and ELECTRA's TF1 configs are otherwise BERT's.
         return None
     return next((family for family in FAMILIES.values() if content.keys() & family.telltale_keys), None)
@@ -69,8 +71,13 @@ def read_config_file(path: str) -> ConfigFile:
     content = files.read_json(path)
     family = family_of(content)
     if family is None:
-        found = f"has model_type {content['model_type']!r}" if "model_type" in content else "is neither family's config"
-        raise UserError(f"{path} {found}, and only BERT and XLNet are supported. Use a model of one of these.")
+        found = (
+            f"has model_type {content['model_type']!r}"
+            if "model_type" in content
+            else "is not the config of a known encoder"
+        )
+        titles = ", ".join(family.title for family in FAMILIES.values())
+        raise UserError(f"{path} {found}. Use a model of a family that is supported: {titles}.")
     try:
         content = family.read_options(content)
         for key, supported in family.fixed_options.items():
@@ -107,6 +114,8 @@ def config_file_content(config: Encoder, lower_case: bool) -> bytes:
     """With the vocabulary, this file makes a checkpoint beside it self-contained. The originals read it too."""
     family = FAMILIES[config.family]
     content = {**config.describe(), "do_lower_case": lower_case}
+    if not family.telltale_keys:
+        content["xltune_family"] = family.name
     if (key := family.activation_field) and content[key].startswith("gelu_"):
         content[key], content["gelu_form"] = content[key].split("_")
     return json_bytes(content)
@@ -120,7 +129,7 @@ def huggingface_content(config: Encoder) -> dict[str, Any]:
         values[key] = _HUGGINGFACE_ACTIVATIONS.get(values[key], values[key])
     content: dict[str, Any] = {"model_type": family.name}
     for field in dataclasses.fields(config):
-        if key := family.huggingface.keys.get(field.name, field.name):
+        if (key := family.huggingface.keys.get(field.name, field.name)) and not field.metadata.get("own"):
             content[key] = float(values[field.name]) if field.type in (float, Rate) else values[field.name]
     return content
 

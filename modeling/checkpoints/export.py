@@ -9,11 +9,13 @@ import safetensors.numpy
 from data.tokenizers.base import Tokenizer
 from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, huggingface_content, json_bytes
 from modeling.checkpoints.safetensors_files import WEIGHTS_FILE
+from modeling.checkpoints.sentence_transformers import module_files
 from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE
 from modeling.families import FAMILIES
 from modeling.names import for_each_layer
 from modeling.network import Encoder
 from processors import UserError, files
+from processors.errors import CannotExpress
 
 
 def write_huggingface(
@@ -29,39 +31,49 @@ def write_huggingface(
     """Writes config, weights and tokenizer as a folder, which it replaces. Nothing is written for a refused model.
 
     `weights` has TF1 names, and any classifier head is in no task's scope. Other variables, such as optimiser slots,
-    are left out. `labels` may be empty, as for regression.
+    are left out. `labels` may be empty, as for regression. Transformers' classes have only the family's own pooling,
+    so with another the folder is a sentence-transformers model whose last module is the head.
     """
-    family = FAMILIES[config.family]
-    form, head_bias = family.huggingface, family.head_names()[1]
-    is_classifier = head_bias in weights
-    options, tensors = form.additions(config, is_classifier)
-    tensors |= _tensors(config, weights, is_classifier)
+    family, contents = FAMILIES[config.family], {}
+    form, (kernel, bias) = family.huggingface, family.head_names()
+    options = _head_options(len(weights[bias]), labels, problem_type) if bias in weights else {}
+    if config.pooling != "family":
+        if config.pooler.tokens == "last":
+            raise CannotExpress(f"sentence-transformers cannot pool by {family.title}'s <cls>. Serve the SavedModel.")
+        head = None
+        if bias in weights:
+            head = weights[kernel] if family.head_transposed else weights[kernel].T, weights[bias]
+        contents = module_files(config, max_seq_length, head)
+        weights = {name: weights[name] for name in weights if name not in (kernel, bias)}
+    more_options, tensors = form.additions(config, bias in weights)
+    tensors |= _tensors(config, weights, bias in weights)
     classes = (name for weight, name in form.head_classes.items() if weight in weights)
     options |= {"architectures": [next(classes, form.encoder_class)], "pad_token_id": tokenizer.id_of("pad") or 0}
-    if is_classifier:
-        options |= _head_options(len(weights[head_bias]), labels, problem_type)
-    # Transformers' own tokenizer classes rebuild their rules, which differ from the originals' in places (long words,
-    # final sigma, vowel signs). Its generic class runs the tokenizer.json as it is written.
-    tokenizer_options = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "do_lower_case": tokenizer.lower_case,
-        "model_max_length": max_seq_length,
-        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
-        "padding_side": family.layout.padding_side,
-        "split_special_tokens": is_classifier,  # [MASK] in a text is plain text, as it is to the originals
-        "pad_token": tokenizer.tokens[0],
-        **{f"{role}_token": token for role, token in tokenizer.special_tokens.items()},
-    }
-    contents = {
-        HUGGINGFACE_CONFIG: json_bytes(huggingface_content(config) | options),
-        TOKENIZER_FILE: tokenizer.as_library_tokenizer().to_str().encode(),
-        TOKENIZER_CONFIG: json_bytes(tokenizer_options),
-        tokenizer.file_name: tokenizer.vocabulary,
+    contents |= {
+        HUGGINGFACE_CONFIG: json_bytes(options | huggingface_content(config) | more_options),
         WEIGHTS_FILE: safetensors.numpy.save(tensors, metadata={"format": "pt"}),
+        TOKENIZER_CONFIG: json_bytes(_tokenizer_options(config, tokenizer, max_seq_length, "id2label" in options)),
+        tokenizer.file_name: tokenizer.vocabulary,
+        TOKENIZER_FILE: tokenizer.as_library_tokenizer().to_str().encode(),
     }
     with files.replacing(folder) as temporary:
         for name, content in contents.items():
             files.write_bytes(files.join(temporary, name), content)
+
+
+def _tokenizer_options(config: Encoder, tokenizer: Tokenizer, max_length: int, is_classifier: bool) -> dict[str, Any]:
+    # Transformers' own tokenizer classes rebuild their rules, which differ from the originals' in places (long words,
+    # final sigma, vowel signs). Its generic class runs the tokenizer.json as it is written.
+    return {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "do_lower_case": tokenizer.lower_case,
+        "model_max_length": max_length,
+        "model_input_names": ["input_ids", *(["token_type_ids"] if config.reads_segments else []), "attention_mask"],
+        "padding_side": FAMILIES[config.family].layout.padding_side,
+        "split_special_tokens": is_classifier and not tokenizer.matches_special_tokens,
+        "pad_token": tokenizer.tokens[0],
+        **{f"{role}_token": token for role, token in tokenizer.special_tokens.items()},
+    }
 
 
 def _tensors(config: Encoder, weights: Mapping[str, np.ndarray], is_classifier: bool) -> dict[str, np.ndarray]:

@@ -1,26 +1,31 @@
 """Gathers a model's weights, config, vocabulary and casing, and checks that they belong together."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from modeling.checkpoints.casing import choose_casing, stated_casing
+from data.tokenizers.base import Tokenizer
+from modeling.checkpoints.casing import choose_casing
 from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, family_of, read_config_file
+from modeling.checkpoints.sentence_transformers import OwnPooling, read_head, read_own_pooling
 from modeling.checkpoints.sources import Source, open_source
 from modeling.checkpoints.vocabulary import check_size, choose_vocabulary
 from modeling.checkpoints.weights import Weights
 from modeling.families import FAMILIES
 from modeling.family import Family
-from modeling.network import Encoder
+from modeling.network import Encoder, Network
 from processors import UserError, files
 
 
 @dataclass(frozen=True)
 class Pretrained:
     config: Encoder
-    vocabulary: bytes = field(repr=False)  # the content of a vocab.txt or a spiece.model
+    vocabulary: bytes = field(repr=False)  # the content of a vocab.txt, a spiece.model or a tokenizer.json
+    tokenizer_class: type[Tokenizer]
     vocabulary_path: str
     lower_case: bool
     weights: Weights | None  # None for random weights
+    own_pooling: OwnPooling
     labels: tuple[str, ...] | None = None  # of a Hugging Face classifier that names them
     problem_type: str | None = None
 
@@ -57,20 +62,43 @@ def locate(
     if source and (table := source.weights.shapes[found.config_class.table]):
         check_size(found, vocabulary, table[0], source.weights.path)
     check_size(found, vocabulary, config.vocab_size, config_file.path)
-    stated = stated_casing(folder, [file for file in (beside, given) if file])
-    lower_case = choose_casing(found, lower_case, stated, vocabulary, trained=source is not None)
+    lower_case = choose_casing(found, lower_case, vocabulary, folder, [file for file in (beside, given) if file])
+    if not vocabulary.tokenizer.marks_segments:
+        config = replace(config, reads_segments=False)
 
-    weights = source.weights if source else None
+    weights, own_pooling = source.weights if source else None, own_pooling_of(config)
+    if source and source.is_huggingface:
+        names_labels = bool(beside and "id2label" in beside.content)
+        own_pooling = read_own_pooling(partial(files.file_in, source.folder), is_classifier=names_labels)
+        if own_pooling.head_path:
+            config = replace(config, pooling=own_pooling.tokens, unit_length=own_pooling.unit_length)
+            weights = _with_head(source.weights, found, own_pooling.head_path)
     head = beside.content if beside and weights and found.head_names()[1] in weights else {}
     return Pretrained(
         config=config,
         vocabulary=vocabulary.tokenizer.vocabulary,
+        tokenizer_class=type(vocabulary.tokenizer),
         vocabulary_path=vocabulary.path,
         lower_case=lower_case,
         weights=weights,
+        own_pooling=own_pooling,
         labels=_label_names(head.get("id2label")),
         problem_type=head.get("problem_type"),
     )
+
+
+def own_pooling_of(config: Network) -> OwnPooling:
+    """That of a model which was trained here."""
+    if isinstance(config, Encoder) and config.pooling != "family":
+        return OwnPooling(tokens=config.pooling, unit_length=config.unit_length)
+    return OwnPooling()
+
+
+def _with_head(weights: Weights, family: Family, path: str) -> Weights:
+    kernel, bias = read_head(path)
+    head = dict(zip(family.head_names(), (kernel if family.head_transposed else kernel.T, bias), strict=True))
+    shapes = weights.shapes | {name: value.shape for name, value in head.items()}
+    return Weights(weights.path, shapes, lambda name: head[name] if name in head else weights[name])
 
 
 def _find_family(source: Source | None, config: ConfigFile | None, implied: str | None) -> Family:
@@ -79,7 +107,7 @@ def _find_family(source: Source | None, config: ConfigFile | None, implied: str 
     elif config:
         path, found = config.path, config.family
     else:
-        flags = ", or ".join(f"--{family.config_flag} and --{family.vocabulary_flag}" for family in FAMILIES.values())
+        flags = ", or ".join(dict.fromkeys(f"--{f.config_flag} and --{f.vocabulary_flag}" for f in FAMILIES.values()))
         raise UserError(f"No model is given. Set --init_checkpoint, or for random weights {flags}.")
     if implied and (other := FAMILIES[implied]).config_flag != found.config_flag:
         raise UserError(
@@ -93,11 +121,10 @@ def _family_of_weights(weights: Weights) -> Family:
     for family in FAMILIES.values():
         if family.config_class.table in weights:
             return family
-    tables = " nor ".join(family.config_class.table for family in FAMILIES.values())
     sample = f" (its variables begin {', '.join(list(weights)[:3])})" if weights else ""
     raise UserError(
-        f"{weights.path} has neither {tables}{sample}. "
-        "Use a TF1 name-based checkpoint or Hugging Face weights of BERT or XLNet."
+        f"{weights.path} has no table of word embeddings under a known name{sample}. "
+        "Use a TF1 name-based checkpoint or Hugging Face weights with their config.json."
     )
 
 

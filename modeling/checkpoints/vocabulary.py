@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 
 from data.tokenizers.base import Tokenizer
+from data.tokenizers.tokenizer_json import TokenizerJson
 from modeling.family import Family
 from processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 
-TOKENIZER_FILE = "tokenizer.json"
+TOKENIZER_FILE = TokenizerJson.file_name
 TOKENIZER_CONFIG = "tokenizer_config.json"
 _SPARE_TOKEN = re.compile(r"\[unused\d+\]")
 
@@ -26,21 +27,43 @@ class Vocabulary:
 
 
 def read_vocabulary(family: Family, path: str) -> Vocabulary:
-    """Reads the family's own vocabulary file, or makes one from a tokenizer.json."""
-    parsed, content = (files.read_json(path), b"") if path.endswith(".json") else (None, files.read_bytes(path))
+    """A tokenizer.json becomes the family's own kind of vocabulary, if that has its rules."""
+    content, usual = files.read_bytes(path), family.tokenizers[0]
     try:
-        content = content if parsed is None else family.tokenizer.vocabulary_from_json(parsed)
-        return Vocabulary(path, family.tokenizer(content, lower_case=False))
-    except (UserError, ValueError, LookupError, TypeError, AttributeError):
+        if not path.endswith(".json"):
+            kind = next(kind for kind in family.tokenizers if kind is not TokenizerJson)
+        elif _has_rules_of(usual, path):
+            kind, content = usual, usual.vocabulary_from_json(files.read_json(path))
+        else:
+            kind = TokenizerJson
+        return Vocabulary(path, kind(content, lower_case=False))
+    except (UserError, StopIteration, ValueError, LookupError, TypeError) as error:
+        reason = f" ({str(error).rstrip('.')})" if path.endswith(".json") else ""
         raise UserError(
-            f"{path} is cut off, or is not a vocabulary for {family.title}. "
+            f"{path} is cut off, or is not a vocabulary for {family.title}{reason}. "
             f"Set --{family.vocabulary_flag} to the {family.vocabulary_file} that came with the checkpoint."
         ) from None
 
 
+def _has_rules_of(kind: type[Tokenizer], path: str) -> bool:
+    """A file that cannot be understood contradicts nothing."""
+    try:
+        return kind is not TokenizerJson and kind.has_rules_of(files.read_json(path))
+    except (UserError, LookupError, TypeError, AttributeError):
+        return True
+
+
+def _own_path(family: Family, folder: str) -> str | None:
+    """The first of the family's files that the folder has, unless its tokenizer.json has rules that only it can run."""
+    json_path = files.file_in(folder, TOKENIZER_FILE)
+    if json_path and not _has_rules_of(family.tokenizers[0], json_path):
+        return json_path
+    return next(filter(None, (files.file_in(folder, kind.file_name) for kind in family.tokenizers)), None)
+
+
 def choose_vocabulary(family: Family, folder: str | None, path: str | None) -> Vocabulary:
     """The vocabulary at `path`, which must agree with any in the weights' folder; or else the folder's."""
-    own_path = folder and (files.file_in(folder, family.vocabulary_file) or files.file_in(folder, TOKENIZER_FILE))
+    own_path = _own_path(family, folder) if folder else None
     if path is None:
         if own_path is None:
             where = "without --init_checkpoint" if folder is None else f"in {folder}"

@@ -12,13 +12,15 @@ import tensorflow as tf
 
 from data.features import XLNET_LAYOUT
 from data.tokenizers.spiece import SentencePiece
+from data.tokenizers.tokenizer_json import TokenizerJson
 from modeling.family import Family, HuggingFaceForm
 from modeling.names import Name, dense_names, layer_norm_names
-from modeling.network import AnyInt, Encoder, Pooler, Rate
+from modeling.network import AnyInt, Encoder, Rate
 from modeling.ops.attention import attend_once, key_penalty, probabilities
 from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm, project
 from modeling.ops.mode import Mode
 from modeling.ops.packing import FlatTokens
+from modeling.pooling import Pooler, Projection
 from modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs, layer_norm_specs, marked
 from processors.errors import CannotExpress
 
@@ -31,6 +33,7 @@ _SUMMARY = "model/sequnece_summary"  # sic
 class XLNetConfig(Encoder):
     family: ClassVar[str] = "xlnet"
     table: ClassVar[str] = f"{_ROOT}/word_embedding/lookup_table"
+    cls_position = "last"
 
     n_token: int
     n_layer: int
@@ -64,9 +67,9 @@ class XLNetConfig(Encoder):
         return self.dropout
 
     @property
-    def pooler(self) -> Pooler:
+    def family_pooler(self) -> Pooler:
         tokens = "mean" if self.summary_type == "attn" else self.summary_type  # `summary` then weighs the tokens
-        return Pooler(tokens, f"{_SUMMARY}/summary" if self.use_summ_proj else None)
+        return Pooler(tokens, Projection(f"{_SUMMARY}/summary") if self.use_summ_proj else None)
 
     def new_kernel(self, *shape: int) -> Spec:
         return Spec(shape, self.init, self.init_std if self.init == "normal" else self.init_range)
@@ -87,7 +90,7 @@ class XLNetConfig(Encoder):
             layer |= dense_specs(f"{scope}/ff/layer_1", kernel(size, self.d_inner))
             layer |= dense_specs(f"{scope}/ff/layer_2", kernel(self.d_inner, size))
             found |= marked(layer | layer_norm_specs(f"{scope}/ff", size), layer=number)
-        if self.summary_type == "attn":
+        if self.summary_type == "attn" and self.pooling == "family":
             query = {f"{_SUMMARY}/summary_bias": replace(kernel(size), decays=False)}
             found |= marked(query | attention_specs(f"{_SUMMARY}/abs_attn", "qkvo"), role="pooler")
         return found
@@ -104,7 +107,7 @@ class XLNetConfig(Encoder):
         return mode.dropout(run.feed_forward(last, own, run.attention_at(last, position, own, x)), self.dropout)
 
     def summary(self, weights: Tensors, batch: Tensors, tokens: FlatTokens, mode: Mode) -> tf.Tensor:
-        if self.summary_type == "attn":
+        if self.summary_type == "attn" and self.pooling == "family":
             return _Pass(self, weights, batch, tokens, mode).attended_summary()
         return super().summary(weights, batch, tokens, mode)
 
@@ -124,6 +127,8 @@ class _Pass:
     def __init__(self, config: XLNetConfig, weights: Tensors, batch: Tensors, tokens: FlatTokens, mode: Mode) -> None:
         self.config, self.weights, self.tokens, self.mode = config, weights, tokens, mode
         self.input_ids, self.segment_ids = batch["input_ids"], batch["segment_ids"]  # [B, L]
+        if not config.reads_segments:
+            self.segment_ids = tf.zeros_like(self.segment_ids)
         self.distances = _encode_distances(config, tokens, mode)
 
     def through_layers(self, count: int) -> tf.Tensor:
@@ -298,7 +303,7 @@ _FLAGS = ("dropout", "dropatt", "clamp_len", "summary_type", "use_summ_proj", "i
 XLNET = Family(
     title="XLNet",
     config_class=XLNetConfig,
-    tokenizer=SentencePiece,
+    tokenizers=(SentencePiece, TokenizerJson),
     huggingface=HuggingFaceForm(
         prefix="transformer.",
         names=_NAMES,

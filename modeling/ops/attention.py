@@ -1,5 +1,7 @@
 """Attention, as far as the families share it. Dimensions are named as in `packing`."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from modeling.ops.mode import Mode
@@ -23,6 +25,33 @@ def key_penalty(real: tf.Tensor) -> tf.Tensor:
 
 def probabilities(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
     return mode.dropout(tf.cast(tf.nn.softmax(tf.cast(scores, tf.float32)), scores.dtype), rate)
+
+
+def key_distances(tokens: FlatTokens) -> list[tf.Tensor]:
+    """One [l, l] a group: the key's position minus the query's."""
+    positions = (tf.range(tf.shape(group.real)[1]) for group in tokens.groups)
+    return [position - position[:, None] for position in positions]
+
+
+def attend(
+    tokens: FlatTokens,
+    query: tf.Tensor,  # [T, D], already scaled
+    key: tf.Tensor,
+    value: tf.Tensor,
+    *,
+    heads: int,
+    offsets: Sequence[tf.Tensor] = (),  # one [H or 1, 1, l, l] a group, added to the scores
+    rate: float,
+    mode: Mode,
+) -> tf.Tensor:
+    """Attention of every token to those of its example: the context [T, D]."""
+    contexts, by_head = [], [tokens.split_heads(part, heads) for part in (query, key, value)]
+    for number, (group, q, k, v) in enumerate(zip(tokens.groups, *by_head, strict=True)):
+        scores = tf.matmul(q, k, transpose_b=True) + tf.cast(key_penalty(group.real), q.dtype)[:, None]  # [H, b, l, l]
+        if offsets:
+            scores += tf.cast(offsets[number], q.dtype)
+        contexts.append(tf.matmul(probabilities(scores, rate, mode), v))
+    return tokens.merge_heads(contexts, heads)
 
 
 def attend_once(

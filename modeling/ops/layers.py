@@ -16,7 +16,9 @@ def project(x: tf.Tensor, kernel: tf.Tensor, *, transposed: bool = False) -> tf.
 
 
 def dense(weights: Tensors, scope: str, x: tf.Tensor) -> tf.Tensor:
-    return tf.nn.bias_add(project(x, weights[f"{scope}/kernel"]), tf.cast(weights[f"{scope}/bias"], x.dtype))
+    """With a bias, if the model's specs have one."""
+    x, bias = project(x, weights[f"{scope}/kernel"]), weights.get(f"{scope}/bias")
+    return x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
 
 
 def embed(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
@@ -30,7 +32,7 @@ def embed(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
 
 
 def layer_norm(weights: Tensors, scope: str, x: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Normalises the rows of `x` [T, D]."""
+    """Normalises the rows of `x` [T, D], and adds a bias if the model's specs have one."""
 
     @tf.custom_gradient
     def normalise(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
@@ -47,7 +49,8 @@ def layer_norm(weights: Tensors, scope: str, x: tf.Tensor, epsilon: float) -> tf
 
         return tf.nn.bias_add(unit * gamma, beta), gradient
 
-    gamma, beta = weights[f"{scope}/LayerNorm/gamma"], weights[f"{scope}/LayerNorm/beta"]
+    gamma = weights[f"{scope}/LayerNorm/gamma"]
+    beta = weights[name] if (name := f"{scope}/LayerNorm/beta") in weights else tf.zeros_like(gamma)
     return tf.cast(normalise(tf.cast(x, tf.float32), gamma, beta), x.dtype)
 
 

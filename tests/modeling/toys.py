@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import tensorflow as tf
 
 from modeling.families.bert import BERT
-from modeling.network import Encoder, Pooler
+from modeling.network import Encoder
 from modeling.ops.layers import embed
+from modeling.pooling import Pooler
 from modeling.specs import Spec
 from modeling.students.base import Student, glorot_kernel
 
@@ -17,7 +18,7 @@ class BagConfig(Encoder):
 
     family = "bag"
     table = "bag/table"
-    pooler = Pooler("mean")
+    family_pooler = Pooler("mean")
 
     vocab_size: int
     size: int

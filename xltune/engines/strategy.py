@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from data.store import Batch
 from modeling.checkpoints import Weights
-from modeling.model import Model
+from modeling.model import InferenceModel
 from modeling.ops.layers import Tensors
 from xltune.engines.devices import strategies
 from xltune.settings.groups import HardwareFlags
@@ -78,7 +78,7 @@ class StrategyEngine:
                 if supervisor.evaluation_due:
                     supervisor.evaluate()
 
-    def predict(self, model: Model, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         if self._predictor is None or self._predictor.model != model:
             self.close()
             self._predictor = _Predictor(self._local, model, self._compute, self._static)
@@ -104,7 +104,7 @@ class StrategyEngine:
 class _Predictor:
     """One model's variables and graph, kept from one checkpoint to the next."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, model: Model, compute: Compute, static: bool) -> None:
+    def __init__(self, strategy: tf.distribute.Strategy, model: InferenceModel, compute: Compute, static: bool) -> None:
         self.model = model
         self._loaded: str | None = None
         with strategy.scope():

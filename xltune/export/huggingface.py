@@ -1,4 +1,4 @@
-"""The `huggingface` folder of an export, which Transformers reads."""
+"""The `huggingface` folder of an export, which Transformers or sentence-transformers reads."""
 
 import logging
 from collections.abc import Mapping
@@ -17,7 +17,8 @@ log = logging.getLogger("xltune")
 def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:
     """Writes nothing, and says why, for a model that Transformers cannot express."""
     names = dict(zip((model.head.kernel, model.head.bias), model.backbone.family.head_names(), strict=True))
-    if (summary := getattr(model.backbone.config, "summary_type", None)) in ("first", "mean"):
+    config = model.backbone.config.describe()
+    if (summary := config.get("summary_type")) in ("first", "mean") and "pooling" not in config:
         log.warning("With --summary_type=%s, Transformers gives these logits only for unpadded batches.", summary)
     renamed = {names.get(name, name): value for name, value in values.items()}
     try:

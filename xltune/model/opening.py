@@ -4,11 +4,13 @@ import dataclasses
 import logging
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
 from modeling.families import FAMILIES
 from modeling.family import UNSCOPED, Family
+from modeling.network import Encoder
 from modeling.objectives.classifier import Head
 from processors import Task, UserError, files, task_named
 from processors.corpus import HEADLINE_METRICS, Kind
@@ -28,6 +30,12 @@ class Origin:
     head: Head | None = None
     kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
     record: RunRecord | None = None  # of the run or export that it is from
+    pooling: str | None = None  # what its config said before the flags, if it is from no run
+
+    @property
+    def head_pooling(self) -> str | None:
+        """The pooling that its head was trained on, if that is known."""
+        return self.record.model["config"].get("pooling", "family") if self.record else self.pooling
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
@@ -51,21 +59,23 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         family=FAMILIES[found.config.family],
         config=found.config,
         vocabulary=found.vocabulary,
+        tokenizer_class=found.tokenizer_class,
         lower_case=found.lower_case,
+        own_pooling=found.own_pooling,
         max_seq_length=min(128, found.config.max_length or 128),
     )
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)
     task = _task(kind or "classification", found.labels) if found.labels and len(found.labels) > 1 else None
     backbone = with_flags(backbone, flags)
-    summary = getattr(backbone.config, "summary_type", None)
+    summary = getattr(backbone.config, "summary_type", None) if found.config.pooling == "family" else None
     if summary in ("first", "mean") and found.weights and head_scopes(backbone.family, found.weights):
         log.warning(
             "--summary_type=%s covers real tokens only. The original XLNet and Transformers take in the padding, so a "
             "head that they trained gives other logits here.",
             summary,
         )
-    return Origin(backbone, found.weights, task, kind=kind)
+    return Origin(backbone, found.weights, task, kind=kind, pooling=found.config.pooling)
 
 
 def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) -> Origin:
@@ -142,6 +152,8 @@ def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
     if idle := [f"--{flag}" for flag in given if flag not in fields]:
         log.warning("%s: no effect on a %s model.", ", ".join(idle), backbone.title)
     changes = {fields[flag]: value for flag, value in given.items() if flag in fields}
+    if flags.pooling:
+        changes |= _pooling_fields(backbone, changes, flags.pooling)
     length = flags.max_seq_length or backbone.max_seq_length
     if length > (positions := backbone.config.max_length or length):
         raise UserError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
@@ -151,3 +163,27 @@ def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
         max_seq_length=length,
         truncation=flags.truncation or backbone.truncation,
     )
+
+
+def _pooling_fields(backbone: Backbone, changes: dict[str, Any], pooling: str) -> dict[str, Any]:
+    """`cls` means the family's own classifier where that reads [CLS], unless the model embeds by the bare vector."""
+    config, own = dataclasses.replace(backbone.config, **changes), backbone.own_pooling
+    if not isinstance(config, Encoder):
+        log.warning("--pooling: no effect on a %s model.", backbone.title)
+        return {}
+    if pooling == "cls" and own.tokens != "cls" and config.family_pooler.tokens == config.cls_position:
+        return {"pooling": "family", "unit_length": False}
+    return {"pooling": pooling, "unit_length": own.unit_length}
+
+
+def with_own_pooling(backbone: Backbone) -> Backbone:
+    """An encoder as it was made to embed texts. If it states no length, it reads up to 512 tokens."""
+    own = backbone.own_pooling
+    if own.unsupported:
+        raise UserError(
+            f"This sentence-transformers model {own.unsupported}, so its embeddings cannot be made here. "
+            "It can still be fine-tuned."
+        )
+    length = own.max_length or 512
+    length = min(length, backbone.config.max_length or length)
+    return with_flags(backbone, ModelFlags(pooling=own.tokens, max_seq_length=length))

@@ -10,11 +10,10 @@ from typing import Any
 from data.features import Featurizer, Truncation
 from data.records.tokens import TokenSchema
 from data.tokenizers.base import Tokenizer
-from modeling.checkpoints import config_file_content
+from modeling.checkpoints import OwnPooling, config_file_content, own_pooling_of
 from modeling.families import FAMILIES
-from modeling.families.bert import BertConfig
 from modeling.family import Family
-from modeling.network import Encoder, Network
+from modeling.network import Encoder, MaskedEncoder, Network
 from modeling.objectives.classifier import Classifier, Head
 from modeling.objectives.masked_lm import MaskedLM
 from modeling.students import student_config
@@ -31,13 +30,15 @@ class Backbone:
     family: Family
     config: Network
     vocabulary: bytes = field(repr=False)
+    tokenizer_class: type[Tokenizer]
     lower_case: bool
     max_seq_length: int = 128
     truncation: Truncation = "head"
+    own_pooling: OwnPooling = field(default=OwnPooling(), compare=False)  # `config` says how it pools now
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return self.family.tokenizer(self.vocabulary, lower_case=self.lower_case)
+        return self.tokenizer_class(self.vocabulary, lower_case=self.lower_case)
 
     @cached_property
     def featurizer(self) -> Featurizer:
@@ -64,24 +65,28 @@ class Backbone:
 
     def masked_lm(self) -> MaskedLM:
         """The encoder with its pretraining heads."""
-        if not isinstance(self.config, BertConfig):
-            raise UserError(f"--do_pretrain is for BERT, and this model is {self.title}. Leave it out, or use a BERT.")
-        if self.schema.segments < 2:
+        if not isinstance(self.config, MaskedEncoder):
+            raise UserError(
+                f"--do_pretrain is for BERT and its relatives, and this model is {self.title}. Leave it out."
+            )
+        if self.config.predicts_next_sentence and self.schema.segments < 2:
             raise UserError("--do_pretrain needs two segments, but the model's type_vocab_size is 1.")
         return MaskedLM(self.config)
 
     def describe(self) -> dict[str, Any]:
+        file_name = self.tokenizer_class.file_name
         return {
             "family": self.family.name,
             "architecture": self.config.family,
             "config": self.config.describe(),
+            **({} if file_name == self.family.vocabulary_file else {"vocabulary_file": file_name}),
             "vocabulary_sha256": hashlib.sha256(self.vocabulary).hexdigest(),
             **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
         }
 
     def write_files(self, folder: str) -> None:
         """The vocabulary, and for a teacher the config that the original programs read."""
-        files.write_bytes(files.join(folder, self.family.vocabulary_file), self.vocabulary)
+        files.write_bytes(files.join(folder, self.tokenizer_class.file_name), self.vocabulary)
         if isinstance(self.config, Encoder):
             content = config_file_content(self.config, self.lower_case)
             files.write_bytes(files.join(folder, self.family.config_file), content)
@@ -89,14 +94,18 @@ class Backbone:
     @classmethod
     def read(cls, folder: str, description: Mapping[str, Any]) -> "Backbone":
         family = FAMILIES[description["family"]]
-        path = files.join(folder, family.vocabulary_file)
+        file_name = description.get("vocabulary_file", family.vocabulary_file)
+        path = files.join(folder, file_name)
         vocabulary = files.read_bytes(path) if files.exists(path) else b""
         if hashlib.sha256(vocabulary).hexdigest() != description["vocabulary_sha256"]:
             raise UserError(f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it.")
         make_config = student_config if description["architecture"] == Student.family else family.config_class
+        config = make_config(**description["config"])
         return cls(
             family=family,
-            config=make_config(**description["config"]),
+            config=config,
+            own_pooling=own_pooling_of(config),
+            tokenizer_class=next(kind for kind in family.tokenizers if kind.file_name == file_name),
             vocabulary=vocabulary,
             **{name: description[name] for name in ("lower_case", "max_seq_length", "truncation")},
         )

@@ -54,6 +54,11 @@ def trained_weights(model: TextModel, origin: Origin) -> Weights:
     return weights
 
 
+def encoder_weights(specs: Specs, checkpoint: Weights) -> Weights:
+    """The weights of a model without a head, all of which the checkpoint must have."""
+    return _weights(checkpoint.path, specs, _matching(specs, checkpoint, training=False))
+
+
 def no_trained_head(origin: Origin, wanted: str = "") -> UserError:
     checkpoint, family = origin.weights, origin.backbone.family
     remedy = "Add --do_train, or give the folder of a fine-tuned run."
@@ -79,6 +84,13 @@ def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources
     )
     if not checkpoint or not names or (origin.task and origin.task.kind != task.kind):
         return {}
+    if origin.head_pooling not in (None, getattr(model.backbone.config, "pooling", "family")):
+        if training:
+            return {}
+        raise UserError(
+            f"The head of {checkpoint.path} was trained with another --pooling, so its answers would be noise. "
+            "Leave the flag out, or train with it in a new folder."
+        )
     order = list(range(head.outputs))
     if origin.task and origin.task.labels != task.labels:
         theirs, ours = ([label.casefold() for label in labels] for labels in (origin.task.labels, task.labels))

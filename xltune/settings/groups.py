@@ -15,7 +15,7 @@ class Stages:
     """Stages. Give any mix; they run in this order."""
 
     do_inspect: bool = flag(False, "Print counts, labels, lengths and faults of the data as JSON. Needs no model.")
-    do_pretrain: bool = flag(False, "Adapt BERT to the training and unlabelled texts with the masked-LM loss.")
+    do_pretrain: bool = flag(False, "Adapt the encoder to the training and unlabelled texts with the masked-LM loss.")
     do_train: bool = flag(False, "Fine-tune, or go on from the run folder's last checkpoint.")
     do_eval: bool = flag(False, "Score every dev example, and write `report.html`.", aliases=("do_valid",))
     do_predict: bool = flag(False, "Write a prediction for each row of `--predict_file` or `--eval_split`.")
@@ -47,8 +47,8 @@ class ModelFlags:
         aliases=("ckpt_path",),
         path=True,
     )
-    bert_config_file: str | None = flag(None, "BERT's config.", path=True)
-    vocab_file: str | None = flag(None, "BERT's WordPiece vocabulary.", path=True)
+    bert_config_file: str | None = flag(None, "The config of BERT or of a relative.", path=True)
+    vocab_file: str | None = flag(None, "BERT's WordPiece vocabulary, or a `tokenizer.json`.", path=True)
     model_config_path: str | None = flag(None, "XLNet's config.", path=True)
     spiece_model_file: str | None = flag(None, "XLNet's SentencePiece model.", path=True)
     do_lower_case: bool | None = flag(None, "Lower-case the text.", aliases=("uncased",))
@@ -56,10 +56,16 @@ class ModelFlags:
     truncation: Literal["head", "tail", "head_tail"] | None = flag(
         None, "What is kept of a longer text; `head_tail` is a quarter and three quarters. Default: `head`."
     )
+    pooling: Literal["cls", "mean"] | None = flag(
+        None, "What the head reads: the `[CLS]` token, or the mean of all tokens. Default: as the family's classifier."
+    )
     dropout: float | None = flag(None, "Dropout on hidden states. Default: the config's, or 0.1.", least=0, below=1)
     dropatt: float | None = flag(None, "Dropout on attention. Default: the config's, or 0.1.", least=0, below=1)
     head_dropout: float | None = flag(
-        None, "Dropout before the head. Default: 0.1 for BERT, `dropout` for XLNet.", least=0, below=1
+        None,
+        "Dropout before the head. Default: 0.1 for BERT, `dropout` for XLNet, else the config's.",
+        least=0,
+        below=1,
     )
     clamp_len: int | None = flag(None, "XLNet: the largest relative distance. Default: -1, no limit.")
     summary_type: Literal["last", "first", "mean", "attn"] | None = flag(

@@ -132,7 +132,10 @@ def _make_records(settings: Settings, backbone: Backbone, source: Texts, workers
     with workers.chief_first():
         if workers.is_chief and (settings.data.overwrite_data or not stamp_if_current(path, fingerprint)):
             texts = (text for example in examples() for text in (example.text_a, example.text_b) if text)
-            made = pretraining_records.make_records(texts, featurizer.tokenizer, masker, max_length=length, seed=seed)
+            pairs = backbone.masked_lm().config.predicts_next_sentence
+            made = pretraining_records.make_records(
+                texts, featurizer.tokenizer, masker, max_length=length, seed=seed, pairs=pairs
+            )
             log.info("Cached %s pretraining records in %s", f"{records.write_records(path, made):,}", path)
             write_stamp(path, fingerprint)
     return [path], masker

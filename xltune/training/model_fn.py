@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from modeling.model import Model
+from modeling.model import InferenceModel
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
 from xltune.training.state import STEP, Job, TrainState
@@ -23,7 +23,7 @@ class Compute:
         return Mode(self.padded, tf.bfloat16 if self.bfloat16 else tf.float32, noise)
 
 
-def predict_step(model: Model, weights: Tensors, batch: Tensors, compute: Compute) -> dict[str, tf.Tensor]:
+def predict_step(model: InferenceModel, weights: Tensors, batch: Tensors, compute: Compute) -> dict[str, tf.Tensor]:
     return model.forward(weights, batch, compute.mode()) | {key: batch[key] for key in ("index", "is_real_example")}
 
 

@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 from modeling.checkpoints import locate, write_huggingface
-from modeling.families import FAMILIES
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +48,7 @@ def export(tmp_path):
     def write(model, **changes):
         folder = tmp_path / f"huggingface_{model.config.family}"
         vocabulary, lower_case = (changes.pop(name, getattr(model, name)) for name in ("vocabulary", "lower_case"))
-        tokenizer = FAMILIES[model.config.family].tokenizer(vocabulary, lower_case=lower_case)
+        tokenizer = model.tokenizer_class(vocabulary, lower_case=lower_case)
         arguments = {"config": model.config, "weights": model.weights, "tokenizer": tokenizer, "max_seq_length": 64}
         write_huggingface(str(folder), **arguments | changes)
         return folder

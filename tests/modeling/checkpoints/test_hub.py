@@ -1,5 +1,7 @@
+import json
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import huggingface_hub.constants
 import pytest
@@ -23,7 +25,7 @@ def requests(served, tmp_path, monkeypatch):
     repository = tmp_path / "cache/models--owner--tiny"
     asked = []
 
-    def download(name, file):
+    def download(name, file, revision):
         asked.append(file)
         if name != "owner/tiny":
             raise OSError("no such model")
@@ -41,24 +43,31 @@ def requests(served, tmp_path, monkeypatch):
 
 def test_needed_files_are_fetched_once(requests):
     assert locate("owner/tiny").config == locate("owner/tiny").config
-    assert requests == ["config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"]
+    assert requests == [
+        "config.json",
+        "tokenizer_config.json",
+        "tokenizer.json",
+        "vocab.txt",
+        "modules.json",
+        "model.safetensors",
+    ]
 
 
 def test_optional_files_may_be_absent_on_a_mirror(served, requests, monkeypatch):
     download = huggingface_hub.hf_hub_download
 
-    def mirror(name, file):
+    def mirror(name, file, revision):
         if file.startswith("tokenizer"):
             raise OSError("cannot connect") from NotFoundError(file)
-        return download(name, file)
+        return download(name, file, revision)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", mirror)
     assert locate("owner/tiny").vocabulary == (served / "vocab.txt").read_bytes()
 
 
 def test_other_architecture_is_refused_before_its_weights_are_fetched(served, requests, edit_json):
-    edit_json(served / "config.json", model_type="distilbert")
-    with pytest.raises(UserError, match="distilbert"):
+    edit_json(served / "config.json", model_type="gpt2")
+    with pytest.raises(UserError, match="gpt2"):
         locate("owner/tiny")
     assert requests == ["config.json"]
 
@@ -73,3 +82,15 @@ def test_pickled_weights_are_not_fetched(served, requests):
 def test_unknown_name_may_be_either_mistake(requests):
     with pytest.raises(UserError, match=r"owner/tinny is not a local path, and .* hub"):
         locate("owner/tinny")
+
+
+def test_a_model_that_another_program_cached_gets_its_pooling_or_a_warning(served, requests, monkeypatch, caplog):
+    for file in served.iterdir():
+        huggingface_hub.hf_hub_download("owner/tiny", file.name, None)
+    kinds = ("Transformer", "Pooling", "Normalize")
+    (served / "modules.json").write_text(json.dumps([{"type": kind, "path": kind} for kind in kinds]))
+    with monkeypatch.context() as offline:
+        offline.setattr(huggingface_hub, "hf_hub_download", Mock(side_effect=OSError("no network")))
+        assert not locate("owner/tiny").own_pooling.unit_length
+    assert "used as it is cached" in caplog.text
+    assert locate("owner/tiny").own_pooling.unit_length

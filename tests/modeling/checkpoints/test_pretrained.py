@@ -109,7 +109,7 @@ def test_gelu_form_travels_with_a_run_folder(golden, released_folder, edit_json)
 @pytest.mark.parametrize(
     ("family", "key", "value"),
     [
-        ("bert", "model_type", "roberta"),
+        ("bert", "model_type", "gpt2"),
         ("bert", "position_embedding_type", "relative_key"),
         ("bert", "is_decoder", True),
         ("bert", "hidden_act", "silu"),
@@ -242,3 +242,16 @@ def test_wrong_path_is_explained_without_the_hub(tmp_path, monkeypatch, path, me
         (tmp_path / "models" / name).touch()
     with pytest.raises(UserError, match=message):
         locate(path)
+
+
+@pytest.mark.parametrize(("strip_accents", "file"), [(None, "vocab.txt"), (False, "tokenizer.json")])
+def test_a_tokenizer_json_is_run_only_if_the_original_lacks_its_rules(
+    huggingface_folder, edit_json, strip_accents, file
+):
+    folder = huggingface_folder("bert")
+    rules = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True}
+    edit_json(folder / "tokenizer.json", normalizer=rules | {"strip_accents": strip_accents})
+    found = locate(str(folder))
+    assert (found.vocabulary, found.lower_case) == ((folder / file).read_bytes(), True)
+    with pytest.raises(UserError, match="--do_lower_case is False"):
+        locate(str(folder), lower_case=False)

@@ -93,7 +93,7 @@ def test_a_hugging_face_folder_on_its_own_loads_too(exports, tmp_path):
     assert_logits(model.logits(texts_of(examples)), examples)
 
 
-def test_a_released_checkpoint_exports_its_encoder_but_does_not_load(golden, tmp_path):
+def test_a_released_checkpoint_exports_its_encoder_but_does_not_predict(golden, tmp_path):
     from safetensors.numpy import load_file
 
     released = golden / "bert" / "pretrained"
@@ -102,7 +102,7 @@ def test_a_released_checkpoint_exports_its_encoder_but_does_not_load(golden, tmp
     ours = load_file(tmp_path / "export" / "huggingface" / "model.safetensors")["bert.pooler.dense.weight"]
     np.testing.assert_array_equal(ours.T, read_variables(released / "bert_model.ckpt")["bert/pooler/dense/kernel"])
     with pytest.raises(xltune.UserError, match="has no trained head"):
-        xltune.load(released)
+        xltune.load(released).predict(["a text"])
 
 
 def test_an_export_never_replaces_a_run(out, finished_run, tmp_path):

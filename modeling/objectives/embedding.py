@@ -1,0 +1,23 @@
+"""An encoder without a head, which gives only its pooled vectors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import tensorflow as tf
+
+from modeling.network import Network
+from modeling.ops.layers import Tensors
+from modeling.ops.mode import Mode
+from modeling.specs import Specs
+
+
+@dataclass(frozen=True)
+class Embedder:
+    config: Network
+
+    @cached_property
+    def specs(self) -> Specs:
+        return self.config.specs()
+
+    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
+        return {"pooled": self.config.pooled(weights, batch, mode)}
