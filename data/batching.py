@@ -31,6 +31,7 @@ class Padding:
 
     buckets: tuple[int, ...] = ()
     position_ids: bool = False
+    length_flag: str = "--max_seq_length"  # what limits a row, for messages
 
     def check(self, store: Store) -> None:
         if self.buckets and len(store) and store.lengths.max() > self.buckets[-1]:
@@ -38,7 +39,7 @@ class Padding:
             raise UserError(
                 f"Example {row + 1} of {store.name} has {store.lengths[row]} tokens, more than the last of "
                 f"--seq_bucket_lengths ({self.buckets[-1]}). Add a bucket of {store.lengths.max()}, or lower "
-                "--max_seq_length."
+                f"{self.length_flag}."
             )
 
     def length_for(self, lengths: np.ndarray) -> int:
@@ -110,10 +111,15 @@ class SortedBatches:
     """Every row once, longest first, so that a batch has little padding and a lack of memory shows at once.
 
     Without buckets, `size` is the rows of the first batch. Later ones take as many shorter rows as fit in its room.
+    Rows longer than `row_length` count as several, so that a batch of whole documents needs no more memory.
     """
 
-    def __init__(self, store: Store, *, size: int, padding: Padding, finish: Finish | None = None) -> None:
+    def __init__(
+        self, store: Store, *, size: int, padding: Padding, finish: Finish | None = None, row_length: int | None = None
+    ) -> None:
         padding.check(store)
+        if row_length and len(store):
+            size = max(1, min(size, size * row_length // padding.length_for(store.lengths)))
         self.store, self.size, self._padding, self._finish = store, size, padding, finish
         self._order = np.argsort(-store.lengths, kind="stable").astype(np.int32)
         lengths, self._bounds = store.lengths[self._order], [0]

@@ -50,7 +50,9 @@ def featurizer_fingerprint(featurizer: Featurizer) -> str:
     first, last = featurizer.tokenizer.single.parts[0], featurizer.tokenizer.single.parts[-1]
     position, (_, segment) = ("last", last) if first[0] == "A" else ("first", first)
     layout |= {"cls_position": position, "cls_segment_id": segment}  # stored stamps include these
-    return files.fingerprint(featurizer.tokenizer.fingerprint, layout, featurizer.max_seq_length, featurizer.truncation)
+    length, longer = featurizer.max_seq_length, featurizer.record_length
+    lengths = length if longer == length else (length, longer)
+    return files.fingerprint(featurizer.tokenizer.fingerprint, layout, lengths, featurizer.truncation)
 
 
 def stamp_if_current(path: str, fingerprint: str) -> dict | None:

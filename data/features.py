@@ -1,6 +1,6 @@
 """Texts to the arrays that the models take, and those to and from each family's padded records.
 
-Shapes: N examples, L = max_seq_length.
+Shapes: N examples, L = the featurizer's record_length.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from data.tokenizers.base import Tokenizer
 from processors import UserError
 
-Truncation = Literal["head", "tail", "head_tail"]
+Truncation = Literal["head", "tail", "head_tail", "window"]
 
 # Texts tokenised at a time: enough to keep the cores busy, few enough that their id lists stay small.
 _BLOCK = 1024
@@ -66,17 +66,20 @@ XLNET_LAYOUT = RecordLayout(padding_side="left", padding_segment_id=4, mask_dtyp
 
 @dataclass(frozen=True)
 class Featurizer:
-    """Tokenises, truncates and adds the special tokens."""
+    """Tokenises, truncates and adds the special tokens. Windows are left to the model, so `window` cuts as `head`."""
 
     tokenizer: Tokenizer
     layout: RecordLayout
     max_seq_length: int
     truncation: Truncation = "head"
+    record_length: int = 0  # the tokens that are kept, if that is more than max_seq_length
 
     def __post_init__(self) -> None:
         if self.truncation not in get_args(Truncation):
             raise UserError(f"--truncation={self.truncation} is unknown. Use {', '.join(get_args(Truncation))}.")
-        if self.max_seq_length < (least := len(self.tokenizer.pair.special_ids)):
+        object.__setattr__(self, "record_length", max(self.record_length, self.max_seq_length))
+        least = len(self.tokenizer.pair.special_ids) + (2 if self.truncation == "window" else 0)
+        if self.max_seq_length < least:
             raise UserError(f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {least}.")
 
     def encode(self, texts_a: Sequence[str], texts_b: Sequence[str | None]) -> Encoded:
@@ -84,7 +87,7 @@ class Featurizer:
         count = len(texts_a)
         if len(texts_b) != count:
             raise ValueError(f"{count} first texts, but {len(texts_b)} second texts")
-        input_ids, segment_ids = (np.zeros((count, self.max_seq_length), np.int32) for _ in range(2))
+        input_ids, segment_ids = (np.zeros((count, self.record_length), np.int32) for _ in range(2))
         lengths, full_lengths = (np.zeros(count, np.int32) for _ in range(2))
         for start in range(0, count, _BLOCK):
             firsts = self.tokenizer.encode(texts_a[start : start + _BLOCK])
@@ -92,7 +95,7 @@ class Featurizer:
             for row, (a, b) in enumerate(zip(firsts, seconds, strict=True), start):
                 template = self.tokenizer.pair if b else self.tokenizer.single
                 specials = len(template.special_ids)
-                budget = self.max_seq_length - specials
+                budget = self.record_length - specials
                 # Where taking one token at a time from the longer side, from B on a tie, ends up.
                 budget_a = min(len(a), max(budget - len(b), (budget + 1) // 2))
                 ids, segments = template.fill(self._cut(a, budget_a), self._cut(b, budget - budget_a))
@@ -106,7 +109,7 @@ class Featurizer:
         if len(ids) <= budget:
             return ids
         # head_tail keeps 128 + 382 of 510, as in Sun et al. 2019, "How to Fine-Tune BERT for Text Classification?".
-        head = {"head": budget, "tail": 0, "head_tail": (budget + 3) // 4}[self.truncation]
+        head = {"tail": 0, "head_tail": (budget + 3) // 4}.get(self.truncation, budget)
         return ids[:head] + ids[len(ids) - (budget - head) :]
 
 

@@ -22,7 +22,7 @@ from xltune.storage.run_record import read_record
 from xltune.training.model_fn import Compute
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
-_CHUNK = 8192
+_CHUNK, _CHUNK_TOKENS = 8192, 8192 * 512  # the most that are tokenised, and sorted by length, together
 
 
 class LoadedModel:
@@ -86,9 +86,10 @@ class LoadedModel:
         if isinstance(texts, str) or hasattr(texts, "columns"):
             raise UserError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
         backbone, parts = self._backbone, [np.zeros((0, width), np.float32)]
-        for examples in in_chunks(map(self._example, enumerate(texts)), _CHUNK):
+        size, chunk = 256 if backbone.is_student else 32, max(1, min(_CHUNK, _CHUNK_TOKENS // backbone.record_length))
+        for examples in in_chunks(map(self._example, enumerate(texts)), chunk):
             store = Store([encode(examples, backbone.featurizer)[0]])
-            batches = SortedBatches(store, size=256 if backbone.is_student else 32, padding=Padding())
+            batches = SortedBatches(store, size=size, padding=Padding(), row_length=backbone.max_seq_length)
             outputs = self._engine.predict(self._network, self._weights, batches.batches())
             parts.append(in_input_order(outputs, len(store), [key])[key])
         return np.concatenate(parts)

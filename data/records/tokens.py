@@ -19,6 +19,7 @@ class TokenSchema:
     vocab_size: int
     segments: int
     max_length: int
+    length_flag: str = "--max_seq_length"  # what sets it, for messages
 
     def tokens(self, chunk: Chunk) -> Batch:
         """The tokens of padded or unpadded records. A filler record, which has none, gets one."""
@@ -47,7 +48,7 @@ class TokenSchema:
             )
         input_ids, segment_ids, lengths = layout.from_record(dense_ids, dense_mask, dense_segments)
         chunk.refuse((lengths == 0) & is_real(chunk), "its input_mask marks every position as padding.")
-        too_long = f"it has {{}} tokens, more than --max_seq_length ({self.max_length}). Raise that flag."
+        too_long = f"it has {{}} tokens, more than {self.length_flag} ({self.max_length}). Raise that flag."
         chunk.refuse(lengths > self.max_length, too_long, lengths)
         return {"input_ids": input_ids, "segment_ids": segment_ids, "lengths": np.maximum(lengths, 1)}
 

@@ -9,6 +9,7 @@ from modeling.network import Network
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
 from modeling.specs import Specs, bias_spec, marked
+from modeling.windows import Windows
 from processors.kinds import KINDS, TaskKind
 
 
@@ -44,6 +45,7 @@ class Classifier:
     head: Head
     distillation: Distillation | None = None
     frozen: frozenset[str] = frozenset()  # the names of weights that do not train
+    windows: Windows | None = None
 
     @property
     def lookup_table(self) -> str:
@@ -60,7 +62,10 @@ class Classifier:
 
     def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
         head, kind = self.head, KINDS[self.head.kind]
-        pooled = self.config.pooled(weights, batch, mode)
+        if self.windows:
+            pooled = self.windows.pooled(self.config, weights, batch, mode)
+        else:
+            pooled = self.config.pooled(weights, batch, mode)
         logits = tf.matmul(mode.dropout(pooled, head.dropout), weights[head.kernel], transpose_b=head.transposed)
         logits = tf.nn.bias_add(logits, weights[head.bias])
         outputs = {"logits": logits, "pooled": pooled}

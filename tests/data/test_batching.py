@@ -120,3 +120,9 @@ def test_a_row_beyond_the_last_bucket_is_refused_at_once():
         TrainingBatches(store, size=1, seed=0, padding=Padding((4, 8)))
     with pytest.raises(UserError, match=message):
         SortedBatches(store, size=1, padding=Padding((4, 8)))
+
+
+@pytest.mark.parametrize("padding", [Padding(), BUCKETS])
+def test_rows_of_several_windows_take_no_more_room_than_short_ones(padding):
+    batches = SortedBatches(numbered(100), size=8, padding=padding, row_length=4).batches()
+    assert max(batch["input_ids"].size for batch in batches) == 8 * 4

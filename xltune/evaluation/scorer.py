@@ -47,15 +47,17 @@ class Scorer:
         self._remembered: dict[tuple[str, str], Batch] = {}
 
     def padding(self, backbone: Backbone) -> Padding:
-        hardware, length = self._hardware, backbone.max_seq_length
+        hardware, length = self._hardware, backbone.record_length
         buckets = hardware.seq_bucket_lengths or ((length,) if hardware.uses_tpu else ())
-        return Padding(tuple(sorted({min(bucket, length) for bucket in buckets})), hardware.emit_position_ids)
+        lengths = tuple(sorted({min(bucket, length) for bucket in buckets}))
+        return Padding(lengths, hardware.emit_position_ids, backbone.length_flag)
 
     def batches(
         self, store: Store, backbone: Backbone, size_flag: str, default: int = 0, finish: Finish | None = None
     ) -> SortedBatches:
         size = getattr(self._flags, size_flag) or default or backbone.defaults[size_flag]
-        return SortedBatches(store, size=size, padding=self.padding(backbone), finish=finish)
+        padding = self.padding(backbone)
+        return SortedBatches(store, size=size, padding=padding, finish=finish, row_length=backbone.max_seq_length)
 
     def outputs(self, model: Model, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
         """Workers take turns at the batches, and each ends up with all rows."""

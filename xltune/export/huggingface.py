@@ -20,6 +20,11 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
     config = model.backbone.config.describe()
     if (summary := config.get("summary_type")) in ("first", "mean") and "pooling" not in config:
         log.warning("With --summary_type=%s, Transformers gives these logits only for unpadded batches.", summary)
+    if model.network.windows:
+        log.warning(
+            "The Hugging Face export reads one window of %d tokens. For a longer text, average its windows' logits.",
+            model.backbone.max_seq_length,
+        )
     renamed = {names.get(name, name): value for name, value in values.items()}
     try:
         _write(folder, model.backbone, renamed, labels=model.task.labels, problem_type=model.task.rules.problem_type)

@@ -21,6 +21,9 @@ def backbone_of(plan: Plan, opened: Opened) -> Backbone:
     if not named or settings.model.max_seq_length or (plan.source and plan.source.is_own_run):
         return backbone
     length = padded_length(files.expand(settings.given[named[0]], f"--{named[0]}")[0])
+    if backbone.max_text_length:  # a record is then a whole text, not one window
+        widened = max(length or 0, backbone.max_text_length)
+        return backbone if settings.model.max_text_length else with_flags(backbone, ModelFlags(max_text_length=widened))
     return with_flags(backbone, ModelFlags(max_seq_length=length))
 
 

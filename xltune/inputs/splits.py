@@ -49,7 +49,7 @@ class Splits:
     def cache_name(self, split: str, use: str) -> str:
         backbone = self._model.backbone
         return backbone.family.cache_names[use].format(
-            vocabulary=self._vocabulary, length=backbone.max_seq_length, split=split
+            vocabulary=self._vocabulary, length=backbone.record_length, split=split
         )
 
     def _open(self, split: str, use: str) -> Split:

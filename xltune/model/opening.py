@@ -156,12 +156,16 @@ def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
         changes |= _pooling_fields(backbone, changes, flags.pooling)
     length = flags.max_seq_length or backbone.max_seq_length
     if length > (positions := backbone.config.max_length or length):
-        raise UserError(f"--max_seq_length={length} is above the model's {positions} positions. Use at most that.")
+        raise UserError(
+            f"--max_seq_length={length} is above the model's {positions} positions. Use at most that, and "
+            "--truncation=window to read longer texts."
+        )
     return dataclasses.replace(
         backbone,
         config=dataclasses.replace(backbone.config, **changes),
         max_seq_length=length,
         truncation=flags.truncation or backbone.truncation,
+        max_text_length=flags.text_length(length, backbone.max_text_length),
     )
 
 

@@ -18,6 +18,7 @@ from modeling.objectives.classifier import Classifier, Head
 from modeling.objectives.masked_lm import MaskedLM
 from modeling.students import student_config
 from modeling.students.base import Student
+from modeling.windows import Windows
 from processors import Task, UserError, files
 
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
@@ -35,20 +36,46 @@ class Backbone:
     max_seq_length: int = 128
     truncation: Truncation = "head"
     own_pooling: OwnPooling = field(default=OwnPooling(), compare=False)  # `config` says how it pools now
+    max_text_length: int | None = None  # the tokens that windows cover; None without windows
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return self.tokenizer_class(self.vocabulary, lower_case=self.lower_case)
 
+    @property
+    def record_length(self) -> int:
+        """The most tokens that are kept of an example, and so the width of records and batches."""
+        return self.max_text_length or self.max_seq_length
+
+    @property
+    def length_flag(self) -> str:
+        """The flag that sets `record_length`."""
+        return "--max_text_length" if self.max_text_length else "--max_seq_length"
+
+    def windows(self, *, pairs: bool) -> Windows | None:
+        """How an encoder reads records that are longer than its length. A student reads them whole."""
+        if self.record_length == self.max_seq_length or not isinstance(self.config, Encoder):
+            return None
+        limit, tokenizer = self.max_text_length or self.max_seq_length, self.featurizer.tokenizer
+        return Windows(
+            length=self.max_seq_length, limit=limit, single=tokenizer.single, pair=tokenizer.pair, pairs=pairs
+        )
+
+    def without_windows(self) -> "Backbone":
+        return dataclasses.replace(self, truncation="head", max_text_length=None) if self.max_text_length else self
+
     @cached_property
     def featurizer(self) -> Featurizer:
-        return Featurizer(self.tokenizer, self.family.layout, self.max_seq_length, self.truncation)
+        return Featurizer(self.tokenizer, self.family.layout, self.max_seq_length, self.truncation, self.record_length)
 
     @property
     def schema(self) -> TokenSchema:
-        config, layout = self.config, self.family.layout
         return TokenSchema(
-            layout=layout, vocab_size=config.vocab_size, segments=config.segments, max_length=self.max_seq_length
+            layout=self.family.layout,
+            vocab_size=self.config.vocab_size,
+            segments=self.config.segments,
+            max_length=self.record_length,
+            length_flag=self.length_flag,
         )
 
     @property
@@ -82,6 +109,7 @@ class Backbone:
             **({} if file_name == self.family.vocabulary_file else {"vocabulary_file": file_name}),
             "vocabulary_sha256": hashlib.sha256(self.vocabulary).hexdigest(),
             **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
+            **({"max_text_length": self.max_text_length} if self.max_text_length else {}),
         }
 
     def write_files(self, folder: str) -> None:
@@ -107,6 +135,7 @@ class Backbone:
             own_pooling=own_pooling_of(config),
             tokenizer_class=next(kind for kind in family.tokenizers if kind.file_name == file_name),
             vocabulary=vocabulary,
+            max_text_length=description.get("max_text_length"),
             **{name: description[name] for name in ("lower_case", "max_seq_length", "truncation")},
         )
 
@@ -119,7 +148,7 @@ class TextModel:
 
     @cached_property
     def network(self) -> Classifier:
-        return Classifier(self.backbone.config, self.head)
+        return Classifier(self.backbone.config, self.head, windows=self.backbone.windows(pairs=self.task.pairs))
 
     def describe(self) -> dict[str, Any]:
         return self.backbone.describe() | {"task": dataclasses.asdict(self.task), "head": dataclasses.asdict(self.head)}

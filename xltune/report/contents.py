@@ -33,7 +33,8 @@ class Report:
     targets: np.ndarray  # [N], or [N, n] for multilabel
     threshold: float = 0.0
     lengths: np.ndarray  # [N], tokens before truncation
-    max_seq_length: int
+    max_seq_length: int  # the tokens that were kept
+    length_flag: str = "--max_seq_length"  # what sets that
     texts: Callable[[Sequence[int]], Sequence[str]]  # called at most once, with rows in ascending order
     ids: Sequence[str]
     train_loss: Sequence[tuple[int, float]] = ()  # by step

@@ -71,7 +71,7 @@ def _write_files(
         "labels": model.task.labels,
         "counts": {split: len(store) for split, store in stores.items()},
         "shapes": {
-            "input_ids": [model.backbone.max_seq_length],
+            "input_ids": [model.backbone.record_length],
             "logit": [model.head.outputs],
             "embed_table": table.shape,
         },
@@ -153,7 +153,7 @@ def _records(model: TextModel, store: Store, logits: np.ndarray, order: np.ndarr
     backbone, weighted = model.backbone, bool((store.columns()["weight"] != 1).any())
     for start in range(0, len(order), records.CHUNK):
         rows = order[start : start + records.CHUNK]
-        batch = store.rows(rows, backbone.max_seq_length)
+        batch = store.rows(rows, backbone.record_length)
         columns = backbone.family.layout.to_record(batch["input_ids"], batch["segment_ids"], batch["lengths"])
         columns |= {"logit": logits[rows], "label_ids": batch["label_ids"], "example_index": rows}
         yield from records.serialize(columns | ({"weight": batch["weight"]} if weighted else {}))

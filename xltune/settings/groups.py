@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from modeling.students import STUDENTS
+from processors import UserError
 from xltune.settings.fields import Table, flag
 
 
@@ -53,8 +54,13 @@ class ModelFlags:
     spiece_model_file: str | None = flag(None, "XLNet's SentencePiece model.", path=True)
     do_lower_case: bool | None = flag(None, "Lower-case the text.", aliases=("uncased",))
     max_seq_length: int | None = flag(None, "Tokens an example, special ones included. Default: 128.", least=3)
-    truncation: Literal["head", "tail", "head_tail"] | None = flag(
-        None, "What is kept of a longer text; `head_tail` is a quarter and three quarters. Default: `head`."
+    truncation: Literal["head", "tail", "head_tail", "window"] | None = flag(
+        None,
+        "What is kept of a longer text; `head_tail` is a quarter and three quarters, and `window` all of it, in "
+        "overlapping windows. Default: `head`.",
+    )
+    max_text_length: int | None = flag(
+        None, "The tokens of an example that windows cover. Default: 8 times `max_seq_length`.", least=3
     )
     pooling: Literal["cls", "mean"] | None = flag(
         None, "What the head reads: the `[CLS]` token, or the mean of all tokens. Default: as the family's classifier."
@@ -76,6 +82,16 @@ class ModelFlags:
     init_std: float | None = flag(None, "XLNet: the deviation for `normal`. Default: 0.02.", least=0)
     init_range: float | None = flag(None, "XLNet: the bound for `uniform`. Default: 0.1.", least=0)
     cls_scope: str | None = flag(None, "XLNet: the name of the classification head. Default: the task's.")
+
+    def text_length(self, window: int, stored: int | None = None) -> int | None:
+        """The tokens that windows of this length cover, or None without windows. `stored` is the model's own."""
+        if not (self.truncation == "window" if self.truncation else stored):
+            if self.max_text_length:
+                raise UserError("--max_text_length is for --truncation=window. Add that, or use --max_seq_length.")
+            return None
+        if self.max_text_length and self.max_text_length < window:
+            raise UserError(f"--max_text_length={self.max_text_length} is below --max_seq_length={window}. Raise it.")
+        return max(window, self.max_text_length or stored or 8 * window)
 
     @property
     def names_model(self) -> bool:

@@ -17,7 +17,8 @@ from xltune.storage.run_record import RunRecord
 def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
     flags, is_own_run = settings.model, uses_own_run(settings, stored)
     if not (is_own_run or flags.names_model):
-        return inspect_corpus(_corpus(settings, None), max_seq_length=flags.max_seq_length or 128)
+        length = flags.max_seq_length or 128
+        return inspect_corpus(_corpus(settings, None), max_seq_length=flags.text_length(length) or length)
 
     runtime.tensorflow()
     from data.cache import encode
@@ -30,7 +31,7 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
         return encode(list(examples), featurizer)[1].tolist()
 
     corpus = _corpus(settings, origin.record)
-    return inspect_corpus(corpus, max_seq_length=featurizer.max_seq_length, count_tokens=count_tokens)
+    return inspect_corpus(corpus, max_seq_length=featurizer.record_length, count_tokens=count_tokens)
 
 
 def _corpus(settings: Settings, run: RunRecord | None) -> Corpus:

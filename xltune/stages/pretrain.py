@@ -53,7 +53,7 @@ def pretrain(
     plan: Plan, origin: Origin, texts: Texts, engine: Engine, scorer: Scorer
 ) -> tuple[Origin, dict[str, float], bool]:
     """The pretrained model, its scores, and whether the run is finished."""
-    settings, backbone = plan.settings, origin.backbone
+    settings, backbone = plan.settings, origin.backbone.without_windows()  # pretraining splits long texts itself
     model, flags, seed = backbone.masked_lm(), settings.pretraining, settings.training.seed
     if flags.pretrain_records:
         paths, masker = files.expand(flags.pretrain_records, "--pretrain_records"), None
@@ -102,7 +102,7 @@ def pretrain(
         write_scores(folder.path, results)
         released = {name: weights[name] for name in model.specs}  # as in a released folder: no moments and no step
         save_as(folder.file("bert_model.ckpt"), lambda prefix: write_checkpoint(prefix, released))
-    return Origin(backbone, weights), results, finished
+    return Origin(origin.backbone, weights), results, finished
 
 
 def _score(outputs: Batch) -> dict[str, float]:

@@ -136,9 +136,10 @@ def _warn(plan: Plan, training: Training, origin: Origin) -> None:
     if training.split.examples:
         for warning in data_warnings(training.texts.corpus(*(("train", "dev") if training.evaluation else ("train",)))):
             log.warning(warning)
-    length, pretrained, flags = training.model.backbone.max_seq_length, plan.settings.pretrained_dir, plan.fine_tuning
-    if (share := np.mean(training.split.full_lengths > length)) >= 0.005:
-        log.info("%.0f%% of the training examples are cut to --max_seq_length=%d", 100 * share, length)
+    backbone, pretrained, flags = training.model.backbone, plan.settings.pretrained_dir, plan.fine_tuning
+    if (share := np.mean(training.split.full_lengths > backbone.record_length)) >= 0.005:
+        limit = f"{backbone.length_flag}={backbone.record_length}"
+        log.info("%.0f%% of the training examples are cut to %s", 100 * share, limit)
     source = files.folder_of(origin.weights.path) if origin.weights else ""
     if read_record(pretrained) and len(files.distinct([source, pretrained])) > 1:
         log.warning("Training does not start from %s. For that, give it as --init_checkpoint.", pretrained)
