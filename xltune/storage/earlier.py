@@ -4,6 +4,7 @@ A new output needs no entry here, since it is listed when it is written.
 """
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from processors import files
@@ -18,16 +19,18 @@ class _Kind(NamedTuple):
 
 
 _RECORDS = rb".{4}\0{4}.{4}\n"  # a length, its checksum, and the start of a tf.train.Example
+_BINARY = rb".*\0"
 _NUMBER = rb"[-+.\deinfa]+"
 _VOCABULARY = r"(vocab\.txt|spiece\.model)"
+_CONFIG = r"(bert|xlnet)_config\.json"
 _CHECKPOINT = r"\.(index|meta|data-\d{5}-of-\d{5})"
 _KINDS = {
     "record": _Kind(r"run\.json", rb'(?=.*"format": \d).*"vocabulary_sha256"'),
-    "index": _Kind(r"model\.ckpt-\d+\.index", b""),
+    "index": _Kind(r"model\.ckpt-\d+\.index", _BINARY),
     "state": _Kind(r"checkpoint", rb'model_checkpoint_path: "[^"]*model\.ckpt-\d+"', ("index",)),
-    "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, b"", ("record", "state")),
-    "pretrained checkpoint": _Kind(r"bert_model\.ckpt" + _CHECKPOINT, b"", ("record",)),
-    "config": _Kind(r"(bert|xlnet)_config\.json", rb'.*"gelu_form"', ("record", "manifest")),
+    "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
+    "pretrained checkpoint": _Kind(r"bert_model\.ckpt" + _CHECKPOINT, _BINARY, ("record",)),
+    "config": _Kind(_CONFIG, rb'.*"gelu_form"', ("record", "manifest")),
     "stamp": _Kind(r".*\.tf_record\.json", rb'\{"format": \d+, "fingerprint"'),
     "cache": _Kind(r".*\.tf_record", _RECORDS + rb".*(example_index|masked_lm_ids)", ("stamp",)),
     "XLNet's cache": _Kind(r".*\.len-\d+\.(train|\w+\.eval|\w+\.predict)\.tf_record", _RECORDS + rb".*is_real_example"),
@@ -51,18 +54,20 @@ _KINDS = {
     ),
     "table": _Kind(r"embed_table\.npy", rb"\x93NUMPY", ("dumped records",)),
 }
-# Each export's folder: the file that shows who wrote it, what that file holds, and the files that come with it.
-_EXPORTS = {
-    "saved_model": (
-        "assets.extra/model.json",
-        rb'.*"vocabulary_sha256"',
-        rf"(saved_model|fingerprint)\.pb|variables/variables{_CHECKPOINT}"
-        rf"|assets\.extra/({_VOCABULARY}|(model|bert_config|xlnet_config)\.json)",
+_EXPORTED_KINDS = {
+    "served model": _Kind(r"saved_model/assets\.extra/model\.json", rb'.*"vocabulary_sha256"'),
+    "served config": _Kind(rf"saved_model/assets\.extra/{_CONFIG}", rb'.*"gelu_form"', ("served model",)),
+    "graph": _Kind(r"saved_model/(saved_model|fingerprint)\.pb", rb"\x08", ("served model",)),
+    "variables": _Kind(r"saved_model/variables/variables" + _CHECKPOINT, _BINARY, ("served model",)),
+    "options": _Kind(
+        r"huggingface/tokenizer_config\.json",
+        rb'\{\s+"tokenizer_class": "PreTrainedTokenizerFast".*"split_special_tokens"',  # Transformers sorts the keys
     ),
-    "huggingface": (
-        "tokenizer_config.json",
-        rb'(?!.*"(added_tokens_decoder|backend)")(?=.*"PreTrainedTokenizerFast").*"split_special_tokens"',
-        rf"(config|tokenizer|tokenizer_config)\.json|model\.safetensors|{_VOCABULARY}",
+    "config": _Kind(r"huggingface/config\.json", rb'(?!.*"transformers_version").*"model_type"', ("options",)),
+    "tokenizer": _Kind(r"huggingface/tokenizer\.json", rb'\{.*"added_tokens"', ("options",)),
+    "weights": _Kind(r"huggingface/model\.safetensors", rb'.{8}\{"', ("options",)),
+    "vocabulary": _Kind(
+        rf"(huggingface|saved_model/assets\.extra)/{_VOCABULARY}", rb".*(\[UNK\]|<unk>)", ("options", "served model")
     ),
 }
 
@@ -70,35 +75,39 @@ _EXPORTS = {
 def is_bookkeeping(folder: str, name: str) -> bool:
     """`run.json` and TensorFlow's `checkpoint` stay the run's own when they are edited by hand."""
     if name == "checkpoint":
-        return _is(_KINDS["state"], folder, name) and any(_is(_KINDS["index"], folder, n) for n in _files_in(folder))
+        indexes = (other for other in files.names_in(folder) if _is(_KINDS["index"], folder, other))
+        return _is(_KINDS["state"], folder, name) and any(indexes)
     return _is(_KINDS["record"], folder, name)
 
 
 def written_earlier(folder: str) -> list[str]:
     """Paths relative to the folder."""
-    names = _files_in(folder)
-    found = {title: [name for name in names if _is(kind, folder, name)] for title, kind in _KINDS.items()}
-    known = [
-        name
-        for title, kind in _KINDS.items()
-        if not kind.beside or any(found[other] for other in kind.beside)
-        for name in found[title]
-    ]
-    # A cache that has a stamp is not an original's.
-    known = [name for name in known if f"{name}.json" not in found["stamp"] or name in found["cache"]]
+    names = files.names_in(folder)
+    exported = [name for export in ("saved_model", "huggingface") for name in files.files_under(folder, export)]
+    found = _sorted_into(_KINDS, folder, names)
+    known = {
+        name for kind in (*found.values(), *_sorted_into(_EXPORTED_KINDS, folder, exported).values()) for name in kind
+    }
+    known -= {stamp.removesuffix(".json") for stamp in found["stamp"]} - set(found["cache"])  # so not an original's
     for record in found["record"] + found["manifest"]:
-        checksum = files.read_stamp(files.join(folder, record)).get("model", {}).get("vocabulary_sha256")
-        vocabularies = (name for name in names if re.fullmatch(_VOCABULARY, name))
-        known += [name for name in vocabularies if files.checksum(files.join(folder, name)) == checksum]
-    for export, (sign, start, members) in _EXPORTS.items():
-        inside = files.files_under(folder, export)
-        if f"{export}/{sign}" in inside and _is(_Kind(".*", start), folder, f"{export}/{sign}"):
-            known += [name for name in inside if re.fullmatch(f"{export}/({members})", name)]
-    return sorted({name for name in known if files.is_plain_file(files.join(folder, name))})
+        content = files.read_stamp(files.join(folder, record))
+        vocabulary = content.get("model", {}).get("vocabulary_sha256")
+        checksums = content.get("checksums", {}) | {n: vocabulary for n in names if re.fullmatch(_VOCABULARY, n)}
+        for name, checksum in checksums.items():
+            path = files.join(folder, name)
+            if name in names and files.is_plain_file(path) and files.checksum(path) == checksum:
+                known.add(name)
+            else:
+                known.discard(name)
+    return sorted(known)
 
 
-def _files_in(folder: str) -> list[str]:
-    return [name for name in files.names_in(folder) if not name.startswith(".")]
+def _sorted_into(kinds: Mapping[str, _Kind], folder: str, names: list[str]) -> dict[str, list[str]]:
+    alike = {title: [name for name in names if _is(kind, folder, name)] for title, kind in kinds.items()}
+    return {
+        title: alike[title] if not kind.beside or any(alike[other] for other in kind.beside) else []
+        for title, kind in kinds.items()
+    }
 
 
 def _is(kind: _Kind, folder: str, name: str) -> bool:

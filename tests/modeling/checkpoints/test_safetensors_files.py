@@ -6,7 +6,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 from modeling.checkpoints import locate
-from processors import UserError
+from processors import UserError, files
 
 
 def assert_same_weights(actual, expected, dtype=np.float32):
@@ -59,3 +59,11 @@ def test_quantised_weights_are_refused(huggingface_folder):
     safetensors.numpy.save_file({"embeddings.word_embeddings.weight": np.zeros((445, 32), np.int8)}, path)
     with pytest.raises(UserError, match="as I8"):
         locate(str(path))
+
+
+def test_a_remote_file_is_opened_once_for_all_its_tensors(huggingface_folder, tmp_path, monkeypatch):
+    remote, opened, open_file = f"ram://{tmp_path.name}", [], tf.io.gfile.GFile
+    files.copy(str(huggingface_folder("bert")), remote)
+    monkeypatch.setattr(tf.io.gfile, "GFile", lambda path, mode: opened.append(path) or open_file(path, mode))
+    assert len(dict(locate(remote).weights)) > 10
+    assert opened.count(f"{remote}/model.safetensors") == 1

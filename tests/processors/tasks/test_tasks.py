@@ -135,3 +135,12 @@ def test_importing_loads_no_heavy_library(golden):
     code = f"import sys, processors; print(*{heavy} & set(sys.modules))"
     result = subprocess.run([sys.executable, "-c", code], cwd=golden.parents[1], capture_output=True, check=True)
     assert result.stdout.strip() == b""
+
+
+def test_a_processor_may_choose_any_metric_that_its_labels_allow(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    for labels, metric in ((["a", "b", "c"], "eval_macro_f1"), (["a", "b"], "eval_f1")):
+        register_processor("mine", list, labels=labels, metric=metric)
+        assert registry.task_named("mine").metric == metric
+    with pytest.raises(UserError, match="must be one of eval_accuracy, eval_macro_f1, eval_mcc"):
+        register_processor("mine", list, labels=["a", "b", "c"], metric="eval_f1")

@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -70,3 +71,19 @@ def test_a_run_json_that_cannot_be_used_is_named(content, message, tmp_path):
     (tmp_path / "run.json").write_text(content)
     with pytest.raises(UserError, match=message):
         RunFolder(str(tmp_path))
+
+
+def test_pruning_empties_a_checkpoint_first_but_spares_what_the_user_linked_or_brought(tmp_path):
+    checkpoints, data = Checkpoints(str(tmp_path)), "data-00000-of-00001"
+    for step in (1, 2, 3, 5):
+        save(checkpoints, step)
+    content = {step: (tmp_path / f"model.ckpt-{step}.{data}").read_bytes() for step in (2, 3)}
+    os.link(tmp_path / f"model.ckpt-2.{data}", tmp_path / "hard")
+    (tmp_path / f"model.ckpt-3.{data}").rename(tmp_path / "soft")
+    (tmp_path / f"model.ckpt-3.{data}").symlink_to(tmp_path / "soft")
+    write_checkpoint(checkpoints.prefix(4), {"global_step": np.int64(4)})
+    with open(tmp_path / f"model.ckpt-1.{data}", "rb") as in_the_bin:
+        checkpoints.prune(1, None)
+        assert in_the_bin.read() == b""
+    assert checkpoints.steps() == [3, 4, 5]
+    assert {2: (tmp_path / "hard").read_bytes(), 3: (tmp_path / "soft").read_bytes()} == content
