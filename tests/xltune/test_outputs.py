@@ -14,6 +14,7 @@ import pytest
 import xltune
 from processors import TableOptions, files, open_tables
 from tests.support import GOLDEN, ROOT, golden_flags, read_json, read_records, read_table
+from tests.support.relatives import new_relative
 from tests.support.reviews import VOCABULARY, new_bert, reviews, run, saved, token_record, write_examples
 from xltune import pipeline
 from xltune.cli.pick import pick
@@ -117,6 +118,13 @@ def test_an_output_that_the_user_has_edited_is_theirs(name, out, first, without_
     else:
         put(out / name, (out / name).read_bytes()[:-2] + b"?\n")
     refused(out / name, "has changed since", **flags, output_dir=out, do_export=True)
+
+
+@pytest.mark.parametrize("name", ["roberta_config.json", "tokenizer.json", "export/huggingface/1_Pooling/config.json"])
+def test_another_familys_files_are_checked_too(name, first, tmp_path, without_work):
+    mine = put(tmp_path / "out" / name)
+    flags = new_relative(tmp_path, "roberta") | {"train_file": first["train_file"], "pooling": "mean"}
+    refused(mine, "not written by xltune", **flags, output_dir=tmp_path / "out", do_train=True, do_export=True)
 
 
 def test_an_input_is_never_an_output_however_it_is_spelled(out, tmp_path, monkeypatch, without_work):
