@@ -51,13 +51,16 @@ def run_settings(settings: Settings) -> dict[str, Any]:
     return results
 
 
-def load(folder: Path) -> "LoadedModel":
-    """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone."""
+def load(folder: Path, *, revision: str | None = None) -> "LoadedModel":
+    """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone.
+
+    `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit.
+    """
     runtime.tensorflow()
     from xltune.loaded import LoadedModel
 
     with logging_to_stderr():
-        return LoadedModel(os.path.expanduser(folder))
+        return LoadedModel(os.path.expanduser(folder), revision)
 
 
 def read_results(folder: Path) -> "pandas.DataFrame":

@@ -28,13 +28,13 @@ _CHUNK, _CHUNK_TOKENS = 8192, 8192 * 512  # the most that are tokenised, and sor
 class LoadedModel:
     """Each method takes a list of texts, or of (first, second) pairs, and keeps their order."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, revision: str | None = None) -> None:
         path = files.without_end_separator(folder)
         parent, name = files.folder_of(path), files.name_of(path)
         if name in ("saved_model", "huggingface") and read_record(parent):
             folder = parent
         try:
-            origin = open_origin(folder, ModelFlags())
+            origin = open_origin(folder, ModelFlags(model_revision=revision))
         except UserError as error:
             raise UserError(str(error).replace("--init_checkpoint=", "")) from None
         self._origin, self._classifier = origin, _classifier(origin, folder)

@@ -1,72 +1,103 @@
-"""Fetches the files of a model on the Hugging Face hub."""
+"""Opens a model on the Hugging Face hub: its config and file list first, then its tokenizer, and its weights last."""
 
-import contextlib
 import logging
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-import huggingface_hub
-
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_file
+from modeling.checkpoints.casing import choose_casing
+from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, read_config_file
+from modeling.checkpoints.conversions import cached_conversion, find_conversion, has_safetensors, pickles
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
 from modeling.checkpoints.sentence_transformers import read_own_pooling
-from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE
-from modeling.families import FAMILIES
-from processors import UserError
-from processors.files import file_in
+from modeling.checkpoints.snapshots import Snapshot
+from modeling.checkpoints.suggestions import nearest_model
+from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, check_size, choose_vocabulary
+from processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 
+Fetch = Callable[[str], str | None]  # a file's name to its local path, if the model has it
 
-def cached_folder(name: str) -> str | None:
-    """The model's folder in the local cache, if it has the weights and a vocabulary.
+
+@dataclass(frozen=True)
+class HubModel:
+    """A model in the local cache."""
+
+    snapshot: Snapshot
+    config: ConfigFile
+    weights_path: str  # or that of the index of their shards; a conversion's lie in another commit's folder
+
+    def describe(self) -> dict[str, str]:
+        """What a run records of it."""
+        commit, weights_commit = self.snapshot.commit, os.path.basename(os.path.dirname(self.weights_path))
+        converted = {} if weights_commit == commit else {"weights_commit": weights_commit}
+        return {"name": self.snapshot.name, "commit": commit, **converted}
+
+
+def cached_model(name: str, revision: str | None) -> HubModel | None:
+    """The model in the local cache, if that has its weights and a vocabulary.
 
     Only a folder that another program filled causes a network call, for the small files that it never asked for.
     """
-    config = huggingface_hub.try_to_load_from_cache(name, HUGGINGFACE_CONFIG)
-    if not isinstance(config, str):
+    if not (snapshot := Snapshot.cached(name, revision)):
         return None
-    folder = os.path.dirname(config)
-    index = file_in(folder, INDEX_FILE)
-    has_weights = file_in(folder, WEIGHTS_FILE) or (index and all(file_in(folder, s) for s in shard_names(index)))
-    vocabularies = {kind.file_name for family in FAMILIES.values() for kind in family.tokenizers}
-    if not (has_weights and any(file_in(folder, file) for file in vocabularies)):
+    if not (path := _cached_weights(snapshot) or _cached_weights(cached_conversion(snapshot))):
         return None
-    read_config_file(config)  # which refuses other architectures
+    config = _read_config(snapshot)
+    if not any(files.file_in(snapshot.folder, kind.file_name) for kind in config.family.tokenizers):
+        return None
+
+    def without_waiting(file: str) -> str | None:
+        """The library would retry a dead connection for half a minute."""
+        if not (snapshot.knows(file) or snapshot.listing.was_answered):
+            raise UserError("The hub cannot be reached.")
+        return snapshot.fetch(file)
+
     try:
-        _fetch_small_files(name, folder)
+        _fetch_small_files(config, without_waiting)
     except UserError:
         log.warning("The hub cannot be reached, so %s is used as it is cached. It may lack its own pooling.", name)
-    return folder
+    return HubModel(snapshot, config, path)
 
 
-def download(name: str) -> str:
-    """Fills the model's folder in the local cache. Weights come last, so a folder that has them is complete."""
+def download_model(name: str, revision: str | None, *, overridden: bool) -> HubModel:
+    """Weights come last, so none are fetched for a model that is refused, and a folder that has them is complete."""
     log.info("Fetching %s from the Hugging Face hub.", name)
-    config = _fetch(name, HUGGINGFACE_CONFIG)
-    if config is None:
-        raise UserError(
-            f"--init_checkpoint={name} is not a local path, and the hub has no {HUGGINGFACE_CONFIG} under that name. "
-            "Check the spelling."
-        )
-    folder = os.path.dirname(config)
-    _fetch_small_files(name, folder)
-    if not _fetch_once(name, folder, WEIGHTS_FILE):
-        index = _fetch_once(name, folder, INDEX_FILE)
-        if index is None:
-            raise UserError(
-                f"{name} has no {WEIGHTS_FILE} on the hub, and pickled weights are not loaded because they can run "
-                "code. If you trust the model, load it in Transformers, call save_pretrained, and use that folder."
-            )
-        for shard in shard_names(index):
-            _fetch_once(name, folder, shard)
-    return folder
+    snapshot = with_weights = Snapshot.download(name, revision)
+    config = _read_config(snapshot)
+    if snapshot.listing.files and not has_safetensors(snapshot.listing):
+        if not (converted := find_conversion(snapshot)):
+            raise _no_safetensors(snapshot)
+        log.info("Its weights are pickled, so the hub's conversion to safetensors is used: %s.", converted.commit)
+        with_weights = converted
+    _fetch_small_files(config, snapshot.fetch)
+    if not overridden:
+        _check_small_files(snapshot, config)
+    if not (path := _weights(with_weights.fetch)):
+        raise _no_safetensors(snapshot)
+    return HubModel(snapshot, config, path)
 
 
-def _fetch_small_files(name: str, folder: str) -> None:
+def _refusal(snapshot: Snapshot, reason: str) -> UserError:
+    config = files.read_stamp(os.path.join(snapshot.folder, HUGGINGFACE_CONFIG))
+    return UserError(f"{reason} The nearest model that works is {nearest_model(snapshot.name, config)}.")
+
+
+def _read_config(snapshot: Snapshot) -> ConfigFile:
+    path = os.path.join(snapshot.folder, HUGGINGFACE_CONFIG)
+    try:
+        config = read_config_file(path)
+    except UserError as error:
+        raise _refusal(snapshot, str(error).replace(path, f"The config of {snapshot.name}")) from None
+    if config.content.get("quantization_config"):
+        raise _refusal(snapshot, f"{snapshot.name} has quantised weights. Use the model that it was made from.")
+    return config
+
+
+def _fetch_small_files(config: ConfigFile, fetch: Fetch) -> None:
     """The tokenizer, and what sentence-transformers adds."""
-    config, fetch = read_config_file(os.path.join(folder, HUGGINGFACE_CONFIG)), partial(_fetch_once, name, folder)
     fetch(TOKENIZER_CONFIG)
     if not (fetch(TOKENIZER_FILE) and config.family.vocabulary_file == TOKENIZER_FILE):
         for kind in config.family.tokenizers:
@@ -74,30 +105,37 @@ def _fetch_small_files(name: str, folder: str) -> None:
     read_own_pooling(fetch, is_classifier="id2label" in config.content)
 
 
-def _fetch_once(name: str, folder: str, file: str) -> str | None:
-    """A file of the commit that `folder` holds. The cache also remembers which files a commit lacks."""
-    snapshot = Path(folder)
-    absent = snapshot.parent.parent / ".no_exist" / snapshot.name / file
-    if (path := file_in(folder, file)) or absent.exists():
-        return path
-    if not (path := _fetch(name, file, snapshot.name)):
-        with contextlib.suppress(OSError):  # The library leaves this mark only for the hub's own 404, not a mirror's.
-            absent.parent.mkdir(parents=True, exist_ok=True)
-            absent.touch()
-    return path
-
-
-def _fetch(name: str, file: str, revision: str | None = None) -> str | None:
-    """The local path of one file, or None if the model has no such file."""
+def _check_small_files(snapshot: Snapshot, config: ConfigFile) -> None:
+    """All that `locate` checks without the weights."""
+    family, folder = config.family, snapshot.folder
     try:
-        return huggingface_hub.hf_hub_download(name, file, revision=revision)
-    except Exception as error:  # Which errors a failed request raises depends on the hub library's HTTP client.
-        # The status decides, because the library reports a mirror's plain 404 as a failure to connect.
-        responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-        if any(getattr(response, "status_code", None) == 404 for response in responses):
-            return None
-        raise UserError(
-            f"--init_checkpoint={name} is not a local path, and its {file} could not be fetched from the Hugging Face "
-            f"hub ({type(error).__name__}). Check the spelling, the connection and the free disk space; "
-            "for a private model, set HF_TOKEN."
-        ) from None
+        size = build_config(config, beside=config, huggingface_weights=True).vocab_size
+        vocabulary = choose_vocabulary(family, folder, None)
+        check_size(family, vocabulary, size, config.path)
+        choose_casing(family, None, vocabulary, folder, [config])
+    except UserError as error:
+        raise _refusal(snapshot, f"{snapshot.name} cannot be used as it is. {error}") from None
+
+
+def _weights(fetch: Fetch) -> str | None:
+    if path := fetch(WEIGHTS_FILE):
+        return path
+    index = fetch(INDEX_FILE)
+    return index if index and all(map(fetch, shard_names(index))) else None
+
+
+def _cached_weights(snapshot: Snapshot | None) -> str | None:
+    return _weights(partial(files.file_in, snapshot.folder)) if snapshot else None
+
+
+def _no_safetensors(snapshot: Snapshot) -> UserError:
+    listing, start = snapshot.listing, f"{snapshot.name} has no {WEIGHTS_FILE} on the hub"
+    if listing.files and not pickles(listing):
+        names = sorted(listing.files)
+        return _refusal(snapshot, f"{start}. It has: {', '.join(names[:12])}{', and more' if names[12:] else ''}.")
+    return _refusal(
+        snapshot,
+        f"{start}, and no conversion by the hub was found. Its pickled weights are not loaded, because they can run "
+        "code. If a pull request adds safetensors, give it as --model_revision=refs/pr/N. Or, if you trust the model, "
+        "load it in Transformers, call save_pretrained, and use that folder.",
+    )

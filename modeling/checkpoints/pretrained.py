@@ -28,6 +28,7 @@ class Pretrained:
     own_pooling: OwnPooling
     labels: tuple[str, ...] | None = None  # of a Hugging Face classifier that names them
     problem_type: str | None = None
+    hub: dict[str, str] | None = None  # its name and commit, if it is from there
 
 
 def locate(
@@ -37,12 +38,14 @@ def locate(
     vocabulary_path: str | None = None,
     lower_case: bool | None = None,
     family: str | None = None,
+    revision: str | None = None,
 ) -> Pretrained:
     """Finds the model that a checkpoint prefix, file, folder or hub name stands for.
 
     The arguments override what lies beside the weights. `family` is the one that the user's flags imply.
     """
-    source = open_source(os.fspath(init_checkpoint)) if init_checkpoint else None
+    overridden = bool(config_path or vocabulary_path)
+    source = open_source(os.fspath(init_checkpoint), revision, overridden=overridden) if init_checkpoint else None
     given = read_config_file(os.fspath(config_path)) if config_path else None
     found = _find_family(source, given, family)
     folder = source.folder if source else None
@@ -84,6 +87,7 @@ def locate(
         own_pooling=own_pooling,
         labels=_label_names(head.get("id2label")),
         problem_type=head.get("problem_type"),
+        hub=source.on_hub.describe() if source and source.on_hub else None,
     )
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from modeling.checkpoints import hub, tf1
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, read_config_file
+from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, read_config_file
 from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, read_safetensors
 from modeling.checkpoints.weights import Weights
 from processors import UserError, files
@@ -21,15 +21,21 @@ _NOT_IN_HUB_NAMES = re.compile(r"\.ckpt|--|\.\.|\.(index|json|git)$")
 class Source:
     weights: Weights
     is_huggingface: bool
+    on_hub: hub.HubModel | None = None
 
     @property
     def folder(self) -> str:
-        return files.folder_of(self.weights.path)
+        """Of its config and vocabulary."""
+        return self.on_hub.snapshot.folder if self.on_hub else files.folder_of(self.weights.path)
 
 
-def open_source(path: str) -> Source:
+def open_source(path: str, revision: str | None = None, *, overridden: bool = False) -> Source:
+    """`overridden` says that the user gives the config or the vocabulary, so a hub model's own need not do."""
     path = os.path.expanduser(path)
-    return _open_path(path) or _open_folder(_hub_folder(path))
+    if source := _open_path(path):
+        return source
+    model = _hub_model(path, revision, overridden)
+    return Source(_read_safetensors(model.weights_path, model.config), is_huggingface=True, on_hub=model)
 
 
 def _open_path(path: str) -> Source | None:
@@ -69,22 +75,25 @@ def _open_folder(folder: str) -> Source:
 
 def _open_safetensors(path: str) -> Source:
     config_path = files.file_in(files.folder_of(path), HUGGINGFACE_CONFIG)
-    config = read_config_file(config_path) if config_path else None
+    return Source(_read_safetensors(path, read_config_file(config_path) if config_path else None), is_huggingface=True)
+
+
+def _read_safetensors(path: str, config: ConfigFile | None) -> Weights:
     architectures = config.content.get("architectures") if config else None
     # Heads for tokens and for multiple choice have the same tensor names as a head for texts.
     classifier = not architectures or "ForSequenceClassification" in str(architectures)
-    return Source(read_safetensors(path, config.family if config else None, classifier=classifier), is_huggingface=True)
+    return read_safetensors(path, config.family if config else None, classifier=classifier)
 
 
-def _hub_folder(name: str) -> str:
+def _hub_model(name: str, revision: str | None, overridden: bool) -> hub.HubModel:
     parent = os.path.dirname(name)
     has_parent = bool(parent) and files.is_folder(parent)
     is_file_name = name.endswith(_SAFETENSORS + _PICKLES + _ARCHIVES) or _NOT_IN_HUB_NAMES.search(name)
     if _HUB_NAME.fullmatch(name) and not is_file_name:
-        if folder := hub.cached_folder(name):
-            return folder
+        if model := hub.cached_model(name, revision):
+            return model
         if not has_parent:
-            return hub.download(name)
+            return hub.download_model(name, revision, overridden=overridden)
     hint = f" {_listing(parent)}" if has_parent else ""
     raise UserError(
         f"--init_checkpoint={name} does not exist.{hint} "

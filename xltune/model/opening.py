@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,7 @@ class Origin:
     kind: Kind | None = None  # a Hugging Face config may say this much without naming labels
     record: RunRecord | None = None  # of the run or export that it is from
     pooling: str | None = None  # what its config said before the flags, if it is from no run
+    hub: dict[str, str] | None = None  # the name and commit of the hub model that it is, or was trained from
 
     @property
     def head_pooling(self) -> str | None:
@@ -41,6 +43,8 @@ class Origin:
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
     """The model at `path`, or random weights without one, as the flags modify it."""
     prefix = prefix_of(path) if path else None
+    if flags.model_revision and (not path or prefix or files.exists(os.path.expanduser(path))):
+        raise UserError("--model_revision is for an --init_checkpoint that names a hub model. Leave it out.")
     if prefix and (folder := _run_of(prefix)):
         return run_origin(folder, read_checkpoint(prefix), flags)
     if path and not prefix and (folder := RunFolder(path)).record:
@@ -54,6 +58,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         vocabulary_path=getattr(flags, implied.vocabulary_flag) if implied else None,
         lower_case=flags.do_lower_case,
         family=implied.name if implied else None,
+        revision=flags.model_revision or None,
     )
     backbone = Backbone(
         family=FAMILIES[found.config.family],
@@ -75,7 +80,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
             "head that they trained gives other logits here.",
             summary,
         )
-    return Origin(backbone, found.weights, task, kind=kind, pooling=found.config.pooling)
+    return Origin(backbone, found.weights, task, kind=kind, pooling=found.config.pooling, hub=found.hub)
 
 
 def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) -> Origin:
@@ -96,7 +101,7 @@ def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) ->
             "--uncased), and would misread text with the other casing. Leave the flag out."
         )
     task, head = (model.task, model.head) if model else (None, None)
-    return Origin(with_flags(backbone, flags), weights, task, head, record=folder.record)
+    return Origin(with_flags(backbone, flags), weights, task, head, record=folder.record, hub=folder.record.hub)
 
 
 def head_scopes(family: Family, weights: Weights) -> list[str]:

@@ -1,7 +1,7 @@
 """Which model a call opens, and what its plan needs to hear of that model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from processors import Task, UserError
@@ -64,6 +64,9 @@ def choose_source(settings: Settings, stored: Stored) -> ModelSource:
         if stored.has_student:
             remedy = f"For its student, use --output_dir={settings.student_dir}"
         raise UserError(f"There is no model: {settings.model_dir} holds no checkpoint. {remedy}.")
+    began_with = next((run.hub for run in (stored.run, stored.pretraining) if run and run.hub), None)
+    if began_with and began_with["name"] == path and not flags.model_revision:  # the hub's main may have moved on
+        flags = replace(flags, model_revision=began_with["commit"])
     return ModelSource(path=path, flags=flags, selection=selection)
 
 

@@ -48,6 +48,9 @@ class ModelFlags:
         aliases=("ckpt_path",),
         path=True,
     )
+    model_revision: str | None = flag(
+        None, "The branch, tag or commit of a hub model. Default: the commit that the run began with, or `main`."
+    )
     bert_config_file: str | None = flag(None, "The config of BERT or of a relative.", path=True)
     vocab_file: str | None = flag(None, "BERT's WordPiece vocabulary, or a `tokenizer.json`.", path=True)
     model_config_path: str | None = flag(None, "XLNet's config.", path=True)

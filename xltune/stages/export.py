@@ -38,6 +38,7 @@ def _write_files(trained: Trained, run: RunRecord | None, path: str) -> None:
     values = {name: trained.weights[name] for name in model.network.specs}
     folder.record = RunRecord(
         model=model.describe(),
+        hub=run.hub if run else None,
         versions=versions(),
         flags={"predict_threshold": trained.threshold} if trained.threshold else {},
         columns=run.columns if run else {},

@@ -69,7 +69,11 @@ def pretrain(
         **as_identity(flags, without=("pretrain_records", "pretrain_steps")),
     }
     record = RunRecord(
-        model=backbone.describe(), flags=run_flags(settings.given), identity=identity, select_metric="masked_lm_loss"
+        model=backbone.describe(),
+        hub=origin.hub,
+        flags=run_flags(settings.given),
+        identity=identity,
+        select_metric="masked_lm_loss",
     )
     folder, start = RunFolder(settings.pretrained_dir), starting_weights(model.specs, origin.weights, seed)
     padding, evaluation = scorer.padding(backbone), None
@@ -102,7 +106,7 @@ def pretrain(
         write_scores(folder.path, results)
         released = {name: weights[name] for name in model.specs}  # as in a released folder: no moments and no step
         save_as(folder.file("bert_model.ckpt"), lambda prefix: write_checkpoint(prefix, released))
-    return Origin(origin.backbone, weights), results, finished
+    return Origin(origin.backbone, weights, hub=origin.hub), results, finished
 
 
 def _score(outputs: Batch) -> dict[str, float]:

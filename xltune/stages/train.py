@@ -94,6 +94,7 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
         identity["starting weights"] = fingerprint_of(origin.weights) if origin.weights else "random"
     record = RunRecord(
         model=description,
+        hub=origin.hub,
         flags=dict(plan.run_flags),
         columns=texts.columns,
         held_out=texts.held_out or (earlier.held_out if earlier else None),

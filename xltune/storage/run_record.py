@@ -21,6 +21,7 @@ class RunRecord:
     format: int = FORMAT
     versions: dict[str, str] = field(default_factory=dict)
     model: dict[str, Any]
+    hub: dict[str, str] | None = None  # the name and commit of the hub model that the run began with
     flags: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)
     held_out: str | None = None  # a fingerprint of the texts that were kept out of training
