@@ -15,6 +15,7 @@ from processors import UserError
 # Finishes a batch in place, given its rows' places in the store and the pass over the data that each belongs to.
 Finish = Callable[[Batch, np.ndarray, np.ndarray], None]
 
+USUAL_LENGTH = 512  # the longest row for which default batch sizes are meant
 _WINDOW = 64  # batches whose rows are regrouped by bucket together
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data.batching import Padding, SortedBatches, in_chunks, in_input_order
+from data.batching import USUAL_LENGTH, Padding, SortedBatches, in_chunks, in_input_order
 from data.cache import encode
 from data.store import Store
 from modeling.model import InferenceModel
@@ -22,7 +22,7 @@ from xltune.storage.run_record import read_record
 from xltune.training.model_fn import Compute
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
-_CHUNK, _CHUNK_TOKENS = 8192, 8192 * 512  # the most that are tokenised, and sorted by length, together
+_CHUNK, _CHUNK_TOKENS = 8192, 8192 * USUAL_LENGTH  # the most that are tokenised, and sorted by length, together
 
 
 class LoadedModel:
@@ -87,9 +87,10 @@ class LoadedModel:
             raise UserError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
         backbone, parts = self._backbone, [np.zeros((0, width), np.float32)]
         size, chunk = 256 if backbone.is_student else 32, max(1, min(_CHUNK, _CHUNK_TOKENS // backbone.record_length))
+        row_length = min(backbone.max_seq_length, USUAL_LENGTH)
         for examples in in_chunks(map(self._example, enumerate(texts)), chunk):
             store = Store([encode(examples, backbone.featurizer)[0]])
-            batches = SortedBatches(store, size=size, padding=Padding(), row_length=backbone.max_seq_length)
+            batches = SortedBatches(store, size=size, padding=Padding(), row_length=row_length)
             outputs = self._engine.predict(self._network, self._weights, batches.batches())
             parts.append(in_input_order(outputs, len(store), [key])[key])
         return np.concatenate(parts)

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from data.batching import Finish, Padding, Share, SortedBatches, in_input_order
+from data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
 from modeling.model import Model
@@ -56,8 +56,9 @@ class Scorer:
         self, store: Store, backbone: Backbone, size_flag: str, default: int = 0, finish: Finish | None = None
     ) -> SortedBatches:
         size = getattr(self._flags, size_flag) or default or backbone.defaults[size_flag]
-        padding = self.padding(backbone)
-        return SortedBatches(store, size=size, padding=padding, finish=finish, row_length=backbone.max_seq_length)
+        length = backbone.max_seq_length
+        row_length = length if getattr(self._flags, size_flag) else min(length, USUAL_LENGTH)
+        return SortedBatches(store, size=size, padding=self.padding(backbone), finish=finish, row_length=row_length)
 
     def outputs(self, model: Model, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
         """Workers take turns at the batches, and each ends up with all rows."""

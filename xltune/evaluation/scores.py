@@ -8,6 +8,7 @@ from data.cache import Split
 from data.store import Batch, Store
 from xltune.evaluation.metrics import model_warnings
 from xltune.evaluation.scorer import CLASSIFIER_OUTPUTS, Evaluation, Scorer
+from xltune.model.legibility import vocabulary_warnings
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.storage.run_folder import RunFolder
@@ -43,7 +44,8 @@ def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> S
     outputs = scorer.outputs(model.network, trained.weights, evaluation.batches, evaluation.keys)
     logits, targets = outputs["logits"], split.store.columns()["label_ids"]
     trained.check_finite(logits)
-    notes = [*notes, *model_warnings(task.kind, logits, targets, task.labels, trained.threshold)]
+    unreadable = vocabulary_warnings(model.backbone.tokenizer, split.store, "dev")
+    notes = [*notes, *unreadable, *model_warnings(task.kind, logits, targets, task.labels, trained.threshold)]
     return Scored(trained, split, logits, targets, evaluation.score(outputs) | {"global_step": trained.step}, notes)
 
 

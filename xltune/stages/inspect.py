@@ -22,6 +22,7 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
 
     runtime.tensorflow()
     from data.cache import encode
+    from xltune.model.legibility import sample_of, vocabulary_warnings
     from xltune.model.opening import open_origin
 
     origin = open_origin(settings.model_dir if is_own_run else flags.init_checkpoint, flags)
@@ -31,7 +32,11 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
         return encode(list(examples), featurizer)[1].tolist()
 
     corpus = _corpus(settings, origin.record)
-    return inspect_corpus(corpus, max_seq_length=featurizer.record_length, count_tokens=count_tokens)
+    found = inspect_corpus(corpus, max_seq_length=featurizer.record_length, count_tokens=count_tokens)
+    for split, examples in corpus.splits.items():
+        sample = sample_of(examples, found["splits"][split]["examples"], featurizer)
+        found["warnings"] += vocabulary_warnings(featurizer.tokenizer, sample, split)
+    return found
 
 
 def _corpus(settings: Settings, run: RunRecord | None) -> Corpus:

@@ -13,6 +13,7 @@ from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.evaluation.scores import evaluation_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
+from xltune.model.legibility import vocabulary_warnings
 from xltune.model.opening import Origin
 from xltune.model.selection import select
 from xltune.model.text_model import TextModel
@@ -138,6 +139,8 @@ def _warn(plan: Plan, training: Training, origin: Origin) -> None:
         for warning in data_warnings(training.texts.corpus(*(("train", "dev") if training.evaluation else ("train",)))):
             log.warning(warning)
     backbone, pretrained, flags = training.model.backbone, plan.settings.pretrained_dir, plan.fine_tuning
+    for warning in vocabulary_warnings(backbone.tokenizer, training.split.store, "train"):
+        log.warning(warning)
     if (share := np.mean(training.split.full_lengths > backbone.record_length)) >= 0.005:
         limit = f"{backbone.length_flag}={backbone.record_length}"
         log.info("%.0f%% of the training examples are cut to %s", 100 * share, limit)

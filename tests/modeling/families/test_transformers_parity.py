@@ -40,7 +40,7 @@ def from_hub(name):
     try:
         found = locate(name)
     except UserError as error:
-        if "could not be fetched" not in str(error):
+        if "is not a local path" not in str(error):
             raise
         pytest.skip(f"{name} cannot be fetched from the hub")
     return found, os.path.dirname(found.vocabulary_path)
