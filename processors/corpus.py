@@ -13,7 +13,6 @@ Kind = Literal["classification", "regression", "multilabel"]
 Label = str | float | tuple[str, ...] | None
 
 SPLIT_FLAGS = {"train": "--train_file", "dev": "--dev_file", "test": "--predict_file", "unlabeled": "--unlabeled_file"}
-HEADLINE_METRICS = {"classification": "eval_accuracy", "regression": "eval_pearsonr", "multilabel": "eval_micro_f1"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """A trained model or a plain encoder, ready for texts."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,17 +13,22 @@ from data.store import Store
 from modeling.model import InferenceModel
 from modeling.objectives.embedding import Embedder
 from processors import Example, UserError, files
+from processors.rows import cell_text
 from xltune.engines.strategy import StrategyEngine
 from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
+from xltune.model.selection import as_chosen
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
 from xltune.model.warm_start import encoder_weights, no_trained_head, trained_weights
 from xltune.settings.groups import ModelFlags
+from xltune.storage.choice import outdated_results
+from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import read_record
 from xltune.training.model_fn import Compute
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
 _CHUNK, _CHUNK_TOKENS = 8192, 8192 * USUAL_LENGTH  # the most that are tokenised, and sorted by length, together
+log = logging.getLogger("xltune")
 
 
 class LoadedModel:
@@ -34,10 +40,13 @@ class LoadedModel:
         if name in ("saved_model", "huggingface") and read_record(parent):
             folder = parent
         try:
-            origin = open_origin(folder, ModelFlags(model_revision=revision))
+            origin = as_chosen(open_origin(folder, ModelFlags(model_revision=revision)), ModelFlags())
         except UserError as error:
             raise UserError(str(error).replace("--init_checkpoint=", "")) from None
-        self._origin, self._classifier = origin, _classifier(origin, folder)
+        if origin.record and not origin.record.identity:  # an export, which may lie in a run that has moved on
+            for sentence in outdated_results(RunFolder(files.folder_of(path)), only=folder):
+                log.warning(sentence)
+        self._origin, self._classifier = origin, _classifier(origin)
         self._network: InferenceModel
         if self._classifier:
             model = self._classifier.model
@@ -104,15 +113,12 @@ class LoadedModel:
             raise UserError(
                 f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
             )
-        return Example(str(number), *parts)
+        return Example(str(number), cell_text(parts[0]), cell_text(parts[1]) if len(parts) == 2 else None)
 
 
-def _classifier(origin: Origin, folder: str) -> Trained | None:
+def _classifier(origin: Origin) -> Trained | None:
     task = origin.task or task_of_head(origin, None)
     if task is None:
         return None
-    model, record = (
-        TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task)),
-        read_record(folder),
-    )
-    return Trained(model, trained_weights(model, origin), record.flags.get("predict_threshold", 0.0) if record else 0.0)
+    model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
+    return Trained(model, trained_weights(model, origin), origin.threshold)

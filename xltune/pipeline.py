@@ -7,11 +7,14 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from data.cache import Split
 from processors import UserError, files
 from xltune.engines.choice import check_hardware, open_engine
 from xltune.engines.failures import plain_failures
+from xltune.evaluation.leaks import leak_notes
 from xltune.evaluation.scorer import Scorer
-from xltune.evaluation.scores import CHOSEN_ON_DEV, Scored, choice_notes, leak_notes
+from xltune.evaluation.scores import Scored, choice_notes
+from xltune.inputs.trained_rows import rows_trained_on
 from xltune.model.opening import Origin
 from xltune.model.selection import open_source
 from xltune.model.trained import Trained
@@ -20,12 +23,11 @@ from xltune.plan.plan import Plan, make_plan
 from xltune.plan.recall import repeating_commands
 from xltune.plan.stored import Stored, read_stored
 from xltune.preparation import Work, prepare
+from xltune.results.agreement import keep_choice, report_outdated
 from xltune.results.comparison import Comparison
-from xltune.results.dump import warn_if_behind
 from xltune.results.scores import SCORES
 from xltune.results.summary import Summary
-from xltune.settings.metric_names import checked_metric
-from xltune.settings.parsing import Settings, with_threshold
+from xltune.settings.parsing import Settings
 from xltune.stages.distill import Student, distill
 from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
@@ -36,6 +38,7 @@ from xltune.stages.pretrain import pretrain
 from xltune.stages.report import report, show_in_notebook
 from xltune.stages.train import train
 from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import read_record
 from xltune.training.engine import Engine
 
 log = logging.getLogger("xltune")
@@ -70,61 +73,52 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
     if origin and work.training:
         trained, finished = train(plan, work.training, origin, engine, scorer)
         summary.written["Checkpoints"] = settings.model_dir
-        if not plan.dump.may_dump:
-            warn_if_behind(settings.result_dir, RunFolder(settings.model_dir))
-    run = RunFolder(settings.model_dir)
-    teacher = trained
+    run, is_chief, is_locked = RunFolder(settings.model_dir), engine.workers.is_chief, _locks_model_dir(settings)
+    if trained and work.to_score and settings.prediction.eval_all_ckpt and len(run.checkpoints.steps()) > 1:
+        best = best_checkpoint(plan, trained, run, work.to_score.store, scorer, just_trained=bool(work.training))
+        trained = trained if plan.selection.path else best
+    if trained and plan.keeps_choice and is_chief:
+        keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_score:
-        scored = _evaluate(plan, work, trained, run, scorer)
-        teacher = scored.trained
+        notes = choice_notes(run, trained, work.to_score.store, plan.selection.how)
+        notes += _leak_notes(work, trained, work.to_score)
+        folders = [settings.output_dir, run.path] if work.training else [settings.output_dir]
+        scored = evaluate(trained, work.to_score, scorer, notes=notes, folders=folders)
         summary.results |= scored.results
         summary.written["Scores"] = files.join(settings.output_dir, SCORES)
     if trained and work.to_predict:
         separator = work.texts.columns.get("label_separator", ",")
         path = predict(trained, work.to_predict, scorer, folder=settings.predict_dir, label_separator=separator)
         summary.written["Predictions"] = path
-    if teacher and work.to_dump and (finished or stages.do_dump):
-        notes = leak_notes(run.record or plan.source_run, work.texts.held_out) if "valid" in work.to_dump.stores else []
+    if trained and work.to_dump and (finished or stages.do_dump):
+        notes = _leak_notes(work, trained, work.to_dump.dev) if work.to_dump.dev else []
         for note in [] if scored else notes:
             log.warning(note)
-        flags, seed = with_threshold(plan.run_flags, settings), settings.training.seed
-        dump(
-            teacher, work.to_dump, scorer, folder=settings.result_dir, run=run, run_flags=flags, seed=seed, notes=notes
-        )
+        dump(plan, trained, work.to_dump, scorer, run, notes)
         summary.written["Logits and embeddings"] = settings.result_dir
-    if teacher and stages.do_label and finished:
-        label(teacher, work.texts, settings.distillation, scorer, settings.labeled_dir)
+    if trained and stages.do_label and finished:
+        label(trained, work.texts, settings.distillation, scorer, settings.labeled_dir)
         summary.written["Labelled shards"] = settings.labeled_dir
     if stages.do_distill and finished:
         student = distill(settings, engine, scorer)
         summary.results["student"], summary.comparison = student.scored.results, student.comparison
         summary.written["Student"] = settings.student_dir
-    if engine.workers.is_chief and stages.do_export:
+    if is_chief and stages.do_export:
         summary.written |= _export(plan, run, origin, trained, student)
-    if engine.workers.is_chief:
+    if is_chief:
         summary.written |= _report(settings, run, scored, student)
+        of_model = [path for what, path in summary.written.items() if what not in ("Checkpoints", "Pretrained model")]
+        report_outdated(run.path, trained, of_model, is_locked=is_locked)
     return summary
 
 
-def _evaluate(plan: Plan, work: Work, trained: Trained, run: RunFolder, scorer: Scorer) -> Scored:
-    settings, split = plan.settings, work.to_score
-    assert split
-    notes = choice_notes(run, trained, split.store, settings.control.select_checkpoint)
-    if settings.prediction.eval_all_ckpt and len(run.checkpoints.steps()) > 1:
-        metric = checked_metric(settings.control.select_metric, trained.model.task)
-        trained = best_checkpoint(
-            trained,
-            run,
-            split.store,
-            scorer,
-            metric=metric,
-            just_trained=bool(work.training),
-            output_dir=settings.output_dir,
-        )
-        notes = [CHOSEN_ON_DEV]
-    notes += leak_notes(run.record or plan.source_run, work.texts.held_out)
-    folders = [settings.output_dir, run.path] if work.training else [settings.output_dir]
-    return evaluate(trained, split, scorer, notes=notes, folders=folders)
+def _leak_notes(work: Work, trained: Trained, dev: Split) -> list[str]:
+    run = read_record(files.folder_of(trained.weights.path))
+    return leak_notes(dev, rows_trained_on(trained.weights), run, work.texts.held_out)
+
+
+def _locks_model_dir(settings: Settings) -> bool:
+    return settings.starts_training or len(files.distinct([settings.output_dir, settings.model_dir])) == 1
 
 
 def _export(
@@ -136,7 +130,7 @@ def _export(
         written["Student's export"] = files.join(settings.student_dir, "export") if origin else settings.export_dir
         export(student.scored.trained, student.record, written["Student's export"])
     if trained and (settings.stages.do_train or not settings.stages.do_pretrain):
-        export(trained, run.record or plan.source_run, settings.export_dir)
+        export(trained, run.record if plan.settings.stages.do_train else plan.source_run, settings.export_dir)
     elif origin:
         export_without_head(origin.backbone, origin.weights, settings.export_dir)
     return written | ({"Export": settings.export_dir} if origin else {})

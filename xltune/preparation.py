@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from data.cache import Split
 from xltune.evaluation.scorer import Scorer
-from xltune.inputs.model import backbone_of, model_of
+from xltune.inputs.model import backbone_of, check_label_order, model_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
 from xltune.model.opening import Origin
@@ -66,6 +66,8 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
         return
     if opened.selected:
         work.trained = Trained(model, trained_weights(model, opened.selected), settings.prediction.predict_threshold)
+        if not plan.task and work.texts.task:
+            check_label_order(plan, opened.selected, model.task)
     else:
         work.training = prepare_training(plan, model, splits, engine, scorer, wants_scores=stages.do_eval)
     if stages.do_eval:

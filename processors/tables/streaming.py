@@ -1,6 +1,5 @@
 """Turns a table's rows into examples, once its columns and its task are known."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 from processors.corpus import Example, Stream, Task
@@ -8,7 +7,7 @@ from processors.errors import Notices, shown
 from processors.formats.cells import Cell, Row, is_blank, used_width
 from processors.labels import LabelReader
 from processors.numerals import decimal_mark, parse_number
-from processors.rows import BadRow, checked_examples, checked_text
+from processors.rows import BadRow, cell_text, checked_examples, checked_text
 from processors.tables.columns import Columns
 from processors.tables.header import Table
 
@@ -85,7 +84,7 @@ def example_stream(
             if split != "test":
                 raise BadRow(f"the record has no {shown(table.key(index))}. Add it.")
             notices.warn(f"{table.source}: records without {shown(table.key(index))} are read as empty texts.")
-        return unicodedata.normalize("NFC", checked_text("" if cells[index] is None else cells[index]).strip())
+        return cell_text(checked_text("" if cells[index] is None else cells[index]))
 
     def weight(cell: Cell) -> float:
         value = parse_number(cell or "", "weight", weight_mark)

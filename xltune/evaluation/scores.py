@@ -6,13 +6,13 @@ import numpy as np
 
 from data.cache import Split
 from data.store import Batch, Store
+from processors import files
 from xltune.evaluation.metrics import model_warnings
 from xltune.evaluation.scorer import CLASSIFIER_OUTPUTS, Evaluation, Scorer
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
 
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
 
@@ -52,13 +52,10 @@ def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> S
 def choice_notes(folder: RunFolder, trained: Trained, store: Store, how: str | None = None) -> list[str]:
     """A note if the checkpoint is the best of several on these very rows."""
     record = folder.record
-    if not record or record.dev_fingerprint != store.fingerprint or len(record.history) < 2:
-        return []
-    is_best = (how or record.select_checkpoint) == "best" and trained.weights.path.startswith(folder.path)
-    return [CHOSEN_ON_DEV] if is_best else []
-
-
-def leak_notes(run: RunRecord | None, held_out: str | None) -> list[str]:
-    if run and run.task and held_out not in (None, run.held_out):
-        return ["The held-out rows are not those of training, so the model may have seen some. Give a --dev_file."]
-    return []
+    is_own = len(files.distinct([files.folder_of(trained.weights.path), folder.path])) == 1
+    chosen_on = [trained.chosen_on]
+    if record and is_own and record.choice.get("step") == trained.step:
+        chosen_on.append(record.choice["chosen_on"])
+    if record and is_own and len(record.history) > 1 and (how or record.select_checkpoint) == "best":
+        chosen_on.append(record.dev_fingerprint)
+    return [CHOSEN_ON_DEV] if store.fingerprint in chosen_on else []

@@ -8,13 +8,14 @@ import numpy as np
 
 from modeling.checkpoints import write_huggingface
 from modeling.network import Encoder
+from processors import files
 from processors.errors import CannotExpress
 from xltune.model.text_model import Backbone, TextModel
 
 log = logging.getLogger("xltune")
 
 
-def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:
+def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:
     """Writes nothing, and says why, for a model that Transformers cannot express."""
     names = dict(zip((model.head.kernel, model.head.bias), model.backbone.family.head_names(), strict=True))
     config = model.backbone.config.describe()
@@ -30,6 +31,9 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
         _write(folder, model.backbone, renamed, labels=model.task.labels, problem_type=model.task.rules.problem_type)
     except CannotExpress as error:
         log.warning("There is no Hugging Face folder in this export: %s", error)
+        return
+    path = files.join(folder, "config.json")  # Transformers keeps the key, but does not act on it
+    files.write_json(path, files.read_json(path) | {"predict_threshold": threshold})
 
 
 def export_encoder(folder: str, backbone: Backbone, weights: Mapping[str, np.ndarray]) -> None:

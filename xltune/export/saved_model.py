@@ -10,7 +10,7 @@ from processors import files
 from xltune.model.text_model import TextModel
 
 
-def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray]) -> None:
+def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:
     layout, kind = model.backbone.family.layout, model.task.rules
     module = tf.Module()
     module.weights = [tf.Variable(value, name=name, trainable=False) for name, value in values.items()]
@@ -37,4 +37,4 @@ def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarr
     tf.saved_model.save(module, path, module.serve)
     extra = files.join(path, "assets.extra")
     model.backbone.write_files(extra)
-    files.write_json(files.join(extra, "model.json"), model.describe())
+    files.write_json(files.join(extra, "model.json"), model.describe() | {"predict_threshold": threshold})

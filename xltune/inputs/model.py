@@ -1,22 +1,27 @@
 """Completes an opened checkpoint with what only the data can say: the length of ready records, and the task."""
 
 import dataclasses
+import logging
 
 from data.records.tokens import describe_records, padded_length
 from modeling.objectives.classifier import Head
 from processors import Task, UserError, files
+from processors.errors import listed
 from xltune.inputs.texts import Texts
-from xltune.model.opening import task_of_head, with_flags
+from xltune.model.opening import Origin, task_of_head, with_flags
 from xltune.model.selection import Opened
 from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.warm_start import no_trained_head
 from xltune.plan.plan import Plan
 from xltune.settings.groups import ModelFlags
+from xltune.storage.run_record import has_lost_its_record
+
+log = logging.getLogger("xltune")
 
 
 def backbone_of(plan: Plan, opened: Opened) -> Backbone:
     """Ready records that are padded bring their own length, unless a flag or the folder's run gives one."""
-    settings, backbone = plan.settings, opened.origin.backbone
+    settings, backbone = plan.settings, (opened.selected or opened.origin).backbone
     named = [flag for flag in ("train_records", "dev_records", "pretrain_records") if flag in settings.given]
     if not named or settings.model.max_seq_length or (plan.source and plan.source.is_own_run):
         return backbone
@@ -44,6 +49,20 @@ def model_of(plan: Plan, opened: Opened, backbone: Backbone, texts: Texts) -> Te
     if flags.head_dropout is not None:
         head = dataclasses.replace(head, dropout=flags.head_dropout)
     return TextModel(backbone, task, head)
+
+
+def check_label_order(plan: Plan, checkpoint: Origin, task: Task) -> None:
+    """A table gives the labels, but not which output of a trained head is which."""
+    assert checkpoint.weights
+    if checkpoint.task or checkpoint.record or plan.settings.table.labels or not task.labels:
+        return
+    path = checkpoint.weights.path
+    are_numbers = task.labels == tuple(map(str, range(len(task.labels))))
+    problem = f"{path} does not say which label each of its outputs is"
+    if has_lost_its_record(files.folder_of(path)) or ("model.ckpt-" in files.name_of(path) and not are_numbers):
+        raise UserError(f"{problem}. Restore the run.json beside it, or give --labels in the order of training.")
+    if not are_numbers:
+        log.warning("%s, so they are taken to be %s. If not, give --labels.", problem, listed(task.labels))
 
 
 def _task_of_records(plan: Plan, opened: Opened, texts: Texts) -> Task | None:

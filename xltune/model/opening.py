@@ -9,12 +9,13 @@ from typing import Any
 
 from modeling.checkpoints import Weights, locate, read_checkpoint
 from modeling.checkpoints.tf1 import prefix_of
+from modeling.checkpoints.vocabulary import read_vocabulary
 from modeling.families import FAMILIES
 from modeling.family import UNSCOPED, Family
 from modeling.network import Encoder
 from modeling.objectives.classifier import Head
 from processors import Task, UserError, files, task_named
-from processors.corpus import HEADLINE_METRICS, Kind
+from processors.corpus import Kind
 from xltune.model.text_model import Backbone, TextModel
 from xltune.settings.groups import ModelFlags
 from xltune.storage.run_folder import RunFolder
@@ -38,6 +39,14 @@ class Origin:
     def head_pooling(self) -> str | None:
         """The pooling that its head was trained on, if that is known."""
         return self.record.model["config"].get("pooling", "family") if self.record else self.pooling
+
+    @property
+    def threshold(self) -> float:
+        """The one that its run, or the config of its Hugging Face export, states."""
+        if self.record or not self.weights:
+            return self.record.threshold if self.record else 0.0
+        config = files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json"))
+        return config.get("predict_threshold", 0.0)
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:
@@ -90,7 +99,9 @@ def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) ->
     backbone = model.backbone if model else Backbone.read(folder.path, description)
     for family in FAMILIES.values():
         path = getattr(flags, family.vocabulary_flag)
-        if path and (not files.exists(path) or files.read_bytes(path).split() != backbone.vocabulary.split()):
+        if path and not (
+            files.exists(path) and read_vocabulary(backbone.family, path).tokens == backbone.tokenizer.tokens
+        ):
             raise UserError(
                 f"--{family.vocabulary_flag}={path} is not the vocabulary that {folder.path} was trained with. "
                 "Leave the flag out: the folder has its own copy."
@@ -147,7 +158,7 @@ def _run_of(prefix: str) -> RunFolder | None:
 
 
 def _task(kind: Kind, labels: tuple[str, ...], name: str = "") -> Task:
-    return Task(name or "custom", kind, labels, HEADLINE_METRICS[kind], pairs=False)
+    return Task.of_kind(name or "custom", kind, labels, pairs=False)
 
 
 def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:

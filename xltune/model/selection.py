@@ -1,11 +1,13 @@
 """Opens the model that a plan names, and selects the checkpoint that answers."""
 
+import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
-from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head
+from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head, with_flags
 from xltune.model.text_model import Backbone
 from xltune.plan.source import Description, ModelSource, Selection
+from xltune.settings.groups import ModelFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.storage.run_folder import RunFolder
 
@@ -21,6 +23,7 @@ class Opened:
         return Description(
             defaults=model.backbone.family.defaults,
             run=model.record,
+            threshold=model.threshold,
             task=model.task,
             task_of_head=partial(task_of_head, model),
         )
@@ -32,16 +35,26 @@ def open_source(source: ModelSource) -> Opened:
         origin = run_origin(folder, folder.checkpoints.newest(), source.flags)
     else:
         origin = open_origin(source.path, source.flags)
-    return Opened(origin, (select(source.selection, origin.backbone) or origin) if source.selection else None)
+    if not source.selection:
+        return Opened(origin, None)
+    origin = as_chosen(origin, source.flags)
+    return Opened(origin, select(source.selection, origin.backbone) or origin)
+
+
+def as_chosen(origin: Origin, flags: ModelFlags) -> Origin:
+    """With the length and the truncation that a call after training settled on, unless the flags give others."""
+    choice = origin.record.choice if origin.record else {}
+    tokenising = {name: getattr(flags, name) or choice.get(name) for name in ("max_seq_length", "truncation")}
+    return dataclasses.replace(origin, backbone=with_flags(origin.backbone, ModelFlags(**tokenising)))
 
 
 def select(selection: Selection, backbone: Backbone) -> Origin | None:
     """None if the selection names no checkpoint, and its folder has none."""
     if selection.path:
-        return named_checkpoint(selection.path, backbone)
+        named = named_checkpoint(selection.path, backbone)
+        return as_chosen(open_origin(selection.path, selection.flags), selection.flags) if named.record else named
     folder = RunFolder(selection.folder)
     task = folder.record.task if folder.record else None
-    weights = folder.selected(
-        selection.how, checked_metric(selection.metric, task) if selection.metric and task else None
-    )
+    metric = checked_metric(selection.metric, task) if selection.metric and task else None
+    weights = folder.selected(selection.how, metric)
     return Origin(backbone, weights, record=folder.record) if weights else None

@@ -18,6 +18,7 @@ class Trained:
     model: TextModel
     weights: Weights
     threshold: float = 0.0
+    chosen_on: str | None = None  # the fingerprint of the dev rows, if this call picked the checkpoint by them
 
     @property
     def step(self) -> int:

@@ -7,6 +7,8 @@ from xltune.settings.parsing import Settings
 
 DUMP_FLAGS = ("predict_ckpt", "train_file", "train_records", "dev_file", "dev_records", "valid_fraction", "data_dir")
 
+_TEACHER_FLAGS = ("predict_ckpt", "select_checkpoint", "max_seq_length", "truncation", "predict_threshold")
+
 
 @dataclass(frozen=True, kw_only=True)
 class DumpPlan:
@@ -25,9 +27,12 @@ def plan_dump(settings: Settings, stored: Stored) -> DumpPlan:
         return DumpPlan(always=stages.do_dump)
     if stages.do_train or not stored.has_dump:
         return DumpPlan(always=stages.do_train or stored.has_checkpoints or settings.model.names_model)
-    names_data = may_dump_again(settings, stored) and any(name in settings.given for name in DUMP_FLAGS)
-    if stages.do_label or (names_data and prediction.predict_ckpt):  # shards and dump must come from one teacher
-        chooses_teacher = stages.do_label and stages.do_eval and prediction.eval_all_ckpt
+    is_teachers_own = may_dump_again(settings, stored)
+    names_data = is_teachers_own and any(name in settings.given for name in DUMP_FLAGS)
+    names_teacher = any(name in settings.given for name in _TEACHER_FLAGS) or bool(stored.run and stored.run.choice)
+    # The shards, the scores, the export and the dump of one call come from one teacher.
+    if stages.do_label or (is_teachers_own and (names_teacher or stages.do_eval or stages.do_export)):
+        chooses_teacher = stages.do_eval and prediction.eval_all_ckpt
         return DumpPlan(always=chooses_teacher, if_data_changed=names_data, if_teacher_changed=True)
     return DumpPlan(always=stored.dump_is_behind and not settings.folders.result_dir, if_data_changed=names_data)
 

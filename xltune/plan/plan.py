@@ -7,7 +7,7 @@ from typing import Any, Literal
 from processors import Task, UserError
 from xltune.plan.data import DataPlan, plan_data
 from xltune.plan.dumping import DUMP_FLAGS, DumpPlan, may_dump_again, plan_dump
-from xltune.plan.recall import flags_after_call, recall
+from xltune.plan.recall import flags_after_call, recall, with_threshold
 from xltune.plan.source import Description, ModelSource, Selection, choose_selection, choose_source
 from xltune.plan.stored import Stored
 from xltune.plan.task import known_task, trained_task
@@ -29,6 +29,7 @@ class Plan:
     settings: Settings  # the flags as given, with those that the folder supplies
     source: ModelSource | None  # None: a student is distilled from a dump alone
     selection: Selection
+    keeps_choice: bool  # the call's checkpoint, tokenising and threshold become the folder's
     head: Literal["needed", "optional", "unused"]  # an export does without one; pretraining has no use for it
     stored_head: Mapping[str, Any] | None
     task: Task | None  # None: the data says
@@ -45,17 +46,21 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     """`describe` opens a model. It is called at most once, with the source that the plan then holds."""
     settings, builds_on = recall(given, stored)
     _check_stages(settings, stored)
-    dump = plan_dump(settings, stored)
+    dump, selection = plan_dump(settings, stored), choose_selection(given)
     head = _use_of_head(settings, stored, dump)
-    source = choose_source(settings, stored) if head != "unused" or settings.stages.do_pretrain else None
+    source = choose_source(settings, stored, selection) if head != "unused" or settings.stages.do_pretrain else None
     checkpoint = describe(source) if source else Description()
     trained = trained_task(settings, builds_on, checkpoint)
-    source_run = stored.run or (None if settings.starts_training else checkpoint.run)
+    source_run = (None if settings.starts_training else checkpoint.run) or stored.run
+    answers_as_it_is = source and not settings.starts_training
+    own_threshold = stored.run.threshold if stored.run else 0.0
+    settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
     return Plan(
         settings=settings,
         source=source,
-        selection=choose_selection(settings),
+        selection=selection,
+        keeps_choice=_keeps_choice(settings, dump),
         head=head,
         stored_head=builds_on.model.get("head") if builds_on else None,
         task=known_task(settings, builds_on, trained),
@@ -65,7 +70,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
         fine_tuning=build_settings(with_fallback(settings.given, checkpoint.defaults)).training,
         pretraining=_pretraining_flags(settings, checkpoint.defaults),
         dump=dump,
-        warnings=tuple(_idle_flags(settings, stored, source, dump)),
+        warnings=tuple(_warnings(settings, stored, source, dump)),
     )
 
 
@@ -75,9 +80,21 @@ def _check_stages(settings: Settings, stored: Stored) -> None:
         raise UserError("TensorFlow takes a [ in a checkpoint's path for a pattern. Use a folder without one.")
     if stages.do_pretrain and stored.has_checkpoints and not stored.pretraining:
         raise UserError(f"{settings.model_dir} holds a run that was fine-tuned without pretraining. Use a new folder.")
+    if stages.do_train and stored.has_checkpoints and not stored.run and settings.data.train_file is not None:
+        raise UserError(
+            f"{settings.model_dir} has checkpoints but no run.json, so there is no telling what they were trained on. "
+            "Restore that file, or train in a new folder; to start from them, give them as --init_checkpoint."
+        )
     names_both = settings.distillation.label_records and settings.data.unlabeled_file is not None
     if stages.do_label and names_both and not stages.do_pretrain:
         raise UserError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
+
+
+def _keeps_choice(settings: Settings, dump: DumpPlan) -> bool:
+    """A call that only predicts, or that names a checkpoint, is a trial and leaves the folder's model as it is."""
+    stages = settings.stages
+    lasts = stages.do_train or stages.do_eval or stages.do_label or stages.do_export or dump.may_dump
+    return lasts and not settings.prediction.predict_ckpt
 
 
 def _use_of_head(settings: Settings, stored: Stored, dump: DumpPlan) -> Literal["needed", "optional", "unused"]:
@@ -94,9 +111,11 @@ def _pretraining_flags(settings: Settings, defaults: Mapping[str, Any]) -> Train
     return TrainingFlags(**own, seed=settings.training.seed)
 
 
-def _idle_flags(settings: Settings, stored: Stored, source: ModelSource | None, dump: DumpPlan) -> Iterator[str]:
-    """A warning for each flag that this call cannot act on."""
+def _warnings(settings: Settings, stored: Stored, source: ModelSource | None, dump: DumpPlan) -> Iterator[str]:
+    """Above all, one for each flag that this call cannot act on."""
     stages, given = settings.stages, settings.given
+    if stored.has_lost_record:
+        yield f"{settings.model_dir} has lost its run.json. Labels and length are taken from the flags, unchecked."
     named = storable(given).get("init_checkpoint")
     if source and source.is_own_run and stored.run and named not in (None, stored.run.flags.get("init_checkpoint")):
         yield f"{settings.model_dir} has a trained model of its own, so --init_checkpoint={named} is not used."

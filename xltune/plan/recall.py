@@ -9,7 +9,6 @@ from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings, build_settings, parse_flags, storable, with_fallback
 from xltune.storage.run_record import RunRecord
 
-_ALWAYS = ("seed", "predict_threshold")
 _ONE_CALL = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
@@ -25,10 +24,20 @@ def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | No
         settings = _after_pretraining(settings, stored.pretraining.flags)
     if stages.do_pretrain and not (stages.do_train or stored.has_checkpoints):
         settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
+    if stages.do_train and stored.run:  # or the checkpoint that was to be kept would be pruned
+        selection = {"select_metric": stored.run.flags.get("select_metric")}
+        if stored.run.select_checkpoint == "best":
+            selection["select_checkpoint"] = "best"
+        settings = _completed(settings, selection, set(selection))
     starts_own_run = (stages.do_train and settings.names_training_data) or settings.only_pretrains
     if starts_own_run or not stored.run:
         return settings, None
     return _after_training(settings, stored.run.flags), stored.run
+
+
+def with_threshold(settings: Settings, stored: float) -> Settings:
+    """A trained model decides by its own threshold, unless the call gives one."""
+    return build_settings(with_fallback(settings.given, {"predict_threshold": stored})) if stored else settings
 
 
 def run_flags(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,7 +94,7 @@ def repeating_commands(settings: Settings, run: RunRecord | None) -> list[dict[s
 
 def _after_training(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     """The model comes from the folder itself, and data only where the call names none: see `DataPlan`."""
-    given, names = settings.given, set(_ALWAYS)
+    given, names = settings.given, {"seed"}
     if settings.stages.do_train:
         names |= _names(groups.TrainingFlags, groups.ControlFlags)
     if _lacks_dev(given):  # or dev would hold rows that were trained on

@@ -19,6 +19,7 @@ class Selection:
     path: str | None = None
     how: str | None = None  # last or best; None: as the run was set up
     metric: str | None = None
+    flags: ModelFlags = field(default_factory=ModelFlags)  # they override how the checkpoint's run reads text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +36,20 @@ class Description:
 
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of flags, by its family
     run: RunRecord | None = None  # the run or export that it is from
+    threshold: float = 0.0
     task: Task | None = None  # what it says that its head was trained for
     task_of_head: Callable[[tuple[str, ...] | None], Task | None] = lambda labels: None  # what the head's shape shows
 
 
 def choose_selection(settings: Settings) -> Selection:
+    """From the flags as they were given: what the folder has chosen holds unless one of them says otherwise."""
     control = settings.control
     return Selection(
         folder=settings.model_dir,
         path=settings.prediction.predict_ckpt,
         how=control.select_checkpoint,
         metric=control.select_metric,
+        flags=settings.model,
     )
 
 
@@ -54,10 +58,10 @@ def uses_own_run(settings: Settings, stored: Stored) -> bool:
     return bool(stored.run) and not (settings.starts_training and settings.model.names_model)
 
 
-def choose_source(settings: Settings, stored: Stored) -> ModelSource:
-    flags, selection = settings.model, None if settings.stages.do_train else choose_selection(settings)
+def choose_source(settings: Settings, stored: Stored, selection: Selection) -> ModelSource:
+    flags, before_training = settings.model, None if settings.stages.do_train else selection
     if uses_own_run(settings, stored):
-        return ModelSource(path=settings.model_dir, flags=flags, is_own_run=True, selection=selection)
+        return ModelSource(path=settings.model_dir, flags=flags, is_own_run=True, selection=before_training)
     path = flags.init_checkpoint or _implied_checkpoint(settings, stored)
     if not path and not flags.names_model:
         remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
@@ -67,7 +71,7 @@ def choose_source(settings: Settings, stored: Stored) -> ModelSource:
     began_with = next((run.hub for run in (stored.run, stored.pretraining) if run and run.hub), None)
     if began_with and began_with["name"] == path and not flags.model_revision:  # the hub's main may have moved on
         flags = replace(flags, model_revision=began_with["commit"])
-    return ModelSource(path=path, flags=flags, selection=selection)
+    return ModelSource(path=path, flags=flags, selection=before_training)
 
 
 def _implied_checkpoint(settings: Settings, stored: Stored) -> str | None:

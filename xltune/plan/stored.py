@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from processors import files
 from xltune.settings.parsing import Settings
-from xltune.storage.run_record import MANIFEST, RunRecord, checkpoint_steps, read_record
+from xltune.storage.run_record import MANIFEST, RunRecord, checkpoint_steps, has_lost_its_record, read_record
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stored:
     run: RunRecord | None = None
     has_checkpoints: bool = False  # a folder of the original scripts has these, but no record
+    has_lost_record: bool = False
     pretraining: RunRecord | None = None
     has_student: bool = False
     has_shards: bool = False
@@ -26,6 +27,7 @@ def read_stored(settings: Settings) -> Stored:
     return Stored(
         run=read_record(settings.model_dir),
         has_checkpoints=bool(steps),
+        has_lost_record=has_lost_its_record(settings.model_dir),
         pretraining=read_record(settings.pretrained_dir),
         has_student=bool(checkpoint_steps(settings.student_dir)),
         has_shards=bool(files.names_in(settings.labeled_dir)),

@@ -207,8 +207,8 @@ class PredictionFlags:
     predict_batch_size: int | None = flag(
         None, "For prediction, the dump and labelling.", aliases=("test_batch_size",), least=1
     )
-    eval_all_ckpt: bool = flag(False, "Score every checkpoint; report and dump the best.")
-    predict_ckpt: str | None = flag(None, "Use this checkpoint for every stage after training.", path=True)
+    eval_all_ckpt: bool = flag(False, "With `--do_eval`: score every checkpoint, and make the best the run's model.")
+    predict_ckpt: str | None = flag(None, "Use this checkpoint for this call's stages after training.", path=True)
     predict_threshold: float = flag(
         0.0, "Two classes: choose the second if its logit leads by more than this. Multi-label: the logit to exceed."
     )

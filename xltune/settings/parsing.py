@@ -146,11 +146,6 @@ def with_fallback(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict
     return {name: value for name, value in fallback.items() if name not in said} | dict(given)
 
 
-def with_threshold(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
-    """What is made from a run (a dump, a student, an export) decides as the call that made it did."""
-    return {**stored, **{name: value for name, value in settings.given.items() if name == "predict_threshold"}}
-
-
 def storable(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as JSON that means the same from any working folder. DataFrames are left out."""
 

@@ -27,7 +27,7 @@ from xltune.results.scores import write_scores
 from xltune.results.shards import read_stamp
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
-from xltune.settings.parsing import Settings, with_threshold
+from xltune.settings.parsing import Settings
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import RunRecord
 from xltune.training.engine import Engine
@@ -69,8 +69,9 @@ def check_dump_has_dev(folder: str) -> None:
 
 
 def distill(settings: Settings, engine: Engine, scorer: Scorer) -> Student:
-    flags, source, threshold = settings.distillation, settings.result_dir, settings.prediction.predict_threshold
+    flags, source = settings.distillation, settings.result_dir
     manifest, teacher = dumps.open_dump(source)
+    threshold = settings.given.get("predict_threshold", manifest["flags"].get("predict_threshold", 0.0))
     student = student_of(teacher, manifest["shapes"]["embed_table"], flags)
     dumped = {split: files.join(source, name) for split, name in dumps.SPLIT_FILES.items()}
     shards = _labelled_shards(settings.labeled_dir, manifest["teacher"]) if flags.distill_alpha < 1 else []
@@ -78,7 +79,7 @@ def distill(settings: Settings, engine: Engine, scorer: Scorer) -> Student:
     dev = Store(_read(teacher, [dumped["valid"]], []), "the dev split")
     record = RunRecord(
         model=student.describe(),
-        flags=with_threshold(manifest["flags"], settings),
+        flags=manifest["flags"] | {"predict_threshold": threshold},
         columns=manifest["columns"],
         held_out=manifest.get("held_out"),
         identity={"teacher": manifest["teacher"], "training data": train.fingerprint, **_identity(settings)},

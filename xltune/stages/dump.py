@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from data.cache import Split
 from data.store import Store
 from processors import files
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.splits import Splits
 from xltune.model.trained import Trained
 from xltune.plan.dumping import DumpPlan
+from xltune.plan.plan import Plan
 from xltune.results import dump as dumps
 from xltune.storage.run_folder import RunFolder
 
@@ -19,8 +21,14 @@ log = logging.getLogger("xltune")
 
 @dataclass(frozen=True)
 class DumpData:
-    stores: dict[str, Store]  # by their names in the dump
+    train: Split
+    dev: Split | None
     columns: Mapping[str, Any]
+
+    @property
+    def stores(self) -> dict[str, Store]:
+        """By their names in the dump."""
+        return {"train": self.train.store} | ({"valid": self.dev.store} if self.dev else {})
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -33,31 +41,22 @@ def prepare_dump(
     """None if the dump in the folder will do."""
 
     def opened(with_dev: bool) -> DumpData:
-        stores = {"train": splits.for_training().store}
-        if with_dev or splits.texts.has("dev"):
-            stores["valid"] = splits.dev().store
-        return DumpData(stores, splits.texts.columns)
+        train = splits.for_training()
+        return DumpData(train, splits.dev() if with_dev or splits.texts.has("dev") else None, splits.texts.columns)
 
     if not plan.always:
         manifest = dumps.read_manifest(folder)
         other_data = plan.if_data_changed and manifest["data"] != opened(False).fingerprints
-        if not (other_data or (plan.if_teacher_changed and trained and manifest["teacher"] != trained.fingerprint)):
+        dumped = manifest["teacher"], manifest["flags"].get("predict_threshold", 0.0)
+        if not (
+            other_data or (plan.if_teacher_changed and trained and dumped != (trained.fingerprint, trained.threshold))
+        ):
             return None
     return opened(needs_dev)
 
 
-def dump(
-    trained: Trained,
-    data: DumpData,
-    scorer: Scorer,
-    *,
-    folder: str,
-    run: RunFolder,
-    run_flags: Mapping[str, Any],
-    seed: int,
-    notes: list[str],
-) -> None:
-    model, stores = trained.model, data.stores
+def dump(plan: Plan, trained: Trained, data: DumpData, scorer: Scorer, run: RunFolder, notes: list[str]) -> None:
+    model, stores, folder, seed = trained.model, data.stores, plan.settings.result_dir, plan.settings.training.seed
     if "valid" not in stores:
         log.warning("There is no dev data, so the dump has no valid_res.tfrecord.")
     made_by = {"teacher": trained.fingerprint, "run_at": dumps.run_state(run)}
@@ -77,7 +76,7 @@ def dump(
             "checkpoint": trained.weights.path,
             "global_step": trained.step,
             "texts_per_second": scorer.texts_per_second(trained, timed),
-            "flags": dict(run_flags),
+            "flags": {**plan.run_flags, "predict_threshold": trained.threshold},
             "columns": data.columns,
             "held_out": run.record.held_out if run.record else None,
             "notes": notes,

@@ -13,7 +13,9 @@ from xltune.evaluation.scores import Scored, evaluation_of, score
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
 from xltune.model.warm_start import trained_weights
+from xltune.plan.plan import Plan
 from xltune.results.scores import SCORES, write_scores
+from xltune.settings.metric_names import checked_metric
 from xltune.storage.run_folder import RunFolder, best_of
 
 log = logging.getLogger("xltune")
@@ -31,17 +33,11 @@ def evaluate(trained: Trained, split: Split, scorer: Scorer, *, notes: list[str]
 
 
 def best_checkpoint(
-    trained: Trained,
-    folder: RunFolder,
-    store: Store,
-    scorer: Scorer,
-    *,
-    metric: str,
-    just_trained: bool,
-    output_dir: str,
+    plan: Plan, trained: Trained, folder: RunFolder, store: Store, scorer: Scorer, *, just_trained: bool
 ) -> Trained:
     """`--eval_all_ckpt`. Scores from this call's own training are not computed again."""
-    model, record = trained.model, folder.record
+    model, record, output_dir = trained.model, folder.record, plan.settings.output_dir
+    metric = checked_metric(plan.settings.control.select_metric, model.task)
 
     def at(step: int) -> Trained:
         weights = trained_weights(model, Origin(model.backbone, folder.checkpoints.read(step)))
@@ -59,7 +55,7 @@ def best_checkpoint(
         files.write_json(files.join(output_dir, "eval_all_results.json"), history)
     best = at(int((best_of(history, metric) or history[-1])["global_step"]))
     log.info("The best is %s", best.weights.path)
-    return best
+    return dataclasses.replace(best, chosen_on=store.fingerprint)
 
 
 def _known_agreement(folder: str, scores: Mapping[str, float]) -> dict[str, float]:

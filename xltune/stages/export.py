@@ -49,9 +49,9 @@ def _write_files(trained: Trained, run: RunRecord | None, path: str) -> None:
     with_step = values | {"global_step": np.array(trained.step, np.int64)}
     folder.checkpoints.save(trained.step, lambda prefix: write_checkpoint(prefix, with_step))
     with files.replacing(folder.file("saved_model")) as temporary:
-        write_saved_model(temporary, model, values)
+        write_saved_model(temporary, model, values, trained.threshold)
     if not model.backbone.is_student:
-        export_classifier(folder.file("huggingface"), model, values)
+        export_classifier(folder.file("huggingface"), model, values, trained.threshold)
 
 
 def export_without_head(backbone: Backbone, weights: Weights | None, path: str) -> None:

@@ -9,10 +9,12 @@ from data.cache import Split
 from data.store import Batch
 from modeling.checkpoints import Weights
 from processors import Task, UserError, data_warnings, files
+from xltune.evaluation.leaks import read_trained_rows, row_digests, write_trained_rows
 from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.evaluation.scores import evaluation_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
+from xltune.inputs.trained_rows import rows_trained_on
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.opening import Origin
 from xltune.model.selection import select
@@ -53,12 +55,17 @@ def prepare_training(
 ) -> Training:
     flags, control, task = plan.fine_tuning, plan.settings.control, model.task
     if model.backbone.is_student:
-        raise UserError("--do_train is for encoders. A student is trained by --do_distill, in its teacher's folder.")
+        raise UserError(
+            "--do_train is for BERT and XLNet and their relatives. A student is trained "
+            "by --do_distill, in its teacher's folder."
+        )
     check_batch("train_batch_size", flags.train_batch_size or 1, engine, control.grad_accum_steps)
     if flags.class_weights and not task.rules.has_labels:
         raise UserError("--class_weights needs classes, but the task is regression. Use --weight_column.")
     if len(task.labels) == 1 and not task.rules.several_labels:
         raise UserError(f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels.")
+    if plan.selection.path and files.exists(f"{plan.selection.path}.index"):
+        _selected(plan, model)  # refuses a checkpoint of another kind before training, not after
     metric, split = checked_metric(control.select_metric, task), splits.for_training()
     weights = example_weights(split.store.columns(), task, balanced=bool(flags.class_weights))
     job = build_job(
@@ -111,11 +118,30 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
             return with_label_odds(weights, model.head.bias, store.columns()["label_ids"])
         return weights
 
-    run = Run("Training", training.job, model.backbone, record, start, training.evaluation)
+    def write_rows() -> None:
+        if not earlier or read_trained_rows(folder.path) is None:
+            write_trained_rows(
+                folder.path, np.concatenate([rows_trained_on(origin.weights), row_digests(training.split)])
+            )
+
+    run = Run("Training", training.job, model.backbone, record, start, training.evaluation, write_rows)
     finished = fit(run, folder, plan.settings.control, engine, scorer)
+    selected = _selected(plan, model)
+    return Trained(model, trained_weights(model, selected), plan.settings.prediction.predict_threshold), finished
+
+
+def _selected(plan: Plan, model: TextModel) -> Origin:
     selected = select(plan.selection, model.backbone)
     assert selected
-    return Trained(model, trained_weights(model, selected), plan.settings.prediction.predict_threshold), finished
+    if (selected.backbone.max_seq_length, selected.backbone.truncation) != (
+        model.backbone.max_seq_length,
+        model.backbone.truncation,
+    ):
+        raise UserError(
+            f"--predict_ckpt={plan.selection.path} reads text with another length or truncation than this "
+            "run. Use it in a call without --do_train."
+        )
+    return selected
 
 
 def example_weights(columns: Batch, task: Task, *, balanced: bool) -> np.ndarray:

@@ -49,8 +49,10 @@ class RunFolder:
         return int(best["global_step"]) if best else None
 
     def selected(self, how: str | None = None, metric: str | None = None) -> Weights | None:
-        """The checkpoint that later stages use: as the call says, or else as the run was set up."""
+        """The checkpoint that answers: as the call says, as an earlier call chose, or as the run was set up."""
         newest = self.checkpoints.newest()
+        if self.record and self.record.choice and not (how or metric):
+            return self.checkpoints.read(self.record.choice["step"])
         if not newest or (how or (self.record and self.record.select_checkpoint)) != "best":
             return newest
         if (step := self.best_step(metric)) is None:

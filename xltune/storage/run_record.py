@@ -10,7 +10,7 @@ from typing import Any
 
 from processors import Task, UserError, files
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "run.json"
 MANIFEST = "manifest.json"  # the record of a dump
 _CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
@@ -34,6 +34,12 @@ class RunRecord:
     history: list[dict[str, float]] = field(default_factory=list)  # dev scores, each with its global_step
     best: dict[str, Any] | None = None
     train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
+    choice: dict[str, Any] = field(default_factory=dict)  # the step and the tokenising that a later call settled on
+    results: dict[str, Any] = field(default_factory=dict)  # by path, the choice that each result was made with
+
+    @property
+    def threshold(self) -> float:
+        return self.flags.get("predict_threshold", 0.0)
 
     @property
     def task(self) -> Task | None:
@@ -45,14 +51,25 @@ class RunRecord:
 def read_record(folder: str) -> RunRecord | None:
     """Without a checkpoint there is no run yet, whatever an attempt that failed early left behind."""
     path = files.join(folder, RECORD)
-    if not checkpoint_steps(folder) or not files.exists(path):
+    if not (steps := checkpoint_steps(folder)) or not files.exists(path):
         return None
     content = files.read_json(path)
     check_format(content, path)
     if "model" not in content:
         raise UserError(f"{path} is damaged: it names no model. Restore or delete it.")
     known = {item.name for item in dataclasses.fields(RunRecord)}
-    return RunRecord(**{key: value for key, value in content.items() if key in known})
+    record = RunRecord(**{key: value for key, value in content.items() if key in known - {"format"}})
+    if record.choice and (record.choice["newest"] != steps[-1] or record.choice["step"] not in steps):
+        record.choice = {}  # the run has trained since
+    return record
+
+
+def has_lost_its_record(folder: str) -> bool:
+    """Whether xltune trained the checkpoints, and run.json is gone. Only xltune puts the casing in a config."""
+    if not checkpoint_steps(folder) or files.file_in(folder, RECORD):
+        return False
+    configs = [name for name in files.names_in(folder) if name.endswith("config.json")]
+    return any("do_lower_case" in files.read_stamp(files.join(folder, name)) for name in configs)
 
 
 def check_format(content: Mapping[str, Any], path: str) -> None:

@@ -27,9 +27,17 @@ def has_signature(path: str, signature: Mapping[str, Any]) -> bool:
     size = files.size_of(path)
     if signature.get("size", size) == size and signature.get("sha256") == _checksum(path, path):
         return True
-    if "head" not in signature or not signature["head"].startswith(files.read_bytes(path, _HEAD_BYTES).hex()):
+    if "head" not in signature:
         return False
-    return size < signature["size"] or (path.endswith("record") and not _is_readable(path))
+    head = files.read_bytes(path, _HEAD_BYTES)
+    if size < signature["size"] and signature["head"].startswith(head.hex()):
+        return True
+    # What is no longer a file of its format is of no use to anyone.
+    return (
+        not head.startswith(b"\x93NUMPY")
+        if path.endswith(".npy")
+        else path.endswith("record") and not _is_readable(path)
+    )
 
 
 def _checksum(path: str, name: str) -> str:

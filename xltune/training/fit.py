@@ -34,6 +34,7 @@ class Run:
     record: RunRecord  # its model, flags, columns, held_out, identity and select_metric
     start: Callable[[], Weights]  # not called on a resume
     evaluation: Evaluation | None
+    write_files: Callable[[], None] | None = None  # further files of the folder, once it is known to be this run's
 
 
 def fit(run: Run, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer: Scorer) -> bool:
@@ -73,6 +74,8 @@ def fit(run: Run, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer
     if engine.workers.is_chief:
         folder.checkpoints.recover()
         run.backbone.write_files(folder.path)
+        if run.write_files:
+            run.write_files()
         folder.write_record()
     supervisor = Supervisor(
         job, folder, control, start=start, step=step, evaluation=run.evaluation, scorer=scorer, workers=engine.workers
@@ -136,6 +139,8 @@ def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
     return dataclasses.replace(
         now,
         identity=earlier.identity | now.identity,
+        choice=earlier.choice if step >= now.steps else {},
+        results=earlier.results,
         warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
         dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,
         history=[scores for scores in earlier.history if scores["global_step"] <= step and same_dev],

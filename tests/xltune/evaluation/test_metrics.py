@@ -122,7 +122,7 @@ def test_model_warnings(kind, logits, targets, phrases):
 def test_names_and_directions_need_no_heavy_import():
     code = (
         "import sys; from xltune.evaluation.metrics import *;"
-        "assert [n for n in metric_names('regression', 1) if lower_is_better(n)] == ['eval_mse'];"
+        "assert [n for n in KINDS['regression'].metric_names(1) if lower_is_better(n)] == ['eval_mse'];"
         "assert not {'sklearn', 'scipy'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(metrics.__file__).parents[1])
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(metrics.__file__).parents[2])

@@ -24,6 +24,8 @@ CHECKPOINT = Description(defaults={"learning_rate": 0.1, "num_train_epochs": 3.0
 
 EMPTY = Stored()
 TRAINED = Stored(run=RUN, has_checkpoints=True)
+BEST_RUN = dataclasses.replace(RUN, select_checkpoint="best", flags=FLAGS | {"predict_threshold": 2})
+SELECTS_BEST = Stored(run=BEST_RUN, has_checkpoints=True)
 ORIGINALS = Stored(has_checkpoints=True)
 PRETRAINED = Stored(pretraining=PRETRAINING)
 DUMPED = dataclasses.replace(TRAINED, has_dump=True)
@@ -64,6 +66,13 @@ def plan_of(words, stored):
         ("do_pretrain pretrain_steps=5", PRETRAINED, {"pretraining.train_steps": 5, "pretraining.seed": 3}),
         ("do_pretrain", PRETRAINED, {"settings.hardware.seq_bucket_lengths": (8, 16)}),
         ("do_pretrain do_eval", PRETRAINED, {"settings.stages.do_eval": False}),
+        (NEW, SELECTS_BEST, {"settings.control.selects_best": True, "settings.prediction.predict_threshold": 2}),
+        (NEW, SELECTS_BEST, {"selection.how": None}),  # so a checkpoint that was chosen later still holds
+        (f"{NEW} select_checkpoint=last", SELECTS_BEST, {"settings.control.selects_best": False}),
+        # What becomes the folder's model
+        ("do_eval predict_threshold=1", TRAINED, {"keeps_choice": True}),
+        ("do_predict predict_threshold=1", TRAINED, {"keeps_choice": False}),
+        ("do_eval predict_ckpt=out/model.ckpt-1", TRAINED, {"keeps_choice": False}),
         # The data
         (NEW, EMPTY, {"data.own.valid_fraction": 0.1, "data.stored": None}),
         (f"{NEW} dev_file=/d.csv", EMPTY, {"data.own.valid_fraction": 0.0}),
@@ -126,6 +135,7 @@ def test_a_flag_without_effect_is_named(words, stored, warning):
         ("do_eval", Stored(has_student=True), "--output_dir=out/student"),
         ("do_eval task_name=imdb", TRAINED, r"trained on custom \(bug, idea\), not on imdb"),
         ("do_eval task_name=imbd", TRAINED, "Did you mean imdb"),
+        (NEW, ORIGINALS, "has checkpoints but no run.json"),
         ("do_pretrain", TRAINED, "fine-tuned without pretraining"),
         ("do_label label_records=r unlabeled_file=u", TRAINED, "only one of"),
         (f"{NEW} output_dir=a[1]", EMPTY, "for a pattern"),

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -59,7 +57,7 @@ def test_a_dump_is_reused_until_the_checkpoint_the_data_or_a_file_changes(out, c
         return "is up to date" not in capsys.readouterr().err
 
     assert not dumps_again()
-    os.truncate(result / "embed_table.npy", 100)
+    (result / "embed_table.npy").write_bytes(b"cut")
     with pytest.raises(xltune.UserError, match=r"embed_table\.npy is missing, or has changed"):
         xltune.read_results(out)
     assert dumps_again()

@@ -1,0 +1,66 @@
+"""Keeps a run folder to one model: stores a call's choice, and names the results that are of another."""
+
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from processors import UserError, files
+from xltune.model.trained import Trained
+from xltune.storage.choice import Choice, note_results, outdated_results, store_choice, stored_choice
+from xltune.storage.locks import locked
+from xltune.storage.run_folder import RunFolder
+
+log = logging.getLogger("xltune")
+
+
+def choice_of(trained: Trained, folder: str) -> Choice:
+    backbone, path = trained.model.backbone, trained.weights.path
+    return Choice(
+        checkpoint=None if len(files.distinct([files.folder_of(path), folder])) == 1 else path,
+        step=trained.step,
+        max_seq_length=backbone.max_seq_length,
+        truncation=backbone.truncation,
+        threshold=trained.threshold,
+    )
+
+
+def keep_choice(path: str, trained: Trained, *, is_locked: bool) -> None:
+    """Makes this call's model the folder's, for `xltune.load` and later calls."""
+    folder, choice = RunFolder(path), choice_of(trained, path)
+    if not folder.record:
+        if choice.checkpoint is None and choice.step != folder.checkpoints.steps()[-1]:
+            log.warning(
+                "%s has no run.json to keep the choice in. Give later calls --predict_ckpt=%s.",
+                path,
+                trained.weights.path,
+            )
+        return
+    if choice == stored_choice(folder) and not trained.chosen_on:
+        return
+    try:
+        with contextlib.nullcontext() if is_locked else locked(path):
+            folder = RunFolder(path)
+            store_choice(folder, choice, trained.chosen_on)
+            folder.write_record()
+    except UserError as error:
+        log.warning("Later calls will not use this call's checkpoint, length and threshold. %s", error)
+    else:
+        log.info(
+            "The run's model is now step %d, with --max_seq_length=%d --truncation=%s --predict_threshold=%s",
+            *(choice.step, choice.max_seq_length, choice.truncation, choice.threshold),
+        )
+
+
+def report_outdated(path: str, trained: Trained | None, written: Iterable[str], *, is_locked: bool) -> None:
+    folder = RunFolder(path)
+    if not folder.record or not folder.record.task:
+        return
+    results = {name: choice_of(trained, path) for name in written} if trained else {}
+    note_results(folder, results)
+    for sentence in outdated_results(folder):
+        log.warning(sentence)
+    if results:
+        # The results are whole without this note, so a folder that is read-only or in use is no reason to fail.
+        with contextlib.suppress(UserError), contextlib.nullcontext() if is_locked else locked(path):
+            note_results(folder := RunFolder(path), results)
+            folder.write_record()

@@ -1,0 +1,83 @@
+"""The one model of a run folder, and which of the folder's results are of another."""
+
+import collections
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from processors import files
+from xltune.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """All that a call may vary about a trained model."""
+
+    checkpoint: str | None = None  # its path, if it is not one of the folder's own
+    step: int
+    max_seq_length: int
+    truncation: str
+    threshold: Any
+
+
+def stored_choice(folder: RunFolder) -> Choice:
+    record, weights = folder.record, folder.selected()
+    assert record and weights
+    tokenising = {name: record.choice.get(name, record.model[name]) for name in ("max_seq_length", "truncation")}
+    return Choice(step=int(weights["global_step"]), **tokenising, threshold=record.threshold)
+
+
+def store_choice(folder: RunFolder, choice: Choice, chosen_on: str | None) -> None:
+    """`chosen_on` is the fingerprint of the rows that picked the checkpoint, if this call picked it."""
+    record = folder.record
+    assert record
+    same_step = record.choice.get("step") == choice.step
+    record.choice = {
+        "newest": folder.checkpoints.steps()[-1],
+        "step": choice.step,
+        "max_seq_length": choice.max_seq_length,
+        "truncation": choice.truncation,
+        "chosen_on": chosen_on or (record.choice.get("chosen_on") if same_step else None),
+    }
+    if choice.threshold != record.threshold:
+        record.flags["predict_threshold"] = choice.threshold
+
+
+def note_results(folder: RunFolder, results: Mapping[str, Choice]) -> None:
+    """Records which model each path was made with. Paths are relative, so that the folder can be moved."""
+    assert folder.record
+    for path, choice in results.items():
+        is_local = not (files.is_remote(path) or files.is_remote(folder.path))
+        name = os.path.relpath(path, folder.path) if is_local else path.removeprefix(folder.path.rstrip("/") + "/")
+        folder.record.results[name] = asdict(choice)
+
+
+def outdated_results(folder: RunFolder, only: str | None = None) -> list[str]:
+    """A sentence for each group of results that another model than the folder's made."""
+    if not folder.record or not folder.record.results:
+        return []
+    now, by_reason = stored_choice(folder), collections.defaultdict(list)
+    for name, then in folder.record.results.items():
+        path = name if files.is_remote(name) else files.join(folder.path, name)
+        is_wanted = only is None or len(files.distinct([path, only])) == 1
+        if (
+            is_wanted
+            and (reason := difference(Choice(**then), now, folder.checkpoints.steps()[-1]))
+            and files.exists(path)
+        ):
+            by_reason[reason].append(path)
+    return [f"Not of the run's model: {', '.join(paths)}. Each {reason}." for reason, paths in by_reason.items()]
+
+
+def difference(then: Choice, now: Choice, newest: int) -> str | None:
+    if then.checkpoint:
+        return f"is of {then.checkpoint}"
+    if then.step != now.step:
+        since = "the run has trained since, to" if then.step < now.step == newest else "the run uses"
+        return f"is of step {then.step}, and {since} step {now.step}"
+    flags = {"max_seq_length": "max_seq_length", "truncation": "truncation", "threshold": "predict_threshold"}
+    for name, flag in flags.items():
+        if getattr(then, name) != getattr(now, name):
+            return f"was made with --{flag}={getattr(then, name)}, and the run uses {getattr(now, name)}"
+    return None
