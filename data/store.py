@@ -7,7 +7,7 @@ any time. So rows are kept, without their padding, in a scratch file on the loca
 import hashlib
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -58,6 +58,27 @@ class Store:
             tokens[row, :count] = np.frombuffer(content, np.int32, offset=size)
         batch = {"input_ids": tokens & _ID_MASK, "segment_ids": tokens >> _SEGMENT_SHIFT, "lengths": lengths}
         return batch | self._columns(heads)
+
+    def token_ids(self) -> Iterator[np.ndarray]:
+        """Those of each row, without padding."""
+        for index, count in enumerate(self.lengths.tolist()):
+            yield (
+                np.frombuffer(
+                    self._read(index, self._dtype.itemsize + 4 * count), np.int32, offset=self._dtype.itemsize
+                )
+                & _ID_MASK
+            )
+
+    def sampled_rows(self, most: int, seed: int) -> np.ndarray:
+        """The places of that many random rows, or of all, in rising order."""
+        return np.sort(np.random.default_rng([seed, 5]).permutation(len(self))[:most])
+
+    def subset(self, rows: np.ndarray) -> "Store":
+        """`rows` are distinct places in rising order."""
+        if len(rows) == len(self):
+            return self
+        parts = np.array_split(rows, 1 + len(rows) // 1024)
+        return Store((self.rows(part, int(self.lengths[part].max())) for part in parts), f"a sample of {self.name}")
 
     def columns(self) -> Batch:
         """The further columns of every row."""

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
+from data.features import Truncation
 from data.tokenizers.base import Template
 from modeling.network import Network
 from modeling.ops.layers import Tensors, embed
@@ -22,7 +23,8 @@ Count = TypeVar("Count", int, tf.Tensor)
 @dataclass(frozen=True, kw_only=True)
 class Windows:
     length: int  # of a window, with its special tokens
-    limit: int  # an example is first cut to this many tokens, as `head` cuts it
+    limit: int  # an example is first cut to this many tokens
+    truncation: Truncation = "window"  # how; any other kind leaves one window
     single: Template
     pair: Template
     pairs: bool  # whether static shapes must allow for pairs, which can need twice the windows
@@ -46,8 +48,9 @@ class Windows:
         specials, before, sizes, read, shares = (tf.gather(x, example) for x in (specials, before, sizes, read, shares))
         starts = (read - shares) * number // tf.maximum(last, 1)  # [N, 2], evenly spaced, so every window is full
 
+        tails = {"tail": shares, "head_tail": shares - (shares + 3) // 4}.get(self.truncation, 0 * shares)
         length = min(width, self.length) if isinstance(width, int) else tf.minimum(width, self.length)
-        places = tf.minimum(_places(length, before, sizes, shares, starts), width - 1) + example[:, None] * width
+        places = tf.minimum(_places(length, before, sizes, shares, starts, tails), width - 1) + example[:, None] * width
         windows = {key: tf.gather(tf.reshape(batch[key], [-1]), places) for key in ("input_ids", "segment_ids")}
         vectors = network.pooled(weights, windows | {"lengths": specials + tf.reduce_sum(shares, 1)}, mode)
 
@@ -91,14 +94,15 @@ def _shares(sizes: tf.Tensor, room: tf.Tensor) -> tf.Tensor:
 
 
 def _places(
-    length: int | tf.Tensor, before: tf.Tensor, sizes: tf.Tensor, shares: tf.Tensor, starts: tf.Tensor
+    length: int | tf.Tensor, before: tf.Tensor, sizes: tf.Tensor, shares: tf.Tensor, starts: tf.Tensor, tails: tf.Tensor
 ) -> tf.Tensor:
     """Where in its example each token of a window lies, [N, W]. The arguments but `length` are [N, 2]."""
     positions = tf.range(length)[None, :, None]
     ends = before + tf.cumsum(shares, 1)  # of the texts, in the window
-    # A window skips the tokens before its stretch of a text as it enters that text, and those after as it leaves.
+    # A window skips the tokens before its stretch of a text as it enters that text, and those after as it leaves,
+    # or `tails` tokens before it leaves.
     entered = tf.cast(positions >= (ends - shares)[:, None], tf.int32) * starts[:, None]
-    left = tf.cast(positions >= ends[:, None], tf.int32) * (sizes - shares - starts)[:, None]
+    left = tf.cast(positions >= (ends - tails)[:, None], tf.int32) * (sizes - shares - starts)[:, None]
     return positions[..., 0] + tf.reduce_sum(entered + left, 2)
 
 

@@ -9,7 +9,7 @@ from xltune import runtime
 from xltune.console import logging_to_stderr
 from xltune.plan.stored import read_stored
 from xltune.settings import demo
-from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags
+from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags, with_auto_stages
 from xltune.stages.inspect import inspect
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def run(**flags: Any) -> dict[str, Any]:
 
 def checked_settings(flags: Mapping[str, Any]) -> Settings:
     given = parse_flags(flags)
-    settings = build_settings(demo.with_demo_flags(given) if given.get("demo") else given)
+    settings = build_settings(demo.with_demo_flags(given) if given.get("demo") else with_auto_stages(given))
     check_request(settings)
     return settings
 

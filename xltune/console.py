@@ -40,6 +40,17 @@ def logging_to_stderr() -> Iterator[None]:
         log.propagate = propagate
 
 
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """For trials, whose progress and findings the real work will show."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def in_notebook() -> bool:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return hasattr(shell, "kernel")

@@ -15,11 +15,12 @@ from modeling.objectives.embedding import Embedder
 from processors import Example, UserError, files
 from processors.rows import cell_text
 from xltune.engines.strategy import StrategyEngine
+from xltune.model.calibrated import as_trained
 from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
 from xltune.model.selection import as_chosen
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
-from xltune.model.warm_start import encoder_weights, no_trained_head, trained_weights
+from xltune.model.warm_start import encoder_weights, no_trained_head
 from xltune.settings.groups import ModelFlags
 from xltune.storage.choice import outdated_results
 from xltune.storage.run_folder import RunFolder
@@ -121,4 +122,4 @@ def _classifier(origin: Origin) -> Trained | None:
     if task is None:
         return None
     model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
-    return Trained(model, trained_weights(model, origin), origin.threshold)
+    return as_trained(model, origin, origin.threshold)

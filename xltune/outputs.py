@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from processors import UserError, files
+from xltune.evaluation.leaks import TRAINED_ROWS
 from xltune.inputs.splits import Splits
 from xltune.model.selection import Opened
 from xltune.model.text_model import Backbone, TextModel
 from xltune.plan.plan import Plan
+from xltune.results.baselines import BASELINES
 from xltune.results.comparison import COMPARISON
 from xltune.results.dump import DUMP_FILES
 from xltune.results.predictions import prediction_files
@@ -21,7 +23,7 @@ from xltune.settings.parsing import FLAGS, Settings, build_settings
 from xltune.stages.export import EXPORT_FILES
 from xltune.storage.checkpoints import Checkpoints
 from xltune.storage.locks import check_shared, locked, locked_if_used
-from xltune.storage.run_record import RECORD
+from xltune.storage.run_record import NGRAMS, RECORD
 from xltune.storage.written import Written, guarding_writes, protect_inputs
 from xltune.workers import Workers
 
@@ -107,10 +109,13 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
         yield from _run(settings.pretrained_dir, *SCORE_FILES, "bert_model.ckpt.*")
         yield settings.pretrained_dir, [] if settings.pretraining.pretrain_records else _PRETRAINING_CACHE, False
     if stages.do_train:
-        yield from _run(settings.model_dir, *(SCORE_FILES if stages.do_eval else ()))
+        yield from _run(settings.model_dir, TRAINED_ROWS, *(SCORE_FILES if stages.do_eval else ()))
+        yield settings.model_dir, [NGRAMS] if settings.model.ngrams else [], False
     if stages.do_eval:
         all_scores = ["eval_all_results.json"] if settings.prediction.eval_all_ckpt else []
         yield settings.output_dir, [*SCORE_FILES, REPORT, *all_scores], False
+    if plan.has_baselines:
+        yield settings.output_dir, [BASELINES], False
     if stages.do_predict and model:
         yield settings.predict_dir, prediction_files(model), False
     if plan.dump.may_dump:
@@ -137,7 +142,9 @@ def _caches(plan: Plan, splits: Splits) -> list[str]:
     uses = []
     if stages.do_train or plan.dump.always:
         uses.append(("train", "train"))
-    if plan.dump.always or (stages.do_train and (stages.do_eval or control.judges_checkpoints)):
+    if plan.dump.always or (
+        stages.do_train and (stages.do_eval or control.judges_checkpoints or plan.settings.calibrates)
+    ):
         uses.append(("dev", "eval"))
     if stages.do_eval:
         uses.append((splits.scored_split(may_lack_labels=stages.do_predict), "eval"))

@@ -15,6 +15,7 @@ from xltune.evaluation.leaks import leak_notes
 from xltune.evaluation.scorer import Scorer
 from xltune.evaluation.scores import Scored, choice_notes
 from xltune.inputs.trained_rows import rows_trained_on
+from xltune.model.calibrated import warn_if_uncalibrated
 from xltune.model.opening import Origin
 from xltune.model.selection import open_source
 from xltune.model.trained import Trained
@@ -23,11 +24,15 @@ from xltune.plan.plan import Plan, make_plan
 from xltune.plan.recall import repeating_commands
 from xltune.plan.stored import Stored, read_stored
 from xltune.preparation import Work, prepare
+from xltune.report import Baseline
 from xltune.results.agreement import keep_choice, report_outdated
 from xltune.results.comparison import Comparison
 from xltune.results.scores import SCORES
 from xltune.results.summary import Summary
 from xltune.settings.parsing import Settings
+from xltune.stages.baselines import baselines
+from xltune.stages.calibrate import calibrate
+from xltune.stages.choose import choose
 from xltune.stages.distill import Student, distill
 from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
@@ -48,6 +53,9 @@ def run_stages(given: Settings) -> dict[str, Any]:
     began = time.monotonic()
     check_hardware(given.hardware)
     given = with_writable_output(given)
+    if given.automatic.auto:
+        with plain_failures():
+            given = choose(given, read_stored(given), began)
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
     for warning in plan.warnings:
@@ -70,6 +78,10 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
         summary.written["Pretrained model"] = settings.pretrained_dir
         if not finished:
             return summary
+    if plan.has_baselines and work.to_score and work.model and not work.model.backbone.is_student:
+        start = (origin, work.training.split) if origin and work.training and not plan.source_run else None
+        summary.metric = work.model.task.metric
+        summary.baselines = baselines(plan, work.model.task, work.texts, work.to_score, start, scorer)
     if origin and work.training:
         trained, finished = train(plan, work.training, origin, engine, scorer)
         summary.written["Checkpoints"] = settings.model_dir
@@ -77,13 +89,26 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
     if trained and work.to_score and settings.prediction.eval_all_ckpt and len(run.checkpoints.steps()) > 1:
         best = best_checkpoint(plan, trained, run, work.to_score.store, scorer, just_trained=bool(work.training))
         trained = trained if plan.selection.path else best
+    if trained and work.training and work.training.dev and settings.calibrates and finished and not plan.selection.path:
+        trained = calibrate(plan, trained, work.training.split, work.training.dev, scorer)
+        run = RunFolder(run.path)
+    if trained:
+        warn_if_uncalibrated(trained, read_record(files.folder_of(trained.weights.path)))
     if trained and plan.keeps_choice and is_chief:
         keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_score:
         notes = choice_notes(run, trained, work.to_score.store, plan.selection.how)
         notes += _leak_notes(work, trained, work.to_score)
         folders = [settings.output_dir, run.path] if work.training else [settings.output_dir]
-        scored = evaluate(trained, work.to_score, scorer, notes=notes, folders=folders)
+        scored = evaluate(
+            trained,
+            work.to_score,
+            scorer,
+            summary.baselines,
+            notes=notes,
+            folders=folders,
+            run=run if finished else None,
+        )
         summary.results |= scored.results
         summary.written["Scores"] = files.join(settings.output_dir, SCORES)
     if trained and work.to_predict:
@@ -106,7 +131,7 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
     if is_chief and stages.do_export:
         summary.written |= _export(plan, run, origin, trained, student)
     if is_chief:
-        summary.written |= _report(settings, run, scored, student)
+        summary.written |= _report(settings, run, scored, student, summary.baselines)
         of_model = [path for what, path in summary.written.items() if what not in ("Checkpoints", "Pretrained model")]
         report_outdated(run.path, trained, of_model, is_locked=is_locked)
     return summary
@@ -136,7 +161,9 @@ def _export(
     return written | ({"Export": settings.export_dir} if origin else {})
 
 
-def _report(settings: Settings, run: RunFolder, scored: Scored | None, student: Student | None) -> dict[str, str]:
+def _report(
+    settings: Settings, run: RunFolder, scored: Scored | None, student: Student | None, rivals: list[Baseline]
+) -> dict[str, str]:
     seed = settings.training.seed
     if student:
         commands = repeating_commands(settings, student.record)
@@ -153,7 +180,7 @@ def _report(settings: Settings, run: RunFolder, scored: Scored | None, student: 
     comparison = Comparison.read(settings.student_dir)
     comparison = comparison if comparison and comparison.teacher == scored.trained.fingerprint else None
     commands = repeating_commands(settings, None if scored.trained.model.backbone.is_student else run.record)
-    path = report(scored, run.record, comparison, folder=settings.output_dir, commands=commands, seed=seed)
+    path = report(scored, run.record, comparison, rivals, folder=settings.output_dir, commands=commands, seed=seed)
     show_in_notebook(path)
     return {"Report": path}
 

@@ -8,10 +8,11 @@ from xltune.evaluation.scorer import Scorer
 from xltune.inputs.model import backbone_of, check_label_order, model_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
+from xltune.model.calibrated import as_trained
 from xltune.model.opening import Origin
 from xltune.model.selection import Opened
+from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.model.warm_start import trained_weights
 from xltune.outputs import check_outputs
 from xltune.plan.plan import Plan
 from xltune.stages.distill import check_dump_has_dev, check_student
@@ -29,6 +30,7 @@ class Work:
 
     texts: Texts
     origin: Origin | None = None
+    model: TextModel | None = None
     training: Training | None = None
     trained: Trained | None = None  # of a call that does not train
     to_score: Split | None = None
@@ -58,14 +60,14 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
     work.origin = dataclasses.replace(opened.origin, backbone=backbone)
     if stages.do_pretrain:
         check_pretraining(settings, backbone, work.texts, engine)
-    model = model_of(plan, opened, backbone, work.texts)
+    model = work.model = model_of(plan, opened, backbone, work.texts)
     splits = Splits(work.texts, model, settings, engine.workers) if model else None
     check_outputs(plan, opened, backbone, model, splits)
     engine.workers.wait()  # everyone has checked the folders before the chief writes to them
     if not (model and splits):
         return
     if opened.selected:
-        work.trained = Trained(model, trained_weights(model, opened.selected), settings.prediction.predict_threshold)
+        work.trained = as_trained(model, opened.selected, settings.prediction.predict_threshold)
         if not plan.task and work.texts.task:
             check_label_order(plan, opened.selected, model.task)
     else:

@@ -1,11 +1,12 @@
 """An encoder or a student with a linear head, and the losses that train it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import tensorflow as tf
 
 from modeling.network import Network
+from modeling.ngrams import ngram_logits, ngram_specs
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
 from modeling.specs import Specs, bias_spec, marked
@@ -21,6 +22,15 @@ class Head:
     bias: str
     transposed: bool = False  # the kernel is [outputs, width]
     dropout: float = 0.1
+    # The logits are the layer's outputs times `scale`, plus `offsets`: the size of scores, or a calibration.
+    scale: float = 1.0
+    offsets: tuple[float, ...] = ()
+    ngrams: int = 0  # how many n-grams have weights that add to the logits
+    thresholds: tuple[float, ...] = ()  # of a multi-label task: the logit that each label must exceed
+
+    def __post_init__(self) -> None:
+        for name in ("offsets", "thresholds"):  # JSON gives lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +53,9 @@ class Classifier:
 
     config: Network
     head: Head
-    distillation: Distillation | None = None
-    frozen: frozenset[str] = frozenset()  # the names of weights that do not train
+    # These two matter only in training, so a model that differs in them can reuse this one's graphs and outputs.
+    distillation: Distillation | None = field(default=None, compare=False)
+    frozen: frozenset[str] = field(default=frozenset(), compare=False)  # the names of weights that do not train
     windows: Windows | None = None
 
     @property
@@ -58,6 +69,7 @@ class Classifier:
         specs = self.config.specs() | marked(
             {head.kernel: kernel, head.bias: bias_spec(head.outputs)}, role="classifier"
         )
+        specs |= ngram_specs(head.ngrams, head.outputs) if head.ngrams else {}
         return specs | marked({name: specs[name] for name in self.frozen}, trains=False)
 
     def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
@@ -68,6 +80,10 @@ class Classifier:
             pooled = self.config.pooled(weights, batch, mode)
         logits = tf.matmul(mode.dropout(pooled, head.dropout), weights[head.kernel], transpose_b=head.transposed)
         logits = tf.nn.bias_add(logits, weights[head.bias])
+        if head.scale != 1 or head.offsets:
+            logits = logits * head.scale + (head.offsets or 0.0)
+        if head.ngrams:
+            logits += ngram_logits(weights, batch)
         outputs = {"logits": logits, "pooled": pooled}
         if "label_ids" in batch:
             outputs["loss"] = kind.loss(tf, logits, kind.dense_targets(tf, batch["label_ids"], head.outputs))
@@ -79,6 +95,8 @@ class Classifier:
             alpha = self.distillation.alpha
             soft = self.distillation.soft_loss(KINDS[self.head.kind], outputs["logits"], batch["logit"])
             loss = alpha * batch["has_label"] * loss + (1 - alpha) * soft
+        if self.head.scale != 1 and not KINDS[self.head.kind].has_labels:
+            loss /= self.head.scale**2  # as if the scores were standardised
         return tf.reduce_sum(loss * batch["weight"] * batch["is_real_example"])[None]
 
     def loss_counts(self, batch: Tensors) -> tf.Tensor:

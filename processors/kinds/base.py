@@ -39,6 +39,10 @@ class TaskKind(abc.ABC):
         """float64 [N, outputs]."""
 
     @abc.abstractmethod
+    def losses_and_slopes(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each example's loss, summed over its outputs, and the gradient of that loss in its logits."""
+
+    @abc.abstractmethod
     def metric_names(self, label_count: int) -> tuple[str, ...]:
         """The keys that `score` can return."""
 

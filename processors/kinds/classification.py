@@ -30,6 +30,12 @@ class Classification(TaskKind):
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             return odds / odds.sum(axis=1, keepdims=True)
 
+    def losses_and_slopes(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, right = self.probabilities(logits), (np.arange(len(targets)), targets)
+        losses = -np.log(np.maximum(slopes[right], 1e-300))
+        slopes[right] -= 1
+        return losses, slopes
+
     def metric_names(self, label_count: int) -> tuple[str, ...]:
         return ("eval_accuracy", "eval_macro_f1", "eval_mcc", *(("eval_f1", "eval_auc") if label_count == 2 else ()))
 

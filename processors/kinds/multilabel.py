@@ -31,6 +31,9 @@ class MultiLabel(TaskKind):
         with np.errstate(invalid="ignore"):
             return np.exp(-np.logaddexp(0.0, -np.asarray(logits, np.float64)))
 
+    def losses_and_slopes(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (np.logaddexp(0.0, logits) - logits * targets).sum(1), self.probabilities(logits) - targets
+
     def metric_names(self, label_count: int) -> tuple[str, ...]:
         return ("eval_micro_f1", "eval_macro_f1", "eval_accuracy")
 

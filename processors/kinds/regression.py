@@ -27,6 +27,10 @@ class Regression(TaskKind):
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         raise UserError("A regression model has no probabilities. Use predict.")
 
+    def losses_and_slopes(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        errors = logits.astype(np.float64) - targets[:, None]
+        return errors[:, 0] ** 2, 2 * errors
+
     def metric_names(self, label_count: int) -> tuple[str, ...]:
         return ("eval_pearsonr", "eval_spearmanr", "eval_mse")
 

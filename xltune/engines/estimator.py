@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from data.store import Batch
 from modeling.checkpoints import Weights
-from modeling.model import Model
+from modeling.model import InferenceModel
 from xltune.engines.devices import no_tpu, tpu_resolver
 from xltune.engines.estimator_feeds import FileFeed, PlaceholderFeed
 from xltune.engines.estimator_graphs import EvalGraph, TrainGraph, predict_graph
@@ -47,7 +47,7 @@ class EstimatorEngine:
             if supervisor.evaluation_due:
                 self._evaluate_on_tpu(supervisor)
 
-    def predict(self, model: Model, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         model_fn = predict_graph(model, weights, self._compute)
         if self._tpu:
             feed = FileFeed(batches, self._scratch_dir)

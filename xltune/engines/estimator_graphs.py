@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from data.store import Batch
 from modeling.checkpoints import Weights
-from modeling.model import Model
+from modeling.model import InferenceModel
 from modeling.ops.layers import Tensors
 from processors import UserError
 from xltune.training.model_fn import Compute, predict_step, train_step
@@ -113,7 +113,7 @@ class EvalGraph(tf.compat.v1.train.SessionRunHook):
         self.outputs = session.run(self._buffers)
 
 
-def predict_graph(model: Model, weights: Weights, compute: Compute) -> Callable[[Tensors], Any]:
+def predict_graph(model: InferenceModel, weights: Weights, compute: Compute) -> Callable[[Tensors], Any]:
     def model_fn(features: Tensors) -> Any:
         variables, predictions = _forward(model, features, compute)
         return Spec(
@@ -129,7 +129,7 @@ def _make_variable(name: str, shape: tuple[int, ...], dtype: tf.DType) -> tf.Var
     return v1.get_variable(name, shape, dtype, v1.zeros_initializer(), trainable=False, use_resource=True)
 
 
-def _forward(model: Model, features: Tensors, compute: Compute) -> tuple[dict[str, tf.Variable], Tensors]:
+def _forward(model: InferenceModel, features: Tensors, compute: Compute) -> tuple[dict[str, tf.Variable], Tensors]:
     variables = {name: _make_variable(name, spec.shape, tf.float32) for name, spec in model.specs.items()}
     return variables, predict_step(model, {name: v.read_value() for name, v in variables.items()}, features, compute)
 

@@ -18,8 +18,7 @@ def row_digests(split: Split) -> np.ndarray:
     """Eight bytes a row: of its text, or of its tokens if it has no text."""
     if split.examples:
         return np.frombuffer(b"".join(map(text_digest, split.examples())), "<u8")
-    store = split.store
-    rows = (store.rows(np.array([row]), length)["input_ids"] for row, length in enumerate(store.lengths))
+    rows = split.store.token_ids()
     return np.frombuffer(b"".join(hashlib.blake2b(ids.tobytes(), digest_size=8).digest() for ids in rows), "<u8")
 
 

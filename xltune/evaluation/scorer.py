@@ -11,7 +11,7 @@ import numpy as np
 from data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
 from data.store import Batch, Store
 from modeling.checkpoints import Weights
-from modeling.model import Model
+from modeling.model import InferenceModel, Model
 from xltune.console import Progress
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
@@ -28,7 +28,7 @@ class Predictor(Protocol):
     workers: Workers
     local_replicas: int  # this worker's devices
 
-    def predict(self, model: Model, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The outputs of each batch, on this worker's devices alone."""
 
 
@@ -44,7 +44,7 @@ class Evaluation:
 class Scorer:
     def __init__(self, engine: Predictor, hardware: HardwareFlags, flags: PredictionFlags) -> None:
         self._engine, self._hardware, self._flags, self.workers = engine, hardware, flags, engine.workers
-        self._remembered: dict[tuple[str, str], Batch] = {}
+        self._remembered: dict[tuple[InferenceModel, str, str], Batch] = {}
 
     def padding(self, backbone: Backbone) -> Padding:
         hardware, length = self._hardware, backbone.record_length
@@ -60,14 +60,14 @@ class Scorer:
         row_length = length if getattr(self._flags, size_flag) else min(length, USUAL_LENGTH)
         return SortedBatches(store, size=size, padding=self.padding(backbone), finish=finish, row_length=row_length)
 
-    def outputs(self, model: Model, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
+    def outputs(self, model: InferenceModel, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
         """Workers take turns at the batches, and each ends up with all rows."""
-        known = self._remembered.get((weights.path, batches.store.fingerprint), {})
+        known = self._remembered.get((model, weights.path, batches.store.fingerprint), {})
         if not set(keys) <= set(known):
             mine = batches.batches(self._engine.local_replicas, self.workers.share)
             results = self._engine.predict(model, weights, _with_progress(mine, batches, self.workers.share.count))
             known = self.workers.merge(in_input_order(results, len(batches.store), keys))
-            self._keep(weights, batches, known)
+            self._keep(model, weights, batches, known)
         return known
 
     def scores(self, model: Model, weights: Weights, evaluation: Evaluation) -> dict[str, float]:
@@ -87,10 +87,10 @@ class Scorer:
         trained.check_finite(outputs["logits"])
         return outputs
 
-    def remember(self, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:
+    def remember(self, model: Model, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:
         """Takes the outputs that an engine has computed by itself."""
         batches = evaluation.batches
-        self._keep(weights, batches, in_input_order(results, len(batches.store), evaluation.keys))
+        self._keep(model, weights, batches, in_input_order(results, len(batches.store), evaluation.keys))
 
     def texts_per_second(self, trained: Trained, batches: SortedBatches) -> float:
         """The speed of the model alone, on about two seconds' worth of batches of all lengths."""
@@ -107,8 +107,8 @@ class Scorer:
         count = round(2 * tokens_per_second(1) / length / len(batches.store) * len(batches))
         return tokens_per_second(min(max(1, count), len(batches))) / length
 
-    def _keep(self, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
-        self._remembered[weights.path, batches.store.fingerprint] = outputs
+    def _keep(self, model: InferenceModel, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
+        self._remembered[model, weights.path, batches.store.fingerprint] = outputs
         if len(self._remembered) > _REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
 

@@ -15,6 +15,7 @@ from xltune.model.trained import Trained
 from xltune.storage.run_folder import RunFolder
 
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
+CALIBRATED_ON_DEV = "This dev split also calibrated the model, so the score is a little optimistic."
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ def evaluation_of(model: TextModel, store: Store, threshold: float, scorer: Scor
     def scores(outputs: Batch) -> dict[str, float]:
         loss = {"eval_loss": float(outputs["loss"].mean(dtype=np.float64))}
         finite = np.isfinite(outputs["logits"]).all()
-        return loss | (model.task.rules.score(outputs["logits"], targets, threshold) if finite else {})
+        return loss | (
+            model.task.rules.score(outputs["logits"], targets, model.thresholds(threshold)) if finite else {}
+        )
 
     return Evaluation(scorer.batches(store, model.backbone, "eval_batch_size"), CLASSIFIER_OUTPUTS, scores)
 
@@ -45,12 +48,12 @@ def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> S
     logits, targets = outputs["logits"], split.store.columns()["label_ids"]
     trained.check_finite(logits)
     unreadable = vocabulary_warnings(model.backbone.tokenizer, split.store, "dev")
-    notes = [*notes, *unreadable, *model_warnings(task.kind, logits, targets, task.labels, trained.threshold)]
+    notes = [*notes, *unreadable, *model_warnings(task.kind, logits, targets, task.labels, trained.thresholds)]
     return Scored(trained, split, logits, targets, evaluation.score(outputs) | {"global_step": trained.step}, notes)
 
 
 def choice_notes(folder: RunFolder, trained: Trained, store: Store, how: str | None = None) -> list[str]:
-    """A note if the checkpoint is the best of several on these very rows."""
+    """A note if the checkpoint is the best of several on these very rows, or was calibrated on them."""
     record = folder.record
     is_own = len(files.distinct([files.folder_of(trained.weights.path), folder.path])) == 1
     chosen_on = [trained.chosen_on]
@@ -58,4 +61,11 @@ def choice_notes(folder: RunFolder, trained: Trained, store: Store, how: str | N
         chosen_on.append(record.choice["chosen_on"])
     if record and is_own and len(record.history) > 1 and (how or record.select_checkpoint) == "best":
         chosen_on.append(record.dev_fingerprint)
-    return [CHOSEN_ON_DEV] if store.fingerprint in chosen_on else []
+    if store.fingerprint in chosen_on:
+        return [CHOSEN_ON_DEV]
+    calibration = record.calibration if record and is_own else {}
+    return (
+        [CALIBRATED_ON_DEV]
+        if (calibration.get("step"), calibration.get("dev")) == (trained.step, store.fingerprint)
+        else []
+    )

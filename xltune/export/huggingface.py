@@ -17,11 +17,17 @@ log = logging.getLogger("xltune")
 
 def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:
     """Writes nothing, and says why, for a model that Transformers cannot express."""
+    head = model.head
+    if head.ngrams:
+        log.warning("The model has n-grams, so this export has no Hugging Face folder. For one, use --nongrams.")
+        return
+    values = {**values, head.kernel: values[head.kernel] * head.scale}
+    values[head.bias] = values[head.bias] * head.scale + np.array(head.offsets or 0, np.float32)
     names = dict(zip((model.head.kernel, model.head.bias), model.backbone.family.head_names(), strict=True))
     config = model.backbone.config.describe()
     if (summary := config.get("summary_type")) in ("first", "mean") and "pooling" not in config:
         log.warning("With --summary_type=%s, Transformers gives these logits only for unpadded batches.", summary)
-    if model.network.windows:
+    if model.backbone.truncation == "window":
         log.warning(
             "The Hugging Face export reads one window of %d tokens. For a longer text, average its windows' logits.",
             model.backbone.max_seq_length,
@@ -33,7 +39,9 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
         log.warning("There is no Hugging Face folder in this export: %s", error)
         return
     path = files.join(folder, "config.json")  # Transformers keeps the key, but does not act on it
-    files.write_json(path, files.read_json(path) | {"predict_threshold": threshold})
+    files.write_json(
+        path, files.read_json(path) | {"predict_threshold": np.array(model.thresholds(threshold)).tolist()}
+    )
 
 
 def export_encoder(folder: str, backbone: Backbone, weights: Mapping[str, np.ndarray]) -> None:

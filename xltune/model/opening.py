@@ -43,9 +43,19 @@ class Origin:
     @property
     def threshold(self) -> float:
         """The one that its run, or the config of its Hugging Face export, states."""
-        if self.record or not self.weights:
-            return self.record.threshold if self.record else 0.0
-        config = files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json"))
+        stated = self.record.threshold if self.record else self._exported_threshold
+        return 0.0 if isinstance(stated, list) else stated
+
+    @property
+    def head_fields(self) -> dict[str, Any]:
+        """What its run, or that config, says of its head."""
+        if self.record:
+            return self.record.model.get("head", {})
+        return {"thresholds": stated} if isinstance(stated := self._exported_threshold, list) else {}
+
+    @property
+    def _exported_threshold(self) -> float | list[float]:
+        config = files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json")) if self.weights else {}
         return config.get("predict_threshold", 0.0)
 
 
@@ -181,7 +191,7 @@ def with_flags(backbone: Backbone, flags: ModelFlags) -> Backbone:
         config=dataclasses.replace(backbone.config, **changes),
         max_seq_length=length,
         truncation=flags.truncation or backbone.truncation,
-        max_text_length=flags.text_length(length, backbone.max_text_length),
+        max_text_length=flags.text_length(length, backbone.max_text_length, backbone.truncation),
     )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head, with_flags
 from xltune.model.text_model import Backbone
@@ -44,7 +45,9 @@ def open_source(source: ModelSource) -> Opened:
 def as_chosen(origin: Origin, flags: ModelFlags) -> Origin:
     """With the length and the truncation that a call after training settled on, unless the flags give others."""
     choice = origin.record.choice if origin.record else {}
-    tokenising = {name: getattr(flags, name) or choice.get(name) for name in ("max_seq_length", "truncation")}
+    tokenising: dict[str, Any] = {
+        name: getattr(flags, name) or choice.get(name) for name in ("max_seq_length", "truncation")
+    }
     return dataclasses.replace(origin, backbone=with_flags(origin.backbone, ModelFlags(**tokenising)))
 
 

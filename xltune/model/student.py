@@ -1,6 +1,7 @@
 """A student for a teacher: it reads the same tokens, and answers the same task."""
 
 import dataclasses
+from typing import Any
 
 from modeling.objectives.classifier import Head
 from modeling.students import student_config
@@ -18,11 +19,17 @@ def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: Distilla
         pairs=teacher.task.pairs,
         dropout=flags.student_dropout,
     )
+    # A student of scores learns them at the size that its teacher did.
+    scores: dict[str, Any] = (
+        {} if teacher.task.rules.has_labels else {"scale": teacher.head.scale or 1.0, "offsets": teacher.head.offsets}
+    )
     head = Head(
         kind=teacher.head.kind,
         outputs=teacher.head.outputs,
         kernel="student/logit/kernel",
         bias="student/logit/bias",
         dropout=0.0,
+        thresholds=teacher.head.thresholds,
+        **scores,
     )
     return TextModel(dataclasses.replace(teacher.backbone, config=config), teacher.task, head)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from data.features import Featurizer, Truncation
 from data.records.tokens import TokenSchema
 from data.tokenizers.base import Tokenizer
@@ -20,6 +22,7 @@ from modeling.students import student_config
 from modeling.students.base import Student
 from modeling.windows import Windows
 from processors import Task, UserError, files
+from processors.kinds.base import Threshold
 
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
 
@@ -36,7 +39,7 @@ class Backbone:
     max_seq_length: int = 128
     truncation: Truncation = "head"
     own_pooling: OwnPooling = field(default=OwnPooling(), compare=False)  # `config` says how it pools now
-    max_text_length: int | None = None  # the tokens that windows cover; None without windows
+    max_text_length: int | None = None  # the tokens that windows or n-grams cover, if there are any
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -56,10 +59,20 @@ class Backbone:
         """How an encoder reads records that are longer than its length. A student reads them whole."""
         if self.record_length == self.max_seq_length or not isinstance(self.config, Encoder):
             return None
-        limit, tokenizer = self.max_text_length or self.max_seq_length, self.featurizer.tokenizer
+        tokenizer = self.featurizer.tokenizer
+        limit = self.record_length if self.truncation == "window" else self.max_seq_length
         return Windows(
-            length=self.max_seq_length, limit=limit, single=tokenizer.single, pair=tokenizer.pair, pairs=pairs
+            length=self.max_seq_length,
+            limit=limit,
+            truncation=self.truncation,
+            single=tokenizer.single,
+            pair=tokenizer.pair,
+            pairs=pairs,
         )
+
+    def read_lengths(self, lengths: np.ndarray) -> np.ndarray:
+        """About how many tokens the encoder reads of examples of these lengths."""
+        return np.minimum(lengths, self.record_length if self.truncation == "window" else self.max_seq_length)
 
     def without_windows(self) -> "Backbone":
         return dataclasses.replace(self, truncation="head", max_text_length=None) if self.max_text_length else self
@@ -149,6 +162,10 @@ class TextModel:
     @cached_property
     def network(self) -> Classifier:
         return Classifier(self.backbone.config, self.head, windows=self.backbone.windows(pairs=self.task.pairs))
+
+    def thresholds(self, given: float) -> Threshold:
+        """What logits must exceed: `--predict_threshold`, on top of each label's own threshold if it has one."""
+        return np.array(self.head.thresholds) + given if self.head.thresholds else given
 
     def describe(self) -> dict[str, Any]:
         return self.backbone.describe() | {"task": dataclasses.asdict(self.task), "head": dataclasses.asdict(self.head)}

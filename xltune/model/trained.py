@@ -9,6 +9,7 @@ import numpy as np
 from data.cache import featurizer_fingerprint
 from modeling.checkpoints import Weights
 from processors import UserError, files
+from processors.kinds.base import Threshold
 from xltune.model.text_model import TextModel
 from xltune.storage.checkpoints import fingerprint_of, step_of
 
@@ -17,7 +18,7 @@ from xltune.storage.checkpoints import fingerprint_of, step_of
 class Trained:
     model: TextModel
     weights: Weights
-    threshold: float = 0.0
+    threshold: float = 0.0  # --predict_threshold
     chosen_on: str | None = None  # the fingerprint of the dev rows, if this call picked the checkpoint by them
 
     @property
@@ -28,10 +29,18 @@ class Trained:
     def fingerprint(self) -> str:
         """Stands for all that decides a text's logits."""
         featurizer, config = featurizer_fingerprint(self.model.backbone.featurizer), self.model.describe()["config"]
-        return files.fingerprint(fingerprint_of(self.weights), featurizer, config, self.model.task.labels)
+        parts = [fingerprint_of(self.weights), featurizer, config, self.model.task.labels]
+        head = self.model.head
+        if head.scale != 1 or head.offsets or head.thresholds:  # only then, so that other models keep theirs
+            parts.append([head.scale, head.offsets, head.thresholds, head.ngrams])
+        return files.fingerprint(*parts)
+
+    @property
+    def thresholds(self) -> Threshold:
+        return self.model.thresholds(self.threshold)
 
     def decide(self, logits: np.ndarray) -> np.ndarray:
-        return self.model.task.rules.decide(logits, self.threshold)
+        return self.model.task.rules.decide(logits, self.thresholds)
 
     def answers(self, logits: np.ndarray) -> list[Any]:
         """For each row a label, a score, or a list of labels."""

@@ -38,6 +38,7 @@ class Plan:
     run_flags: Mapping[str, Any]  # what the folder's run and its dump store
     fine_tuning: TrainingFlags  # with the family's defaults
     pretraining: TrainingFlags
+    has_baselines: bool
     dump: DumpPlan
     warnings: tuple[str, ...]
 
@@ -56,6 +57,8 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     own_threshold = stored.run.threshold if stored.run else 0.0
     settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
+    data = plan_data(settings, builds_on, trained, columns)
+    is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,
         source=source,
@@ -64,11 +67,13 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
         head=head,
         stored_head=builds_on.model.get("head") if builds_on else None,
         task=known_task(settings, builds_on, trained),
-        data=plan_data(settings, builds_on, trained, columns),
+        data=data,
         source_run=source_run,
         run_flags=flags_after_call(settings, stored.run),
         fine_tuning=build_settings(with_fallback(settings.given, checkpoint.defaults)).training,
         pretraining=_pretraining_flags(settings, checkpoint.defaults),
+        has_baselines=settings.stages.do_eval
+        and (is_own_table or settings.calibrates or bool(stored.run and stored.run.calibration)),
         dump=dump,
         warnings=tuple(_warnings(settings, stored, source, dump)),
     )

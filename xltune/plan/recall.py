@@ -24,8 +24,9 @@ def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | No
         settings = _after_pretraining(settings, stored.pretraining.flags)
     if stages.do_pretrain and not (stages.do_train or stored.has_checkpoints):
         settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
-    if stages.do_train and stored.run:  # or the checkpoint that was to be kept would be pruned
+    if stages.do_train and stored.run:  # or the model that the run had settled on would be lost
         selection = {"select_metric": stored.run.flags.get("select_metric")}
+        selection |= {name: stored.run.flags.get(name) for name in ("calibrate", "ngrams")}
         if stored.run.select_checkpoint == "best":
             selection["select_checkpoint"] = "best"
         settings = _completed(settings, selection, set(selection))
@@ -96,7 +97,7 @@ def _after_training(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     """The model comes from the folder itself, and data only where the call names none: see `DataPlan`."""
     given, names = settings.given, {"seed"}
     if settings.stages.do_train:
-        names |= _names(groups.TrainingFlags, groups.ControlFlags)
+        names |= {"ngrams", *_names(groups.TrainingFlags, groups.ControlFlags)}
     if _lacks_dev(given):  # or dev would hold rows that were trained on
         names.update(_DEV)
     if "data_dir" in given:

@@ -43,3 +43,8 @@ def known_task(settings: Settings, builds_on: RunRecord | None, trained: Task | 
 
 def _described(task: Task) -> str:
     return f"{task.name} ({', '.join(task.labels) or task.kind})"
+
+
+def check_trainable(task: Task) -> None:
+    if len(task.labels) == 1 and not task.rules.several_labels:
+        raise UserError(f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels.")

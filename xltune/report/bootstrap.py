@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from processors.kinds import TaskKind
+from processors.kinds.base import Threshold
 from processors.kinds.classification import margin
 from xltune.report.classes import outcomes
 
@@ -18,7 +19,7 @@ _MAX_DRAWS = 25_000_000
 
 
 def interval(
-    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float, seed: int
+    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: Threshold, seed: int
 ) -> tuple[float, float] | None:
     """The central 95% of the metric over resamples of the rows, or None where resampling says nothing."""
     if name not in kind.metric_names(logits.shape[1]):
@@ -41,7 +42,9 @@ def interval(
     return None if np.isclose(low, high, rtol=1e-9, atol=0) else (float(low), float(high))
 
 
-def weighted_metric(kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: float) -> Statistic:
+def weighted_metric(
+    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: Threshold
+) -> Statistic:
     """What `TaskKind.score` gives for `name` when each row is repeated as often as its weight says."""
     predictions = kind.decide(logits, threshold)
     if not kind.has_labels:

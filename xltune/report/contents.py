@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from processors.kinds import KINDS, TaskKind
+from processors.kinds.base import Threshold
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,20 @@ class Contender:
     agreement: float | None  # with the teacher: a share of the examples, or a correlation for regression
     parameters: int
     texts_per_second: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """A simple model, scored on the same dev examples."""
+
+    name: str
+    rows: int  # that it was fitted on
+    of_rows: int
+    scores: Mapping[str, float]
+
+    @property
+    def title(self) -> str:
+        return self.name if self.rows == self.of_rows else f"{self.name} on {self.rows:,} of {self.of_rows:,} rows"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,7 +46,8 @@ class Report:
     results: Mapping[str, float]
     logits: np.ndarray  # [N, n]
     targets: np.ndarray  # [N], or [N, n] for multilabel
-    threshold: float = 0.0
+    threshold: Threshold = 0.0
+    baselines: Sequence[Baseline] = ()
     lengths: np.ndarray  # [N], tokens before truncation
     max_seq_length: int  # the tokens that were kept
     length_flag: str = "--max_seq_length"  # what sets that

@@ -52,7 +52,7 @@ def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, sp
     def contender(name: str, model: TextModel, logits: np.ndarray, agreement: float | None, speed: float) -> Contender:
         return Contender(
             name=name,
-            score=task.rules.score(logits, student.targets, trained.threshold).get(task.metric, 0.0),
+            score=task.rules.score(logits, student.targets, trained.thresholds).get(task.metric, 0.0),
             agreement=agreement,
             parameters=sum(math.prod(spec.shape) for spec in model.network.specs.values()),
             texts_per_second=speed,

@@ -138,7 +138,7 @@ def as_frame(folder: str) -> "pandas.DataFrame":
                 "split": split,
                 "example_index": chunk.require("example_index").values,
                 "label": task.rules.answers(targets, task.labels),
-                "prediction": task.rules.answers(task.rules.decide(logits, threshold), task.labels),
+                "prediction": task.rules.answers(task.rules.decide(logits, model.thresholds(threshold)), task.labels),
                 "label_ids": targets.tolist(),
                 "logit": list(logits),
                 "input_ids": list(chunk.require("input_ids").dense()),

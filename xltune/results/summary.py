@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xltune import console
+from xltune.report import Baseline
 from xltune.results.comparison import Comparison
 
 
@@ -12,6 +13,8 @@ class Summary:
     results: dict[str, Any] = field(default_factory=dict)  # what `xltune.run` returns
     written: dict[str, str] = field(default_factory=dict)  # what the user may want to open, by what it is
     comparison: Comparison | None = None
+    baselines: list[Baseline] = field(default_factory=list)
+    metric: str = ""  # that the baselines are shown by
 
     def text(self, seconds: float) -> str:
         pretrained = self.results.get("pretrained", {})
@@ -27,5 +30,7 @@ class Summary:
         ]
         lines = [f"\nFinished in {console.duration(seconds)}."]
         lines += [f"{title}: {', '.join(row)}" for title, row in (("Pretraining", changes), ("Dev", scores)) if row]
+        rivals = [f"{one.title} {one.scores[self.metric]:.4f}" for one in self.baselines if self.metric in one.scores]
+        lines += [f"Baselines, {self.metric.removeprefix('eval_')}: {', '.join(rivals)}"] if rivals else []
         lines += [self.comparison.as_table()] if self.comparison else []
         return "\n".join(lines + [f"{what}: {path}" for what, path in self.written.items()])

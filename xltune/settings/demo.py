@@ -24,6 +24,8 @@ _FLAGS = {
     "output_dir": "demo_output",
     "max_seq_length": 256,
     "truncation": "head_tail",
+    "max_text_length": 1536,
+    "ngrams": True,
     "learning_rate": 3e-4,
     "num_train_epochs": 1.0,
     "eval_batch_size": 32,

@@ -12,6 +12,17 @@ from xltune.settings.fields import Table, flag
 
 
 @dataclass(frozen=True, kw_only=True)
+class Automatic:
+    """Automatic mode. It fills in only the flags that you leave unset."""
+
+    auto: bool = flag(
+        False,
+        "Choose the encoder and the recipe, then train, evaluate and report. Default with `--train_file` and no stage.",
+    )
+    time_budget: float = flag(240.0, "The seconds that `--auto` may take, downloads aside.", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Stages:
     """Stages. Give any mix; they run in this order."""
 
@@ -24,7 +35,7 @@ class Stages:
     do_label: bool = flag(False, "Run the model over unlabelled text or records, into `labeled/` of the results.")
     do_distill: bool = flag(False, "Train a small student from the result folder, into `student/`.")
     do_export: bool = flag(False, "Write a SavedModel and a Hugging Face folder.")
-    demo: bool = flag(False, "Fine-tune BERT-Tiny on IMDB reviews, then dump, distil and report.")
+    demo: bool = flag(False, "Fine-tune BERT-Tiny with n-grams on IMDB reviews, then dump, distil and report.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +74,11 @@ class ModelFlags:
         "overlapping windows. Default: `head`.",
     )
     max_text_length: int | None = flag(
-        None, "The tokens of an example that windows cover. Default: 8 times `max_seq_length`.", least=3
+        None,
+        "The tokens of an example that windows or n-grams cover. Default for windows: 8 times `max_seq_length`.",
+        least=3,
     )
+    ngrams: bool = flag(False, "Add a linear model of tokens and token pairs, if the dev rows say that it helps.")
     pooling: Literal["cls", "mean"] | None = flag(
         None, "What the head reads: the `[CLS]` token, or the mean of all tokens. Default: as the family's classifier."
     )
@@ -86,11 +100,14 @@ class ModelFlags:
     init_range: float | None = flag(None, "XLNet: the bound for `uniform`. Default: 0.1.", least=0)
     cls_scope: str | None = flag(None, "XLNet: the name of the classification head. Default: the task's.")
 
-    def text_length(self, window: int, stored: int | None = None) -> int | None:
-        """The tokens that windows of this length cover, or None without windows. `stored` is the model's own."""
-        if not (self.truncation == "window" if self.truncation else stored):
+    def text_length(self, window: int, stored: int | None = None, stored_truncation: str = "head") -> int | None:
+        """The tokens that windows or n-grams cover, or None if a record holds only what the encoder reads at once."""
+        has_windows = (self.truncation or stored_truncation) == "window"
+        if not (has_windows or (stored and stored_truncation != "window") or (self.ngrams and self.max_text_length)):
             if self.max_text_length:
-                raise UserError("--max_text_length is for --truncation=window. Add that, or use --max_seq_length.")
+                raise UserError(
+                    "--max_text_length is for --truncation=window or --ngrams. Add one, or use --max_seq_length."
+                )
             return None
         if self.max_text_length and self.max_text_length < window:
             raise UserError(f"--max_text_length={self.max_text_length} is below --max_seq_length={window}. Raise it.")
@@ -160,6 +177,11 @@ class TrainingFlags:
     lr_layer_decay_mode: Literal["gradient", "update"] | None = flag(
         None, "Whether that factor scales the gradient, which Adam nearly cancels, or the learning rate."
     )
+    adam_bias_correction: bool | None = flag(None, "Correct Adam's first steps. Default: as the family's original.")
+    frozen_layers: int | None = flag(None, "Train neither the embeddings nor this many of the lowest layers.", least=0)
+    probe_rows: int | None = flag(
+        None, "Start the head from a linear fit on this many rows' frozen vectors, and standardise scores.", least=1
+    )
     class_weights: Literal["balanced"] | None = flag(None, "Give each class the same total weight in the loss.")
     seed: int = flag(0, "Fixes new weights, data order, dropout and the held-out split.", least=0, below=2**31)
 
@@ -186,6 +208,7 @@ class ControlFlags:
         None, "What `best` means, such as `eval_loss`. Default: the task's headline metric."
     )
     early_stopping_patience: int = flag(0, "Stop after this many evaluations without a new best; 0 never.", least=0)
+    calibrate: bool = flag(False, "After fine-tuning, fit a temperature and multi-label thresholds on the dev rows.")
     stop_after_steps: int | None = flag(None, "End this call after so many steps. The schedule is unchanged.", least=1)
     save_summary_steps: int = flag(100, "Steps between points of the TensorBoard curves.", least=1)
     log_step_count_steps: int = flag(100, "Steps between progress lines, when not on a terminal.", least=1)
@@ -210,7 +233,9 @@ class PredictionFlags:
     eval_all_ckpt: bool = flag(False, "With `--do_eval`: score every checkpoint, and make the best the run's model.")
     predict_ckpt: str | None = flag(None, "Use this checkpoint for this call's stages after training.", path=True)
     predict_threshold: float = flag(
-        0.0, "Two classes: choose the second if its logit leads by more than this. Multi-label: the logit to exceed."
+        0.0,
+        "Two classes: choose the second if its logit leads by more than this. Multi-label: the logit to exceed, "
+        "on top of any threshold from `--calibrate`.",
     )
 
 

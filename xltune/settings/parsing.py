@@ -34,6 +34,7 @@ _CLASHES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    automatic: groups.Automatic
     stages: groups.Stages
     folders: groups.Folders
     model: groups.ModelFlags
@@ -88,6 +89,10 @@ class Settings:
         return {name for name, on in dataclasses.asdict(self.stages).items() if on} - {"do_inspect"} == {"do_pretrain"}
 
     @property
+    def calibrates(self) -> bool:
+        return self.stages.do_train and (self.control.calibrate or self.model.ngrams)
+
+    @property
     def names_training_data(self) -> bool:
         return any(name in self.given for name in ("task_name", "train_file", "train_records"))
 
@@ -133,9 +138,21 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
     return Settings(**parts, given=given)
 
 
+def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`--auto` trains and evaluates, and is what a training file with no stage means."""
+    names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
+    if not given.get("auto", "train_file" in given and not names_stage):
+        return dict(given)
+    return {"auto": True, "do_train": True, "do_eval": True, **given}
+
+
 def check_request(settings: Settings) -> None:
+    if "time_budget" in settings.given and not settings.automatic.auto:
+        raise UserError("--time_budget is for --auto. Add that, or set the length with --train_steps.")
+    if settings.automatic.auto and not settings.stages.do_train:
+        raise UserError("--auto chooses how to train, so it cannot go with --nodo_train. Leave one out.")
     if not settings.needs_model and not settings.stages.do_inspect:
-        raise UserError("There is nothing to do. Give a stage such as --do_train or --do_eval, or try --demo.")
+        raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
         raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
 

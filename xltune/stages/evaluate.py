@@ -10,19 +10,36 @@ from data.store import Store
 from processors import files
 from xltune.evaluation.scorer import Scorer
 from xltune.evaluation.scores import Scored, evaluation_of, score
+from xltune.model.calibrated import as_trained
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
-from xltune.model.warm_start import trained_weights
 from xltune.plan.plan import Plan
+from xltune.report import Baseline
+from xltune.results.baselines import losing_notes, unfinished_notes
 from xltune.results.scores import SCORES, write_scores
 from xltune.settings.metric_names import checked_metric
 from xltune.storage.run_folder import RunFolder, best_of
+from xltune.storage.run_record import AUTO
 
 log = logging.getLogger("xltune")
 
 
-def evaluate(trained: Trained, split: Split, scorer: Scorer, *, notes: list[str], folders: Sequence[str]) -> Scored:
+def evaluate(
+    trained: Trained,
+    split: Split,
+    scorer: Scorer,
+    baselines: Sequence[Baseline],
+    *,
+    notes: list[str],
+    folders: Sequence[str],
+    run: RunFolder | None,
+) -> Scored:
+    """`run` is the folder of the model's run, if that is finished."""
     scored = score(trained, split, scorer, notes)
+    is_auto = bool(run and files.file_in(run.path, AUTO))
+    scored.notes.extend(losing_notes(baselines, scored.results, trained.model.task.metric, is_auto=is_auto))
+    if baselines and run and run.record:
+        scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))
     for note in scored.notes:
         log.warning(note)
     if scorer.workers.is_chief:
@@ -40,15 +57,18 @@ def best_checkpoint(
     metric = checked_metric(plan.settings.control.select_metric, model.task)
 
     def at(step: int) -> Trained:
-        weights = trained_weights(model, Origin(model.backbone, folder.checkpoints.read(step)))
-        return dataclasses.replace(trained, weights=weights)
+        return as_trained(
+            model, Origin(model.backbone, folder.checkpoints.read(step), record=record), trained.threshold
+        )
 
     known = {}
     if record and just_trained and record.dev_fingerprint == store.fingerprint:
         known = {scores["global_step"]: scores for scores in record.history}
-    evaluation, history = evaluation_of(model, store, trained.threshold, scorer), []
+    history = []
     for step in folder.checkpoints.steps():
-        scores = known.get(step) or scorer.scores(model.network, at(step).weights, evaluation)
+        one = at(step)
+        evaluation = evaluation_of(one.model, store, trained.threshold, scorer)
+        scores = known.get(step) or scorer.scores(one.model.network, one.weights, evaluation)
         history.append({"global_step": step, **scores})
         log.info("Checkpoint %d: %s %.4f", step, metric, scores.get(metric, math.nan))
     if scorer.workers.is_chief:

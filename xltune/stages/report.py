@@ -9,7 +9,7 @@ import numpy as np
 from processors import files
 from xltune import console
 from xltune.evaluation.scores import Scored
-from xltune.report import Report, render
+from xltune.report import Baseline, Report, render
 from xltune.results.comparison import Comparison
 from xltune.settings.parsing import command
 from xltune.storage.run_record import RunRecord
@@ -19,6 +19,7 @@ def report(
     scored: Scored,
     record: RunRecord | None,
     comparison: Comparison | None,
+    baselines: Sequence[Baseline] = (),
     *,
     folder: str,
     commands: Sequence[dict[str, Any]],
@@ -40,7 +41,8 @@ def report(
             results=scored.results,
             logits=scored.logits,
             targets=scored.targets,
-            threshold=scored.trained.threshold,
+            threshold=scored.trained.thresholds,
+            baselines=baselines,
             lengths=split.full_lengths,
             max_seq_length=backbone.record_length,
             length_flag=backbone.length_flag,

@@ -1,27 +1,33 @@
 """`--do_train`: fine-tuning."""
 
+import dataclasses
 import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from data.cache import Split
-from data.store import Batch
+from data.store import Store
 from modeling.checkpoints import Weights
-from processors import Task, UserError, data_warnings, files
+from processors import UserError, data_warnings, files
+from xltune.auto.linear import spread_of
+from xltune.auto.probe import fit_probe, frozen_vectors
 from xltune.evaluation.leaks import read_trained_rows, row_digests, write_trained_rows
 from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.evaluation.scores import evaluation_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
 from xltune.inputs.trained_rows import rows_trained_on
+from xltune.model.calibrated import as_trained
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.opening import Origin
 from xltune.model.selection import select
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.model.warm_start import head_sources, starting_weights, trained_weights, with_label_odds
+from xltune.model.warm_start import head_sources, starting_weights, with_label_odds
 from xltune.plan.plan import Plan
+from xltune.plan.task import check_trainable
+from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.storage.checkpoints import fingerprint_of
 from xltune.storage.run_folder import RunFolder
@@ -30,6 +36,7 @@ from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, build_job, check_batch
 from xltune.training.state import Job
+from xltune.training.weighting import example_weights
 
 log = logging.getLogger("xltune")
 
@@ -42,6 +49,7 @@ class Training:
     job: Job
     texts: Texts
     split: Split
+    dev: Split | None
     evaluation: Evaluation | None
     select_metric: str
 
@@ -62,12 +70,14 @@ def prepare_training(
     check_batch("train_batch_size", flags.train_batch_size or 1, engine, control.grad_accum_steps)
     if flags.class_weights and not task.rules.has_labels:
         raise UserError("--class_weights needs classes, but the task is regression. Use --weight_column.")
-    if len(task.labels) == 1 and not task.rules.several_labels:
-        raise UserError(f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels.")
+    check_trainable(task)
     if plan.selection.path and files.exists(f"{plan.selection.path}.index"):
         _selected(plan, model)  # refuses a checkpoint of another kind before training, not after
     metric, split = checked_metric(control.select_metric, task), splits.for_training()
     weights = example_weights(split.store.columns(), task, balanced=bool(flags.class_weights))
+    if flags.probe_rows and not task.rules.has_labels:
+        scale, offset = spread_of(split.store.columns()["label_ids"])
+        model = dataclasses.replace(model, head=dataclasses.replace(model.head, scale=scale, offsets=(offset,)))
     job = build_job(
         model.network,
         split.store,
@@ -77,10 +87,13 @@ def prepare_training(
         accumulation=control.grad_accum_steps,
         finish=lambda batch, rows, _: batch.update(weight=weights[rows]),
     )
-    evaluation = None
-    if control.judges_checkpoints or (wants_scores and splits.texts.has("dev")):
-        evaluation = evaluation_of(model, splits.dev().store, plan.settings.prediction.predict_threshold, scorer)
-    return Training(model=model, job=job, texts=splits.texts, split=split, evaluation=evaluation, select_metric=metric)
+    dev = evaluation = None
+    if control.judges_checkpoints or plan.settings.calibrates or (wants_scores and splits.texts.has("dev")):
+        dev = splits.dev()
+        evaluation = evaluation_of(model, dev.store, plan.settings.prediction.predict_threshold, scorer)
+    return Training(
+        model=model, job=job, texts=splits.texts, split=split, dev=dev, evaluation=evaluation, select_metric=metric
+    )
 
 
 def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer: Scorer) -> tuple[Trained, bool]:
@@ -114,6 +127,8 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
         _warn(plan, training, origin)
         head = head_sources(model, origin, training=True)
         weights = starting_weights(model.network.specs, origin.weights, plan.fine_tuning.seed, head)
+        if plan.fine_tuning.probe_rows:
+            return _with_probe(weights, model, store, plan.fine_tuning, scorer)
         if model.task.rules.several_labels and not head:
             return with_label_odds(weights, model.head.bias, store.columns()["label_ids"])
         return weights
@@ -127,7 +142,21 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
     run = Run("Training", training.job, model.backbone, record, start, training.evaluation, write_rows)
     finished = fit(run, folder, plan.settings.control, engine, scorer)
     selected = _selected(plan, model)
-    return Trained(model, trained_weights(model, selected), plan.settings.prediction.predict_threshold), finished
+    return as_trained(model, selected, plan.settings.prediction.predict_threshold), finished
+
+
+def _with_probe(start: Weights, model: TextModel, store: Store, flags: TrainingFlags, scorer: Scorer) -> Weights:
+    """From a head that already fits, the first steps refine the encoder, not distort it (Kumar et al. 2022)."""
+    task, head, rows = model.task, model.head, store.sampled_rows(flags.probe_rows or len(store), flags.seed)
+    weights = example_weights(store.columns(), task, balanced=bool(flags.class_weights))[rows]
+    sample = store.subset(rows)
+    vectors = frozen_vectors(model.backbone, start, sample, scorer, pairs=task.pairs)
+    probe = fit_probe(vectors, sample.columns()["label_ids"], task, weights)
+    kernel, bias = probe.kernel / head.scale, (probe.bias - np.array(head.offsets or 0)) / head.scale
+    fitted = {head.kernel: kernel.T if head.transposed else kernel, head.bias: bias}
+    return Weights(
+        start.path, start.shapes, lambda name: fitted[name].astype(np.float32) if name in fitted else start[name]
+    )
 
 
 def _selected(plan: Plan, model: TextModel) -> Origin:
@@ -142,21 +171,6 @@ def _selected(plan: Plan, model: TextModel) -> Origin:
             "run. Use it in a call without --do_train."
         )
     return selected
-
-
-def example_weights(columns: Batch, task: Task, *, balanced: bool) -> np.ndarray:
-    """Weights with a mean of 1, so that the loss keeps its scale. Several labels count by their mean rarity."""
-    weights, labels = columns["weight"].astype(np.float64), columns["label_ids"]
-    if balanced and task.rules.several_labels:
-        rarity, count = 1 / np.maximum(weights @ labels, 1e-30), labels.sum(1)
-        weights *= np.where(
-            count > 0, labels @ rarity / np.maximum(count, 1), 1 / max(weights[count == 0].sum(), 1e-30)
-        )
-    elif balanced:
-        weights /= np.maximum(np.bincount(labels, weights), 1e-30)[labels]
-    if not weights.any():
-        raise UserError("Every training example has the weight 0, so there is nothing to learn from.")
-    return (weights / weights.mean()).astype(np.float32)
 
 
 def _warn(plan: Plan, training: Training, origin: Origin) -> None:

@@ -12,6 +12,8 @@ from processors import Task, UserError, files
 
 FORMAT = 2
 RECORD = "run.json"
+AUTO = "auto.json"  # the flags that --auto chose
+NGRAMS = "ngrams.npz"
 MANIFEST = "manifest.json"  # the record of a dump
 _CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
 
@@ -34,6 +36,7 @@ class RunRecord:
     history: list[dict[str, float]] = field(default_factory=list)  # dev scores, each with its global_step
     best: dict[str, Any] | None = None
     train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
+    calibration: dict[str, Any] = field(default_factory=dict)  # changes to the head of one checkpoint
     choice: dict[str, Any] = field(default_factory=dict)  # the step and the tokenising that a later call settled on
     results: dict[str, Any] = field(default_factory=dict)  # by path, the choice that each result was made with
 

@@ -101,7 +101,9 @@ def _train(title: str, supervisor: Supervisor, resumed: Weights | None, engine: 
     job, steps = supervisor.job, supervisor.job.optimizer.schedule.steps
     if resumed:
         log.info("Resuming from %s", resumed.path)
-        if any(f"{name}/{job.optimizer.slots[0]}" not in resumed for name in job.model.specs):
+        if any(
+            f"{name}/{job.optimizer.slots[0]}" not in resumed for name, spec in job.model.specs.items() if spec.trains
+        ):
             log.warning("That checkpoint has no moments for this optimiser, so they start again from zero.")
     log.info("%s: %s steps of %d, on %s examples", title, f"{steps:,}", job.batches.size, f"{len(job.batches.store):,}")
     with supervisor.running(title):
@@ -122,7 +124,8 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
         raise UserError(
             f"{folder.path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
         )
-    differences = list(_differences(earlier.identity, {**earlier.identity, **identity}))
+    before = {name: None for name in identity if name.startswith("--")} | earlier.identity  # a flag newer than the run
+    differences = list(_differences(before, {**before, **identity}))
     if steps is not None and steps < earlier.steps:
         differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
     if differences:
@@ -141,6 +144,7 @@ def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
         identity=earlier.identity | now.identity,
         choice=earlier.choice if step >= now.steps else {},
         results=earlier.results,
+        calibration=earlier.calibration if step >= now.steps else {},
         warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
         dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,
         history=[scores for scores in earlier.history if scores["global_step"] <= step and same_dev],

@@ -6,6 +6,7 @@ from typing import Any
 from data.batching import Finish, Padding, TrainingBatches
 from data.store import Store
 from modeling.model import Model
+from modeling.objectives.classifier import Classifier
 from processors import UserError
 from xltune.model.text_model import Backbone
 from xltune.settings.groups import TrainingFlags
@@ -29,6 +30,10 @@ def build_job(
     assert flags.train_batch_size and flags.learning_rate is not None and flags.adam_epsilon
     size, family, is_student = flags.train_batch_size, backbone.family, backbone.is_student
     steps = flags.train_steps or max(1, int(len(store) / size * (flags.num_train_epochs or 1)))
+    corrects_bias = is_student or (family.corrects_bias_without_decay and not flags.weight_decay)
+    if flags.frozen_layers is not None and isinstance(model, Classifier):
+        layers = {name: spec.layer for name, spec in model.specs.items() if spec.layer is not None}
+        model = dataclasses.replace(model, frozen=frozenset(n for n in layers if layers[n] < flags.frozen_layers))
     optimizer = Optimizer(
         schedule=Schedule(
             peak=flags.learning_rate,
@@ -41,7 +46,7 @@ def build_job(
         weight_decay=flags.weight_decay or 0.0,
         epsilon=flags.adam_epsilon,
         clip=flags.clip,
-        corrects_bias=is_student or (family.corrects_bias_without_decay and not flags.weight_decay),
+        corrects_bias=corrects_bias if flags.adam_bias_correction is None else flags.adam_bias_correction,
         layer_decay_rate=flags.lr_layer_decay_rate,
         layer_decay_mode=flags.lr_layer_decay_mode or "update",
     )

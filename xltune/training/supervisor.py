@@ -140,7 +140,7 @@ class Supervisor:
         assert self.evaluation
         weights, metric = self.values, self._record.select_metric
         if outputs is not None:
-            self._scorer.remember(weights, self.evaluation, outputs)
+            self._scorer.remember(self.job.model, weights, self.evaluation, outputs)
         scores = self._scorer.scores(self.job.model, weights, self.evaluation)
         if not all(map(math.isfinite, scores.values())):
             raise UserError(f"The dev loss is NaN or infinite at step {self.step:,}. Try a lower learning rate.")

@@ -11,7 +11,7 @@ import pytest
 import xltune
 from tests.support import read_json, read_records, read_table, run_command
 from tests.support.reviews import new_bert, reviews, run, saved, train
-from xltune.stages.train import example_weights
+from xltune.training.weighting import example_weights
 
 
 def predictions(folder):

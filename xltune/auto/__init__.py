@@ -1,0 +1,1 @@
+"""What `--auto` and its recipe are made of: linear models, baselines, calibration, and the choice of flags."""

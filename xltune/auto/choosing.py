@@ -1,0 +1,194 @@
+"""Chooses an encoder and a recipe for the data, within a time budget."""
+
+import dataclasses
+import logging
+import math
+import random
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from modeling.specs import EMBEDDINGS
+from processors import Example, Task, UserError
+from processors.sampling import sample_by_size
+from xltune import console
+from xltune.auto import encoders
+from xltune.auto.encoders import Candidate
+from xltune.auto.recipe import Recipe, Workload, choose_recipe, with_steps
+from xltune.auto.trials import Speed, Trials
+from xltune.evaluation.scorer import Scorer
+from xltune.inputs.texts import Texts
+from xltune.model.opening import Origin, open_origin, with_flags
+from xltune.settings.groups import ModelFlags
+from xltune.settings.parsing import Settings, build_settings, with_fallback
+from xltune.training.engine import Engine
+
+log = logging.getLogger("xltune")
+_SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
+_AUDITION_TIME, _AUDITION_LENGTH = 0.05, 256  # for each encoder: its share of the budget, and the tokens of a text
+_OPENING_SECONDS = 2.0  # an encoder that takes longer to open is being downloaded, which the budget leaves out
+# What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
+_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """The data, from one pass over it."""
+
+    task: Task
+    sample: list[Example]  # in a random order
+    rows: int
+    dev_rows: int | None
+    other_rows: int
+    reading_seconds: float
+
+
+def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
+    def count(split: str) -> int:
+        return sum(1 for _ in texts.stream(split)())
+
+    began, stages, seed = time.monotonic(), settings.stages, settings.training.seed
+    sample, rows = sample_by_size(texts.stream("train"), _SAMPLE_CHARACTERS, seed)
+    reading_seconds = time.monotonic() - began
+    random.Random(seed).shuffle(sample)
+    other_rows = rows if stages.do_dump or stages.do_distill else 0
+    for is_read, split in ((stages.do_predict, "test"), (stages.do_label, "unlabeled")):
+        other_rows += count(split) if is_read and texts.has(split) else 0
+    dev_rows = count("dev") if texts.has("dev") and not texts.records("dev") else None
+    return Survey(
+        task=task,
+        sample=sample[:_SAMPLE_ROWS],
+        rows=rows,
+        dev_rows=dev_rows,
+        other_rows=other_rows,
+        reading_seconds=reading_seconds,
+    )
+
+
+class Chooser:
+    def __init__(self, settings: Settings, data: Survey, engine: Engine, began: float) -> None:
+        self._settings, self._data, self._began = settings, data, began
+        self._budget, self._workers = settings.automatic.time_budget, engine.workers
+        self._trials = Trials(data.sample, data.task, engine, Scorer(engine, settings.hardware, settings.prediction))
+
+    def flags(self) -> tuple[dict[str, Any], float]:
+        """The flags to add to the user's, and the seconds that the whole call should take with them."""
+        given = dict(self._settings.given)
+        name, origin, speed = self._encoder()
+        work = self._workload(origin, speed)
+        seconds = self._seconds_for_model(work, speed)
+        recipe = choose_recipe(work, seconds, given)
+        step_seconds, training_seconds = recipe.step_seconds, recipe.training_seconds
+        if not recipe.fits and self._can_time_steps(recipe):
+            step_seconds = self._timed_step(origin, recipe)
+            training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
+        if {"train_steps", "num_train_epochs"} & set(given):
+            training_seconds = math.inf
+        flags = with_steps(recipe, step_seconds, training_seconds, work.layers)
+        spent = self._budget - self._seconds_for_model(work, speed)
+        total = spent + recipe.other_seconds + flags["train_steps"] * step_seconds
+        flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
+        return ({"init_checkpoint": name} if name else {}) | flags, total
+
+    def _encoder(self) -> tuple[str | None, Origin, Speed]:
+        if self._settings.model.names_model:
+            origin = self._open(self._settings.model.init_checkpoint)
+            return None, origin, self._trials.speed(origin)
+        texts = [example.text_a[:1000] for example in self._data.sample[:300]]
+        first = encoders.first_candidate(texts, self._budget)
+        spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
+        best, origin = self._first_available([first, *(spare for spare in spares if spare != first)])
+        speed = self._trials.speed(origin)
+        tokens = origin.backbone.read_lengths(self._trials.lengths(origin.backbone)).mean()
+        rows = max(1, int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens)))
+        for rival in encoders.rivals_of(best, origin.backbone.tokenizer, texts):
+            if rival != best and (other := self._available(rival)):
+                lowest, token_seconds = self._audition(best, origin, rows)
+                loss, other_seconds = self._audition(rival, other, rows)
+                if loss < lowest:
+                    best, origin, token_seconds = rival, other, other_seconds
+                if rows * tokens * speed.token_seconds > 1 and len(self._data.sample) >= 100:  # a longer measurement
+                    speed = Speed(token_seconds, speed.graph_seconds)
+        if best.larger and self._has_time_for(best.larger, origin, speed) and (other := self._available(best.larger)):
+            best, origin, speed = best.larger, other, self._trials.speed(other)
+        return best.name, origin, speed
+
+    def _audition(self, candidate: Candidate, origin: Origin, rows: int) -> tuple[float, float]:
+        loss, token_seconds = self._trials.audition(origin, rows)
+        if loss:
+            log.info(
+                "Tried %s, frozen, on %s rows: loss %.3g",
+                candidate.name,
+                f"{min(rows, len(self._data.sample)):,}",
+                loss,
+            )
+        return loss, token_seconds
+
+    def _has_time_for(self, larger: Candidate, origin: Origin, speed: Speed) -> bool:
+        work = self._workload(origin, speed)
+        work = dataclasses.replace(work, size=larger.size, token_seconds=work.token_seconds * larger.size / work.size)
+        return choose_recipe(work, self._seconds_for_model(work, speed), dict(self._settings.given)).fits
+
+    def _first_available(self, candidates: list[Candidate]) -> tuple[Candidate, Origin]:
+        reasons = []
+        for candidate in candidates:
+            try:
+                return candidate, self._open(candidate.name)
+            except UserError as error:
+                reasons.append(str(error))
+        raise UserError(
+            f"--auto needs a pretrained encoder, and could not get {candidates[0].name}. Without a network, give a "
+            f"model's folder as --init_checkpoint. The reason: {reasons[0]}"
+        )
+
+    def _available(self, candidate: Candidate) -> Origin | None:
+        try:
+            return self._open(candidate.name)
+        except UserError as error:
+            log.warning("%s is left out of the choice. %s", candidate.name, error)
+            return None
+
+    def _open(self, path: str | None) -> Origin:
+        began, flags = time.monotonic(), self._settings.model
+        with self._workers.chief_first():
+            origin = open_origin(path, dataclasses.replace(flags, pooling=flags.pooling or "mean"))
+        self._began += max(0.0, time.monotonic() - began - _OPENING_SECONDS)
+        length = flags.max_seq_length or min(_AUDITION_LENGTH, origin.backbone.config.max_length or _AUDITION_LENGTH)
+        reading = ModelFlags(max_seq_length=length, truncation=flags.truncation or "head_tail")
+        return dataclasses.replace(origin, backbone=with_flags(origin.backbone, reading))
+
+    def _workload(self, origin: Origin, speed: Speed) -> Workload:
+        config, data = origin.backbone.config, self._data
+        specs = [spec for spec in config.specs().values() if spec.layer != EMBEDDINGS]
+        return Workload(
+            task=data.task,
+            rows=data.rows,
+            dev_rows=data.dev_rows,
+            other_rows=data.other_rows,
+            lengths=self._trials.lengths(origin.backbone),
+            layers=1 + max(spec.layer or 0 for spec in specs),
+            size=sum(math.prod(spec.shape) for spec in specs) / 1e6,
+            max_length=config.max_length or 512,
+            token_seconds=speed.token_seconds,
+        )
+
+    def _seconds_for_model(self, work: Workload, speed: Speed) -> float:
+        """What is left of the budget for running the encoder, once all else is allowed for."""
+        tokens = (work.rows + (work.dev_rows or 0)) * work.lengths.mean()
+        data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
+        linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + len(work.task.labels) * work.rows / 2e5)
+        spent = time.monotonic() - self._began + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds
+        return self._budget - self._trials.agreed(spent)
+
+    def _can_time_steps(self, recipe: Recipe) -> bool:
+        """The trial saves to this machine's disk, and has to cost far less than it may win."""
+        is_local = self._workers.share.count == 1 and not self._settings.hardware.uses_tpu
+        return is_local and recipe.training_seconds > 40 * recipe.step_seconds + 20
+
+    def _timed_step(self, origin: Origin, recipe: Recipe) -> float:
+        defaults = origin.backbone.family.defaults
+        settings = build_settings(with_fallback(with_fallback(self._settings.given, recipe.flags), defaults))
+        flags = dataclasses.replace(settings.training, num_train_epochs=None)
+        with console.quiet():
+            origin = dataclasses.replace(origin, backbone=with_flags(origin.backbone, settings.model))
+        return self._trials.step_seconds(origin, flags, settings.control.grad_accum_steps)

@@ -1,0 +1,45 @@
+"""A probe: a linear head fitted on the vectors of an encoder that has not been fine-tuned."""
+
+import numpy as np
+import scipy.optimize
+
+from data.store import Store
+from modeling.checkpoints import Weights
+from modeling.objectives.embedding import Embedder
+from processors import Task
+from xltune.auto.linear import Linear, fit_linear
+from xltune.evaluation.scorer import Scorer
+from xltune.model.text_model import Backbone
+
+_FOLDS = 3
+
+
+def frozen_vectors(backbone: Backbone, weights: Weights, store: Store, scorer: Scorer, *, pairs: bool) -> np.ndarray:
+    batches = scorer.batches(store, backbone, "predict_batch_size", 32)
+    embedder = Embedder(backbone.config, backbone.windows(pairs=pairs))
+    return scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
+
+
+def fit_probe(vectors: np.ndarray, targets: np.ndarray, task: Task, weights: np.ndarray | None = None) -> Linear:
+    """Encoders differ in how far apart they put texts, so the penalty applies to centred vectors of length about 1."""
+    centre = vectors.mean(0)
+    radius = float(np.sqrt(np.square(vectors - centre).sum(1).mean())) or 1.0
+    # Telling many classes apart takes larger weights than telling two.
+    inverse_penalty = 3.0 if task.rules.several_labels else float(np.clip(len(task.labels) / 2, 1, 30))
+    fitted = fit_linear((vectors - centre) / radius, targets, task, inverse_penalty, weights)
+    return Linear(fitted.kernel / radius, fitted.bias - centre @ fitted.kernel / radius)
+
+
+def probe_loss(vectors: np.ndarray, targets: np.ndarray, task: Task) -> float:
+    """The cross-validated loss of a probe, at its best temperature. It ranks encoders more steadily than accuracy."""
+    folds = np.zeros(len(targets), int)
+    folds[np.argsort(targets.reshape(len(targets), -1).sum(1), kind="stable")] = np.arange(len(targets)) % _FOLDS
+    logits = np.zeros((len(targets), max(1, len(task.labels))))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        logits[held] = fit_probe(vectors[~held], targets[~held], task).logits(vectors[held])
+
+    def loss(scale: float) -> float:
+        return float(task.rules.losses_and_slopes(logits * scale, targets)[0].mean())
+
+    return scipy.optimize.minimize_scalar(loss, bounds=(0.3, 5), options={"xatol": 0.02}).fun

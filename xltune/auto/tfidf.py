@@ -1,0 +1,38 @@
+"""The baseline that people would try first: TF-IDF into a linear model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from processors import Example, Task
+from xltune.auto.linear import fit_linear
+
+INVERSE_PENALTY = 20.0
+MOST_CHARACTERS = 32_000_000  # of the rows that are fitted
+_MOST_FOR_CHARACTER_NGRAMS = 2_000_000  # they cost ten times what words do, and add little on this much text
+_MOST_FEATURES, _MOST_WEIGHTS, _FEW_ROWS = 300_000, 2_000_000, 3000
+
+
+def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -> np.ndarray | None:
+    """Word 1- and 2-grams and character 2- to 5-grams, sublinear. None if the texts hold no such thing."""
+    known, unknown = ([f"{example.text_a} {example.text_b or ''}" for example in split] for split in (train, dev))
+    outputs = max(1, len(task.labels))
+    # With few rows the cost of a fit hardly depends on the number of features.
+    most = min(_MOST_FEATURES, (10 if len(train) <= _FEW_ROWS else 1) * _MOST_WEIGHTS // outputs)
+    kinds = [{"analyzer": "word", "ngram_range": (1, 2)}]
+    if sum(map(len, known)) + sum(map(len, unknown)) / 2 <= _MOST_FOR_CHARACTER_NGRAMS:
+        kinds.append({"analyzer": "char_wb", "ngram_range": (2, 5)})
+    parts = []
+    for options in kinds:
+        vectorizer = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
+        try:
+            parts.append((vectorizer.fit_transform(known), vectorizer.transform(unknown)))
+        except ValueError:  # no word has two letters
+            continue
+    if not parts:
+        return None
+    features, dev_features = (scipy.sparse.hstack(blocks, "csr") for blocks in zip(*parts, strict=True))
+    targets = task.rules.targets([example.label for example in train], task.labels)
+    return fit_linear(features, targets, task, INVERSE_PENALTY if task.rules.has_labels else 1.0).logits(dev_features)

@@ -1,0 +1,75 @@
+"""The simple models that a run has to beat, on its own split: TF-IDF and the frozen encoder."""
+
+import logging
+import math
+
+import numpy as np
+
+from data.cache import Split
+from processors import Task, UserError, files
+from processors.sampling import sample_by_size
+from xltune.auto.linear import fit_linear
+from xltune.auto.probe import frozen_vectors
+from xltune.auto.tfidf import INVERSE_PENALTY, MOST_CHARACTERS, tfidf_logits
+from xltune.evaluation.scorer import Scorer
+from xltune.inputs.texts import Texts
+from xltune.model.opening import Origin, with_flags
+from xltune.model.warm_start import encoder_weights
+from xltune.plan.plan import Plan
+from xltune.report import Baseline
+from xltune.results.baselines import read_baselines, write_baselines
+from xltune.settings.groups import ModelFlags
+
+log = logging.getLogger("xltune")
+_CHEAP = 3e12  # tokens times parameters: about half a minute on two cores
+_FEWEST_ROWS_A_LABEL = 5  # of a sample that is worth scoring
+
+
+def baselines(
+    plan: Plan, task: Task, texts: Texts, dev: Split, start: tuple[Origin, Split] | None, scorer: Scorer
+) -> list[Baseline]:
+    """`start` is the encoder and the rows of a run that is about to begin. Later calls find its score stored."""
+    folder, seed = plan.settings.output_dir, plan.fine_tuning.seed
+    if not dev.examples:
+        return []
+    try:
+        train, total = sample_by_size(texts.stream("train"), MOST_CHARACTERS, seed)
+    except UserError as error:
+        log.info("There are no baselines without the training data. %s", error)
+        return []
+    data = files.fingerprint(dev.store.fingerprint, task.labels, total, [(e.text_a, e.text_b, e.label) for e in train])
+    found = read_baselines(folder, data)
+    scorer.workers.wait()  # everyone has looked before the chief writes
+    if found is not None:
+        return found
+
+    targets, found = dev.store.columns()["label_ids"], []
+    if (logits := tfidf_logits(train, list(dev.examples()), task)) is not None:
+        found.append(Baseline(name="TF-IDF", rows=len(train), of_rows=total, scores=task.rules.score(logits, targets)))
+    if start and (frozen := _frozen_encoder(*start, dev, task, scorer, plan.fine_tuning.probe_rows, seed)):
+        scores = task.rules.score(frozen[0], targets)
+        found.append(Baseline(name="Frozen encoder", rows=frozen[1], of_rows=total, scores=scores))
+    if scorer.workers.is_chief:
+        write_baselines(folder, data, found)
+    return found
+
+
+def _frozen_encoder(
+    origin: Origin, train: Split, dev: Split, task: Task, scorer: Scorer, probe_rows: int | None, seed: int
+) -> tuple[np.ndarray, int] | None:
+    """Dev logits from mean-pooled vectors of unit length, and the rows that were fitted. None if that is not cheap."""
+    if not origin.weights:
+        return None
+    backbone = with_flags(origin.backbone, ModelFlags(pooling="mean"))
+    specs = backbone.config.specs()
+    parameters = sum(math.prod(spec.shape) for name, spec in specs.items() if name != backbone.config.table)
+    tokens = _CHEAP / parameters - backbone.read_lengths(dev.store.lengths).sum()
+    rows = probe_rows or int(tokens / backbone.read_lengths(train.store.lengths).mean())  # a probe needs them anyway
+    if not probe_rows and rows < min(len(train.store), max(200, _FEWEST_ROWS_A_LABEL * len(task.labels))):
+        return None
+    sample, weights = train.store.subset(train.store.sampled_rows(rows, seed)), encoder_weights(specs, origin.weights)
+    known, unknown = (
+        frozen_vectors(backbone, weights, store, scorer, pairs=task.pairs) for store in (sample, dev.store)
+    )
+    known, unknown = (x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12) for x in (known, unknown))
+    return fit_linear(known, sample.columns()["label_ids"], task, INVERSE_PENALTY).logits(unknown), len(sample)

@@ -1,0 +1,103 @@
+"""`--auto`: fills in the flags that the user left unset. What follows is a plain call with those flags."""
+
+import contextlib
+import dataclasses
+import logging
+from typing import Any
+
+from processors import UserError, files
+from xltune import console
+from xltune.auto.choosing import Chooser, survey
+from xltune.engines.choice import open_engine
+from xltune.inputs.texts import Texts
+from xltune.plan.data import plan_data
+from xltune.plan.recall import run_flags
+from xltune.plan.stored import Stored
+from xltune.plan.task import check_trainable, named_task
+from xltune.settings.parsing import Settings, build_settings, command, parse_flags, storable, with_fallback
+from xltune.storage.locks import locked
+from xltune.storage.run_record import AUTO, FORMAT, RECORD, check_format
+from xltune.storage.written import Written, guarding_writes
+
+log = logging.getLogger("xltune")
+
+
+def choose(settings: Settings, stored: Stored, began: float) -> Settings:
+    """`began` is when the call started, by `time.monotonic`."""
+    path = files.join(settings.model_dir, AUTO)
+    if not settings.hardware.uses_tpu:  # the Estimator takes longer to start, and gives the same numbers
+        settings = build_settings(with_fallback(settings.given, {"engine": "strategy"}))
+    earlier = files.read_stamp(path)
+    if stored.run or stored.has_checkpoints:
+        if "chosen" not in earlier:
+            raise UserError(
+                f"{settings.model_dir} holds a run that --auto did not choose. Use a new folder, or name a stage such "
+                "as --do_eval to work with that run."
+            )
+        check_format(earlier, path)
+        log.info("%s holds a run already, so its choices stand, whatever --time_budget says.", settings.model_dir)
+        chosen = earlier["chosen"]
+    else:
+        chosen = _choose_afresh(settings, earlier, began)
+    given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
+    if stored.run and not settings.names_training_data:
+        return build_settings(given)  # a plain call recalls the rest from the run
+    plain = build_settings(with_fallback(given, parse_flags(chosen)))
+    log.info("The same run, without --auto:\n  %s", command(storable(plain.given)))
+    return plain
+
+
+def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) -> dict[str, Any]:
+    if settings.data.train_records or not settings.names_training_data:
+        raise UserError("--auto needs labelled text. Give --train_file, or --task_name.")
+    whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
+    texts, folder = Texts(plan_data(whole, None)), settings.model_dir
+    with console.quiet():  # the plain call says what it finds in the data
+        task = named_task(settings.data, settings.table) or texts.task
+        assert task
+        data = survey(settings, texts, task)
+    check_trainable(task)
+    if settings.data.valid_fraction:
+        data = dataclasses.replace(data, dev_rows=None)
+    elif settings.data.valid_fraction == 0 and data.dev_rows is None:
+        raise UserError("--auto needs held-out rows to calibrate on. Leave out --valid_fraction=0, or give --dev_file.")
+    sample = [(example.text_a, example.label) for example in data.sample]
+    asked = files.fingerprint(run_flags(settings.given), data.rows, data.dev_rows, sample)
+    if earlier.get("asked") == asked:  # by a call that was killed before its first checkpoint
+        return earlier["chosen"]
+
+    with contextlib.ExitStack() as stack:
+        with console.quiet():
+            engine = stack.enter_context(contextlib.closing(open_engine(settings.hardware, folder)))
+        if engine.workers.is_chief:
+            stack.enter_context(locked(folder))
+            stack.enter_context(guarding_writes())
+            for name in (AUTO, RECORD, "report.html"):
+                Written(folder).check(name)
+        log.info(
+            "Choosing a model for %s rows, to finish within %s.",
+            f"{data.rows:,}",
+            console.duration(settings.automatic.time_budget),
+        )
+        chosen, seconds = Chooser(settings, data, engine, began).flags()
+        if engine.workers.is_chief:
+            files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
+        engine.workers.wait()
+    _announce(dict(settings.given) | chosen, seconds, settings.automatic.time_budget)
+    return chosen
+
+
+def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:
+    model = flags.get("init_checkpoint", "random weights")
+    parts = [f"fit a head on {model}"]
+    if flags["learning_rate"]:
+        length = f"{flags['train_steps']:,} steps" if "train_steps" in flags else f"{flags['num_train_epochs']} epochs"
+        parts.append(f"fine-tune it for {length} of {flags['train_batch_size']} rows")
+    parts.append("add n-grams if they help, and calibrate" if flags["ngrams"] else "calibrate")
+    log.info("Plan: %s. About %s in all.", ", ".join(parts), console.duration(seconds))
+    if seconds > 1.2 * budget:
+        log.warning(
+            "That is more than --time_budget=%g: this data, with these flags, cannot be done sooner here.", budget
+        )
+    elif not flags["learning_rate"]:
+        log.warning("There is no time to fine-tune the encoder. A larger --time_budget would give a better model.")
