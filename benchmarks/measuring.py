@@ -22,6 +22,7 @@ Row = tuple[str, str]  # text, label
 @dataclass(frozen=True)
 class Finished:
     output: str
+    log: str
     seconds: float
     peak_megabytes: float
 
@@ -35,7 +36,9 @@ def measure(command: Sequence[str]) -> Finished:
         log.seek(0)
         if status:
             sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
-        return Finished(output.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+        return Finished(
+            output.read(), log.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        )
 
 
 def xltune_command(**flags: Any) -> list[str]:

@@ -5,7 +5,7 @@ import dataclasses
 import logging
 from typing import Any
 
-from processors import UserError, files
+from processors import UserError, files, hold_out
 from xltune import console
 from xltune.auto.choosing import Chooser, survey
 from xltune.engines.choice import open_engine
@@ -57,6 +57,9 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         assert task
         data = survey(settings, texts, task)
     check_trainable(task)
+    if data.rows == len(data.sample) and data.dev_rows is None:  # so few rows that none may be to spare
+        with console.quiet():
+            hold_out(texts.corpus("train"), 0.1, settings.training.seed)
     if settings.data.valid_fraction:
         data = dataclasses.replace(data, dev_rows=None)
     elif settings.data.valid_fraction == 0 and data.dev_rows is None:
