@@ -87,7 +87,8 @@ def run_set(train: list[Example], test: list[Example], folder: Path, flags: list
     (folder / "log.txt").write_text(done.log, encoding="utf-8")
 
     record = read_record(str(folder / "out"))
-    assert record and (task := record.task)
+    assert record and record.task
+    task = record.task
     logits = xltune.load(folder / "out").logits([(e.text_a, e.text_b) if has_pairs else e.text_a for e in test])
     targets = task.rules.targets([example.label for example in test], task.labels)
     thresholds = np.array(record.calibration.get("head", {}).get("thresholds", 0.0))
