@@ -13,8 +13,8 @@ from processors.options import TableOptions
 from processors.rows import BadRow, located
 from processors.tables.columns import ROLES, Columns, choose_columns
 from processors.tables.header import Table, find_table
-from processors.tables.inference import infer_labels
 from processors.tables.streaming import data_rows, example_stream, rows_with_text
+from processors.tables.task_of_labels import infer_labels
 
 
 def open_tables(

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from processors import UserError, files
-from xltune.storage.earlier import is_bookkeeping, written_earlier
 from xltune.storage.signatures import has_signature, signature_of
+from xltune.storage.unlisted_files import is_bookkeeping, written_earlier
 
 LIST = ".xltune-written"
 _FORMAT = 1
