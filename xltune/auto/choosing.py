@@ -79,11 +79,11 @@ class Chooser:
         seconds = self._seconds_for_model(work, speed)
         recipe = choose_recipe(work, seconds, given)
         step_seconds, training_seconds = recipe.step_seconds, recipe.training_seconds
-        if not recipe.fits and self._can_time_steps(recipe):
-            step_seconds = self._timed_step(origin, recipe)
-            training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
         if {"train_steps", "num_train_epochs"} & set(given):
             training_seconds = math.inf
+        elif not recipe.fits and self._can_time_steps(recipe):
+            step_seconds = self._timed_step(origin, recipe)
+            training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
         flags = with_steps(recipe, step_seconds, training_seconds, work.layers)
         spent = self._budget - self._seconds_for_model(work, speed)
         total = spent + recipe.other_seconds + flags["train_steps"] * step_seconds

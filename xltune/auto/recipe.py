@@ -63,7 +63,7 @@ def choose_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Reci
 
 def with_steps(recipe: Recipe, step_seconds: float, seconds: float, layers: int) -> dict[str, Any]:
     """The recipe's flags, with as many of its steps as fit in `seconds`."""
-    steps = min(recipe.wanted_steps, int(seconds / step_seconds))
+    steps = int(min(recipe.wanted_steps, seconds / step_seconds))
     if steps < min(_FEWEST_USEFUL_STEPS, recipe.wanted_steps):  # they would only disturb the probe
         return recipe.flags | {"train_steps": 1, "frozen_layers": layers, "learning_rate": 0.0}
     saves = math.ceil(steps * step_seconds / _SECONDS_A_SAVE)

@@ -105,7 +105,7 @@ def test_frozen_layers_stay_as_they_were(tmp_path):
     }
     assert moved == {"layer_1"}
     with pytest.raises(xltune.UserError, match="--frozen_layers was 1"):
-        run(output_dir=tmp_path, frozen_layers=0, train_steps=5, do_train=True)
+        run(**QUICK, train_file=TEXTS, output_dir=tmp_path, frozen_layers=0, learning_rate=0.01, do_train=True)
 
 
 def test_large_scores_are_predicted_at_their_size(tmp_path):
