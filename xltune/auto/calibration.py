@@ -9,6 +9,7 @@ import numpy as np
 import scipy.optimize
 
 from processors.kinds import TaskKind
+from xltune.auto.linear import spread_of
 
 _USUAL_NGRAM_SHARE, _SHARE_SPREAD = 0.3, 0.15
 _LOG_SCALE_SPREAD, _OFFSET_SPREAD = 0.5, 1.0
@@ -31,10 +32,13 @@ class Blend:
 
 def fit_blend(kind: TaskKind, encoder: np.ndarray, ngrams: np.ndarray | None, targets: np.ndarray) -> Blend:
     """The n-grams join only if they lower the loss on these rows."""
+    spread, mean = spread_of(targets)
 
     def blend_of(share: float, log_scale: float, offset: float) -> Blend:
-        scale = float(np.exp(log_scale)) if kind.has_labels else 1.0
-        return Blend(scale * (1 - share), scale * share, offset if kind.several_labels else 0.0)
+        scale = float(np.exp(log_scale))
+        if not kind.has_labels:  # scores are scaled around their mean, and moved in units of their spread
+            offset = offset * spread + (1 - scale) * mean
+        return Blend(scale * (1 - share), scale * share, offset if kind.several_labels or not kind.has_labels else 0.0)
 
     def surprise(blend: Blend) -> float:
         """The negative log likelihood. Errors in scores are taken to be normal, of the spread that fits best."""

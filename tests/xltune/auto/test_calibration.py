@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import special
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import f1_score
 
 from processors.kinds import KINDS
@@ -31,11 +32,12 @@ def test_a_few_rows_that_are_all_right_do_not_make_the_model_certain():
     assert 1 < fit_blend(KINDS["classification"], FIRST[:10], None, FIRST[:10].argmax(1)).encoder < 3
 
 
-def test_scores_are_blended_but_not_rescaled():
+def test_scores_are_blended_as_least_squares_would():
     truth = RNG.normal(1000, 50, 3000)
-    first, second = (truth[:, None] + RNG.normal(0, spread, (3000, 1)) for spread in (10, 20))
+    first, second = (truth[:, None] + RNG.normal(30, spread, (3000, 1)) for spread in (10, 20))
     blend = fit_blend(KINDS["regression"], first, second, truth)
-    assert (blend.encoder, blend.ngrams) == pytest.approx((0.8, 0.2), abs=0.03)  # inversely to their variances
+    best = LinearRegression().fit(both := np.hstack([first, second]), truth)
+    np.testing.assert_allclose(blend.logits(first, second)[:, 0], best.predict(both), atol=0.5)
 
 
 def test_thresholds_raise_micro_f1_on_other_rows_and_a_rare_label_shares_one():
