@@ -46,6 +46,9 @@ WORKLOADS = {
     "tiny-imdb": Workload("BERT-Tiny, IMDB, length 256", TINY, "imdb", 256, 3, 20, 2000),
     "minilm-sst2": Workload("MiniLM-L6, SST-2", "sentence-transformers/all-MiniLM-L6-v2", "sst2", 128, 2, 25),
     "base-sst2": Workload("BERT-Base, SST-2", "google-bert/bert-base-uncased", "sst2", 128, 1, 6, 480),
+    "distilbert-sst2": Workload("DistilBERT, SST-2", "distilbert/distilbert-base-uncased", "sst2", 128, 1, 10, 960),
+    "distilroberta-sst2": Workload("DistilRoBERTa, SST-2", "distilbert/distilroberta-base", "sst2", 128, 1, 10, 960),
+    "modernbert-sst2": Workload("ModernBERT-base, SST-2", "answerdotai/ModernBERT-base", "sst2", 128, 1, 6, 480),
     "xlnet-imdb": Workload("XLNet, 2 layers of 128, IMDB, length 256", None, "imdb", 256, 2, 12),
 }
 RIVALS = {"train": ("default", "grouped"), "predict": ("sorted",)}
@@ -70,16 +73,19 @@ def prepare(workload: Workload, data: Path, spiece: Path, folder: Path) -> dict[
 
 
 def forward_operations(work: dict[str, Any]) -> float:
-    """The matrix-product operations that an example needs: no padding, and one position in the last layer."""
+    """The matrix-product operations that an example needs: no padding, and only the pooled states on top."""
     config = json.loads((Path(work["model"]) / "config.json").read_text())
-    names = ("n_layer", "d_model", "d_inner"), ("num_hidden_layers", "hidden_size", "intermediate_size")
-    is_xlnet = config["model_type"] == "xlnet"
-    layers, width, inner = (config[name] for name in names[not is_xlnet])
+    family, usual = config["model_type"], ("num_hidden_layers", "hidden_size", "intermediate_size")
+    names = {"xlnet": ("n_layer", "d_model", "d_inner"), "distilbert": ("n_layers", "dim", "hidden_dim")}
+    layers, width, inner = (config[name] for name in names.get(family, usual))
     tokenizer = Tokenizer.from_file(f"{work['model']}/tokenizer.json")
     with open(work["data"], encoding="utf-8") as file:
         texts = [json.loads(line)["text"] for line, _ in zip(file, range(4000), strict=False)]
     lengths = [min(len(encoded), work["length"]) for encoded in tokenizer.encode_batch(texts)]
-    dense, attention = 8 * width**2 + 4 * width * inner, (6 if is_xlnet else 4) * width
+    dense = 8 * width**2 + (6 if family == "modernbert" else 4) * width * inner  # its gate is a third matrix
+    attention = (6 if family == "xlnet" else 4) * width
+    if config.get("classifier_pooling") == "mean":
+        return statistics.mean(layers * n * (dense + attention * n) for n in lengths)
     return statistics.mean((layers - 1) * n * (dense + attention * n) + dense + attention * n for n in lengths)
 
 

@@ -102,7 +102,7 @@ def _fetch_small_files(config: ConfigFile, fetch: Fetch) -> None:
     if not (fetch(TOKENIZER_FILE) and config.family.vocabulary_file == TOKENIZER_FILE):
         for kind in config.family.tokenizers:
             fetch(kind.file_name)
-    read_own_pooling(fetch, is_classifier="id2label" in config.content)
+    read_own_pooling(fetch, config.content.get("id2label"))
 
 
 def _check_small_files(snapshot: Snapshot, config: ConfigFile) -> None:

@@ -71,8 +71,8 @@ def locate(
 
     weights, own_pooling = source.weights if source else None, own_pooling_of(config)
     if source and source.is_huggingface:
-        names_labels = bool(beside and "id2label" in beside.content)
-        own_pooling = read_own_pooling(partial(files.file_in, source.folder), is_classifier=names_labels)
+        id2label = beside.content.get("id2label") if beside else None
+        own_pooling = read_own_pooling(partial(files.file_in, source.folder), id2label)
         if own_pooling.head_path:
             config = replace(config, pooling=own_pooling.tokens, unit_length=own_pooling.unit_length)
             weights = _with_head(source.weights, found, own_pooling.head_path)

@@ -32,8 +32,8 @@ class OwnPooling:
     head_path: str | None = None  # the weights of a linear classifier on top
 
 
-def read_own_pooling(find: FindFile, *, is_classifier: bool = False) -> OwnPooling:
-    """A last linear module is a head if the model's config names labels, which is `is_classifier`."""
+def read_own_pooling(find: FindFile, id2label: object) -> OwnPooling:
+    """A last linear module is a head if `id2label`, from the model's config, names each of its outputs."""
     if not (path := find(_MODULES)):
         return OwnPooling()
 
@@ -42,9 +42,10 @@ def read_own_pooling(find: FindFile, *, is_classifier: bool = False) -> OwnPooli
 
     kinds, folders = _modules(path)
     head_path = None
-    if is_classifier and kinds[-1] == "Dense":
+    if isinstance(id2label, dict) and kinds[-1] == "Dense":
         dense = options(f"{folders[-1]}/config.json")
-        if dense.get("activation_function") == _NO_ACTIVATION and dense.get("bias"):
+        is_linear = dense.get("activation_function") == _NO_ACTIVATION and dense.get("bias")
+        if is_linear and dense.get("out_features") == len(id2label):
             head_path = find(f"{folders[-1]}/{WEIGHTS_FILE}")
     steps, settings = kinds[1 : -1 if head_path else None], options(_SETTINGS)
     mode = _pooling_mode(options(f"{folders[1]}/config.json")) if steps[:1] == ["Pooling"] else "nothing"

@@ -6,6 +6,7 @@ import tensorflow as tf
 from modeling.families.bert import BertConfig
 from modeling.families.xlnet import XLNetConfig
 from modeling.objectives.classifier import Head
+from modeling.ops.mode import Mode
 
 VOCABULARY = 23
 BERT = BertConfig(
@@ -79,3 +80,10 @@ def assert_same(actual, expected, tolerance=3e-5):
     for name, value in expected.items():
         scale = max(1.0, np.abs(value).max())
         np.testing.assert_allclose(actual[name], value, rtol=0, atol=tolerance * scale, err_msg=name)
+
+
+class Amplifying(Mode):
+    """Dropout's stand-in, whose effect shows each place and rate without depending on the layout."""
+
+    def dropout(self, x, rate):
+        return x * (1 + rate)

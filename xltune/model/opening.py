@@ -79,6 +79,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         family=implied.name if implied else None,
         revision=flags.model_revision or None,
     )
+    trained_length = found.own_pooling.max_length if found.own_pooling.head_path else None
     backbone = Backbone(
         family=FAMILIES[found.config.family],
         config=found.config,
@@ -86,7 +87,7 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         tokenizer_class=found.tokenizer_class,
         lower_case=found.lower_case,
         own_pooling=found.own_pooling,
-        max_seq_length=min(128, found.config.max_length or 128),
+        max_seq_length=trained_length or min(128, found.config.max_length or 128),
     )
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)

@@ -13,6 +13,7 @@ from tests.support.tiny import (
     BERT,
     HEAD,
     XLNET,
+    Amplifying,
     assert_same,
     differentiate,
     noise,
@@ -115,13 +116,6 @@ def test_bert_takes_position_ids():
 )
 def test_xlnet_options(options):
     check(replace(XLNET, **{"n_layer": 2} | options), random_batch(RAGGED, family="xlnet", width=12))
-
-
-class Amplifying(Mode):
-    """Dropout's stand-in, whose effect shows each place and rate without depending on the layout."""
-
-    def dropout(self, x, rate):
-        return x * (1 + rate)
 
 
 @pytest.mark.parametrize("config", [BERT, XLNET, replace(XLNET, summary_type="attn")], ids=["bert", "xlnet", "attn"])

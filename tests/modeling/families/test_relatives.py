@@ -18,7 +18,7 @@ from modeling.objectives.masked_lm import MaskedLM
 from modeling.ops.mode import Mode
 from processors import UserError
 from tests.support.relatives import OPTIONS, config_of, new_relative, write_tokenizer
-from tests.support.tiny import assert_same, noise, random_batch, random_weights, results_of, tensors
+from tests.support.tiny import Amplifying, assert_same, noise, random_batch, random_weights, results_of, tensors
 
 HEAD = Head(kind="classification", outputs=3, kernel="output_weights", bias="output_bias", transposed=True, dropout=0)
 # Texts and pairs. The last has about 150 tokens, which reaches MPNet's farthest bucket.
@@ -102,6 +102,26 @@ def test_logits_and_gradients_equal_transformers(torch, saved_model, tmp_path, f
     weights = tensors({name: found.weights[name] for name in model.specs})
     for mode in (Mode(noise=noise()), Mode(padded=True)):
         assert_same(results_of(model, weights, batch, mode), expected, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "rates"),
+    [
+        *((family, {"hidden_dropout_prob": 0.3}) for family in ("roberta", "mpnet", "electra", "albert")),
+        ("distilbert", {"dropout": 0.3}),
+        (
+            "modernbert",
+            {"embedding_dropout": 0.1, "attention_dropout": 0.2, "mlp_dropout": 0.3, "classifier_dropout": 0.4},
+        ),
+    ],
+    ids=str,
+)
+def test_dropout_stands_where_transformers_has_it(torch, saved_model, monkeypatch, family, rates):
+    theirs, found = saved_model("AutoModelForSequenceClassification", family, attn_implementation="eager", **rates)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_, **__: x * (1 + p))
+    model = Classifier(found.config, replace(HEAD, dropout=found.config.head_dropout))
+    ours = model.forward(tensors(found.weights), tensors(our_batch(found)), Amplifying(padded=True))
+    assert_same(ours, {"logits": theirs.train()(**their_batch(torch, found)).logits.detach().numpy()})
 
 
 @RELATIVES
