@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import xltune
@@ -62,3 +63,16 @@ def test_the_run_knows_the_rows_that_it_held_out(stored, capsys):
     found = xltune.run(output_dir=stored / "run", train_file=stored / "reviews.csv", do_eval=True)
     assert found == pytest.approx(before, abs=1e-5)
     assert "Warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["auto", "windows"])
+def test_a_run_of_format_2_gives_its_dump_and_its_scores(name, tmp_path, capsys):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / "format_2", tmp_path / "stored")
+    dev, dumped = pd.read_csv(stored / f"{name}_dev.csv"), xltune.read_results(stored / name).query("split == 'valid'")
+    model, before = xltune.load(stored / name), read_json(stored / name / "eval_results.json")
+    np.testing.assert_allclose(model.logits(dev.text), np.stack(dumped.logit), atol=1e-4)
+    assert model.predict(dev.text) == dumped.prediction.tolist()
+    data = {"train_file": stored / f"{name}_train.csv", "dev_file": stored / f"{name}_dev.csv"}
+    assert xltune.run(output_dir=stored / name, **data, do_eval=True, do_dump=True) == pytest.approx(before, abs=1e-4)
+    log = capsys.readouterr().err
+    assert "is up to date" in log and "Cached" not in log and "Not of the run's model" not in log

@@ -150,8 +150,7 @@ class Chooser:
 
     def _open(self, path: str | None) -> Origin:
         began, flags = time.monotonic(), self._settings.model
-        with self._workers.chief_first():
-            origin = open_origin(path, dataclasses.replace(flags, pooling=flags.pooling or "mean"))
+        origin = open_origin(path, dataclasses.replace(flags, pooling=flags.pooling or "mean", ngrams=True))
         self._began += max(0.0, time.monotonic() - began - _OPENING_SECONDS)
         length = flags.max_seq_length or min(_AUDITION_LENGTH, origin.backbone.config.max_length or _AUDITION_LENGTH)
         reading = ModelFlags(max_seq_length=length, truncation=flags.truncation or "head_tail")

@@ -33,7 +33,10 @@ def markdown() -> str:
 
 
 def help_text() -> str:
-    lines = ["Usage: xltune --output_dir=DIR --do_train [flags], or xltune --demo", "--flagfile=FILE reads flags."]
+    lines = [
+        "Usage: xltune --train_file=FILE --output_dir=DIR [flags], or xltune --demo",
+        "--flagfile=FILE reads flags.",
+    ]
     lines.append("flags.md lists the defaults that depend on the model's family, such as the learning rate.")
     for group in GROUPS.values():
         lines += ["", textwrap.fill(group.__doc__, 100)]

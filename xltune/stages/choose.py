@@ -39,6 +39,8 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
         chosen = earlier["chosen"]
     else:
         chosen = _choose_afresh(settings, earlier, began)
+    if settings.data.unlabeled_file is not None and not (settings.stages.do_label or settings.stages.do_pretrain):
+        log.warning("--auto does not learn from --unlabeled_file. That file is for --do_label and --do_pretrain.")
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
     if stored.run and not settings.names_training_data:
         return build_settings(given)  # a plain call recalls the rest from the run
