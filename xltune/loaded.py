@@ -15,7 +15,7 @@ from modeling.objectives.embedding import Embedder
 from processors import Example, UserError, files
 from processors.rows import cell_text
 from xltune.engines.strategy import StrategyEngine
-from xltune.model.calibrated import as_trained
+from xltune.model.calibrated import as_trained, warn_if_uncalibrated
 from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
 from xltune.model.selection import as_chosen
 from xltune.model.text_model import TextModel, new_head
@@ -122,4 +122,6 @@ def _classifier(origin: Origin) -> Trained | None:
     if task is None:
         return None
     model = TextModel(origin.backbone, task, origin.head or new_head(origin.backbone, task))
-    return as_trained(model, origin, origin.threshold)
+    trained = as_trained(model, origin, origin.threshold)
+    warn_if_uncalibrated(trained, origin.record)
+    return trained

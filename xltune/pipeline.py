@@ -94,8 +94,6 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
         run = RunFolder(run.path)
     if trained:
         warn_if_uncalibrated(trained, read_record(files.folder_of(trained.weights.path)))
-    if trained and plan.keeps_choice and is_chief:
-        keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_score:
         notes = choice_notes(run, trained, work.to_score.store, plan.selection.how)
         notes += _leak_notes(work, trained, work.to_score)
@@ -111,6 +109,8 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
         )
         summary.results |= scored.results
         summary.written["Scores"] = files.join(settings.output_dir, SCORES)
+    if trained and plan.keeps_choice and is_chief:  # after the scoring, which shows that these flags can be run
+        keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_predict:
         separator = work.texts.columns.get("label_separator", ",")
         path = predict(trained, work.to_predict, scorer, folder=settings.predict_dir, label_separator=separator)

@@ -64,12 +64,14 @@ class Snapshot:
         return bool(file_in(self.folder, file)) or self._absence_mark(file).exists()
 
     def fetch(self, file: str) -> str | None:
-        """The local path of a file, or None if the commit lacks it. The server is asked at most once, ever."""
+        """The local path of a file, or None if the commit lacks it. Later calls find the answer in the cache."""
         if self.knows(file):
             return file_in(self.folder, file)
         may_exist = file in self.listing.files or not self.listing.files
         if may_exist and (path := _download(self.name, file, self.commit)):
             return path
+        if file in self.listing.files or (may_exist and file.endswith(".safetensors")):
+            return None  # a mirror may have it next time
         with contextlib.suppress(OSError):  # The library leaves this mark only for the hub's own 404, not a mirror's.
             self._absence_mark(file).parent.mkdir(parents=True, exist_ok=True)
             self._absence_mark(file).touch()

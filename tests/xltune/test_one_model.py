@@ -96,6 +96,39 @@ def test_a_threshold_reaches_the_run_and_every_export(out, tmp_path):
     assert predictions(tmp_path / "other").prediction.tolist() == expected
 
 
+def test_a_later_way_to_read_long_texts_reaches_load_and_every_export(out, tmp_path):
+    long = pd.DataFrame({"text": ["lovely " * 14 + "dreadful " * 30], "label": ["bad"]})
+    flags = {"dev_file": long, "predict_file": long, "do_eval": True, "do_predict": True, "do_export": True}
+    run(output_dir=out, truncation="window", max_text_length=20, **flags)
+    expected = predictions(out)[list(TWO)].to_numpy()
+    assert expected[0, 1] > 0.5  # the end was not read
+    for folder in (out, out / "export", shutil.copytree(out / "export/huggingface", tmp_path / "alone")):
+        assert xltune.load(folder).predict_proba(long.text) == pytest.approx(expected, abs=1e-5)
+
+
+def test_other_calls_leave_an_export_and_a_shared_run_as_they_are(out, tmp_path):
+    run(output_dir=out, do_export=True)
+    before = [path.read_bytes() for path in (out / "run.json", out / "export/run.json")]
+    run(model_dir=out / "export", output_dir=tmp_path / "a", dev_file=TEXTS, predict_threshold=2, do_eval=True)
+    run(model_dir=out, output_dir=tmp_path / "b", predict_file=TEXTS, do_predict=True)
+    assert [path.read_bytes() for path in (out / "run.json", out / "export/run.json")] == before
+    alone = shutil.copytree(out / "export/huggingface", tmp_path / "alone")
+    assert run(init_checkpoint=alone, output_dir=alone, dev_file=TEXTS, do_eval=True)["eval_accuracy"] == 1
+
+
+def test_the_chosen_checkpoint_outlives_a_later_one(out):
+    run(output_dir=out, dev_file=WRONG, do_eval=True, eval_all_ckpt=True, select_metric="eval_loss")
+    for path in out.glob("model.ckpt-60.*"):
+        path.unlink()
+    assert xltune.load(out).logits(["lovely"]) == pytest.approx(xltune.load(out / "model.ckpt-20").logits(["lovely"]))
+
+
+def test_results_that_no_record_lists_are_named_after_a_new_threshold(out, capsys):
+    (out / "export").mkdir()  # as in a folder of format 1
+    run(output_dir=out, predict_threshold=-1.4, do_eval=True)
+    assert f"{OUTDATED}: {out / 'export'}. Each was made with --predict_threshold=0.0" in capsys.readouterr().err
+
+
 def test_a_checkpoint_of_another_run_reads_text_as_that_run_did(two_class_run, tmp_path):
     long = pd.DataFrame({"text": ["lovely " + "the old soup " * 6 + "dreadful"]})
     train(tmp_path, train_file=TEXTS, train_steps=1)
@@ -175,6 +208,7 @@ def test_after_any_call_results_agree_with_load_or_are_named(out, capsys):
     changes = [
         {"predict_threshold": 9.0},
         {"max_seq_length": 5},
+        {"do_train": True, "calibrate": True},
         {"predict_ckpt": out / "model.ckpt-40"},
         {"eval_all_ckpt": True, "select_metric": "eval_loss", "do_eval": True},
         {"select_checkpoint": "last"},

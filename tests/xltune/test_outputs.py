@@ -28,6 +28,7 @@ OUTPUTS = [
     *(f"{use}.tf_record{stamp}" for use in ("train", "eval", "predict") for stamp in ("", ".json")),
     *(f"{folder}{name}" for folder in ("", "pretrained/", "student/") for name in RUN),
     *("bert_config.json", "eval_all_results.json", "report.html", "predictions.csv", "test_results.tsv"),
+    *("baselines.json", "trained_rows.npy"),
     *(f"pretrained/{name}" for name in ("bert_config.json", "bert_model.ckpt.index", "pretrain.tf_record")),
     *(f"result/{name}" for name in ("manifest.json", "train_res.tfrecord", "valid_res.tfrecord", "embed_table.npy")),
     *(f"result/{name}" for name in ("embed_table.tfrecord", "vocab.txt", "bert_config.json", "labeled")),

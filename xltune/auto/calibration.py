@@ -59,7 +59,7 @@ def fit_blend(kind: TaskKind, encoder: np.ndarray, ngrams: np.ndarray | None, ta
     if ngrams is None:
         return without
     ngrams = ngrams.astype(np.float64)
-    joined = best(0, 1)
+    joined = best(0, 1 if kind.has_labels else 0.9)  # a student takes the size of scores from the encoder's part
     if joined.ngrams >= _ALONE * (joined.encoder + joined.ngrams):
         joined = best(1, 1)
     return joined if surprise(joined) < surprise(without) else without

@@ -26,6 +26,7 @@ from xltune.training.engine import Engine
 log = logging.getLogger("xltune")
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
 _AUDITION_TIME, _AUDITION_LENGTH = 0.05, 256  # for each encoder: its share of the budget, and the tokens of a text
+_LEAST_MODEL_TIME = 0.25
 _OPENING_SECONDS = 2.0  # an encoder that takes longer to open is being downloaded, which the budget leaves out
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
@@ -54,7 +55,7 @@ def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
     other_rows = rows if stages.do_dump or stages.do_distill else 0
     for is_read, split in ((stages.do_predict, "test"), (stages.do_label, "unlabeled")):
         other_rows += count(split) if is_read and texts.has(split) else 0
-    dev_rows = count("dev") if texts.has("dev") and not texts.records("dev") else None
+    dev_rows = count("dev") if texts.has("dev") else None
     return Survey(
         task=task,
         sample=sample[:_SAMPLE_ROWS],
@@ -76,17 +77,15 @@ class Chooser:
         given = dict(self._settings.given)
         name, origin, speed = self._encoder()
         work = self._workload(origin, speed)
-        seconds = self._seconds_for_model(work, speed)
-        recipe = choose_recipe(work, seconds, given)
+        recipe = self._recipe(work, speed)
         step_seconds, training_seconds = recipe.step_seconds, recipe.training_seconds
         if {"train_steps", "num_train_epochs"} & set(given):
             training_seconds = math.inf
-        elif not recipe.fits and self._can_time_steps(recipe):
+        elif recipe.most_steps * step_seconds > training_seconds and self._can_time_steps(recipe):
             step_seconds = self._timed_step(origin, recipe)
             training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
-        flags = with_steps(recipe, step_seconds, training_seconds, work.layers)
-        spent = self._budget - self._seconds_for_model(work, speed)
-        total = spent + recipe.other_seconds + flags["train_steps"] * step_seconds
+        flags = with_steps(recipe, step_seconds, training_seconds, work.layers, given)
+        total = self._other_seconds(work, speed) + recipe.other_seconds + flags["train_steps"] * step_seconds
         flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
         return ({"init_checkpoint": name} if name else {}) | flags, total
 
@@ -99,15 +98,23 @@ class Chooser:
         spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
         best, origin = self._first_available([first, *(spare for spare in spares if spare != first)])
         speed = self._trials.speed(origin)
+        rivals = [rival for rival in encoders.rivals_of(best, origin.backbone.tokenizer, texts) if rival != best]
+        if self._data.task.pairs and best in encoders.ENGLISH and encoders.MULTILINGUAL not in rivals:
+            # A probe cannot rank encoders on pairs, where all is learnt in fine-tuning. Enough passes matter most.
+            has_time = self._recipe(self._workload(origin, speed), speed).fits_two_epochs
+            if not has_time and (other := self._available(encoders.QUICK)):
+                return encoders.QUICK.name, other, self._trials.speed(other)
+            rivals = []
         tokens = origin.backbone.read_lengths(self._trials.lengths(origin.backbone)).mean()
-        rows = max(1, int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens)))
-        for rival in encoders.rivals_of(best, origin.backbone.tokenizer, texts):
-            if rival != best and (other := self._available(rival)):
+        rows = max(1, min(len(self._data.sample), int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens))))
+        for rival in rivals:
+            if other := self._available(rival):
                 lowest, token_seconds = self._audition(best, origin, rows)
                 loss, other_seconds = self._audition(rival, other, rows)
-                if loss < lowest:
+                # On too few rows both losses are 0, and then the language decides.
+                if loss < lowest or (loss == lowest and rival == encoders.MULTILINGUAL):
                     best, origin, token_seconds = rival, other, other_seconds
-                if rows * tokens * speed.token_seconds > 1 and len(self._data.sample) >= 100:  # a longer measurement
+                if rows * tokens * token_seconds > 1:  # a longer measurement than the first
                     speed = Speed(token_seconds, speed.graph_seconds)
         if best.larger and self._has_time_for(best.larger, origin, speed) and (other := self._available(best.larger)):
             best, origin, speed = best.larger, other, self._trials.speed(other)
@@ -116,18 +123,16 @@ class Chooser:
     def _audition(self, candidate: Candidate, origin: Origin, rows: int) -> tuple[float, float]:
         loss, token_seconds = self._trials.audition(origin, rows)
         if loss:
-            log.info(
-                "Tried %s, frozen, on %s rows: loss %.3g",
-                candidate.name,
-                f"{min(rows, len(self._data.sample)):,}",
-                loss,
-            )
+            log.info("Tried %s, frozen, on %s rows: loss %.3g", candidate.name, f"{rows:,}", loss)
         return loss, token_seconds
 
     def _has_time_for(self, larger: Candidate, origin: Origin, speed: Speed) -> bool:
         work = self._workload(origin, speed)
         work = dataclasses.replace(work, size=larger.size, token_seconds=work.token_seconds * larger.size / work.size)
-        return choose_recipe(work, self._seconds_for_model(work, speed), dict(self._settings.given)).fits
+        return self._recipe(work, speed).fits
+
+    def _recipe(self, work: Workload, speed: Speed) -> Recipe:
+        return choose_recipe(work, self._seconds_for_model(work, speed), dict(self._settings.given))
 
     def _first_available(self, candidates: list[Candidate]) -> tuple[Candidate, Origin]:
         reasons = []
@@ -135,6 +140,8 @@ class Chooser:
             try:
                 return candidate, self._open(candidate.name)
             except UserError as error:
+                if not str(error).startswith(("--init_checkpoint", candidate.name)):  # the fault is in a flag
+                    raise
                 reasons.append(str(error))
         raise UserError(
             f"--auto needs a pretrained encoder, and could not get {candidates[0].name}. Without a network, give a "
@@ -172,12 +179,16 @@ class Chooser:
         )
 
     def _seconds_for_model(self, work: Workload, speed: Speed) -> float:
-        """What is left of the budget for running the encoder, once all else is allowed for."""
+        """What is left of the budget for running the encoder. However large the data is, the encoder gets a share."""
+        return max(self._budget - self._other_seconds(work, speed), _LEAST_MODEL_TIME * self._budget)
+
+    def _other_seconds(self, work: Workload, speed: Speed) -> float:
+        """The time so far, and what reading, caching, graphs and linear models will still take."""
         tokens = (work.rows + (work.dev_rows or 0)) * work.lengths.mean()
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
         linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + len(work.task.labels) * work.rows / 2e5)
         spent = time.monotonic() - self._began + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds
-        return self._budget - self._trials.agreed(spent)
+        return self._trials.agreed(spent)
 
     def _can_time_steps(self, recipe: Recipe) -> bool:
         """The trial saves to this machine's disk, and has to cost far less than it may win."""

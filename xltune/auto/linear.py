@@ -17,6 +17,7 @@ from processors import Task
 
 _MOST_KERNEL_ROWS = 3000  # up to here, a wide problem is solved through the N x N products of its rows
 _WORK = 4e11  # multiplications for one fit, a few seconds' worth. Larger problems get fewer iterations.
+_MOST_LOGITS = 20_000_000  # rows times outputs, which is what a fit holds in memory several times over
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 20, 200
 
 
@@ -41,6 +42,11 @@ def fit_linear(
         return Linear(fitted.kernel * scale, fitted.bias * scale + offset)
     has_two_classes = len(task.labels) == 2 and not task.rules.several_labels  # two columns halve the penalty
     return _solve(features, targets, task, inverse_penalty / (2 if has_two_classes else 1), weights)
+
+
+def most_rows(task: Task) -> int:
+    """How many rows one fit should be given."""
+    return _MOST_LOGITS // max(1, len(task.labels))
 
 
 def spread_of(scores: np.ndarray) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 from data.store import Store
 from modeling.ngrams import KERNEL, KEY_BASE, NO_TOKEN, SCALES, TOKENS
 from processors import Task
-from xltune.auto.linear import Linear, fit_linear
+from xltune.auto.linear import Linear, fit_linear, most_rows
 
 _MOST_TOKENS = 8_000_000  # of the rows that are fitted
 _MOST_NGRAMS, _MOST_WEIGHTS = 400_000, 2_000_000
@@ -37,7 +37,7 @@ class NGramModel:
 
 
 def fit_ngrams(store: Store, task: Task, weights: np.ndarray, seed: int) -> NGramModel:
-    rows = store.sampled_rows(int(_MOST_TOKENS / store.lengths.mean()), seed)
+    rows = store.sampled_rows(min(int(_MOST_TOKENS / store.lengths.mean()), most_rows(task)), seed)
     store, weights = store.subset(rows), weights[rows]
     found, targets = _keys(store), store.columns()["label_ids"]
     keys, counts = np.unique(np.concatenate(found), return_counts=True)

@@ -11,6 +11,7 @@ from modeling.network import Encoder
 from processors import files
 from processors.errors import CannotExpress
 from xltune.model.text_model import Backbone, TextModel
+from xltune.storage.choice import TOKENISING
 
 log = logging.getLogger("xltune")
 
@@ -19,7 +20,10 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
     """Writes nothing, and says why, for a model that Transformers cannot express."""
     head = model.head
     if head.ngrams:
-        log.warning("The model has n-grams, so this export has no Hugging Face folder. For one, use --nongrams.")
+        log.warning(
+            "The model has n-grams, so this export has no Hugging Face folder. To drop them from the run and get one, "
+            "give its --output_dir with --do_train --nongrams --do_export. That trains nothing again."
+        )
         return
     values = {**values, head.kernel: values[head.kernel] * head.scale}
     values[head.bias] = values[head.bias] * head.scale + np.array(head.offsets or 0, np.float32)
@@ -38,10 +42,12 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
     except CannotExpress as error:
         log.warning("There is no Hugging Face folder in this export: %s", error)
         return
-    path = files.join(folder, "config.json")  # Transformers keeps the key, but does not act on it
-    files.write_json(
-        path, files.read_json(path) | {"predict_threshold": np.array(model.thresholds(threshold)).tolist()}
-    )
+    added = {  # Transformers keeps these keys, but does not act on them
+        "predict_threshold": np.array(model.thresholds(threshold)).tolist(),
+        "reading": {name: getattr(model.backbone, name) for name in TOKENISING},
+    }
+    path = files.join(folder, "config.json")
+    files.write_json(path, files.read_json(path) | added)
 
 
 def export_encoder(folder: str, backbone: Backbone, weights: Mapping[str, np.ndarray]) -> None:

@@ -52,12 +52,13 @@ def uncalibrated(trained: Trained, run: RunRecord) -> Trained:
 
 
 def warn_if_uncalibrated(trained: Trained, run: RunRecord | None) -> None:
-    if run and run.calibration and run.calibration["step"] != trained.step:
-        log.warning(
-            "The run was calibrated at step %d, so step %d answers without calibration, tuned thresholds or n-grams.",
-            run.calibration["step"],
-            trained.step,
-        )
+    if not run or not run.identity or run.calibration_of(trained.step):  # an export has its calibration in its head
+        return
+    lack = f"step {trained.step} answers without calibration, tuned thresholds or n-grams"
+    if run.calibration:
+        log.warning("The run was calibrated at step %d, so %s.", run.calibration["step"], lack)
+    elif run.flags.get("calibrate") or run.flags.get("ngrams"):
+        log.warning("The run was stopped before its end, so %s. Run its command again.", lack)
 
 
 def write_ngrams(folder: str, weights: Mapping[str, np.ndarray]) -> str:

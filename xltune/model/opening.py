@@ -43,7 +43,7 @@ class Origin:
     @property
     def threshold(self) -> float:
         """The one that its run, or the config of its Hugging Face export, states."""
-        stated = self.record.threshold if self.record else self._exported_threshold
+        stated = self.record.threshold if self.record else self.exported.get("predict_threshold", 0.0)
         return 0.0 if isinstance(stated, list) else stated
 
     @property
@@ -51,12 +51,12 @@ class Origin:
         """What its run, or that config, says of its head."""
         if self.record:
             return self.record.model.get("head", {})
-        return {"thresholds": stated} if isinstance(stated := self._exported_threshold, list) else {}
+        return {"thresholds": stated} if isinstance(stated := self.exported.get("predict_threshold"), list) else {}
 
     @property
-    def _exported_threshold(self) -> float | list[float]:
-        config = files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json")) if self.weights else {}
-        return config.get("predict_threshold", 0.0)
+    def exported(self) -> dict[str, Any]:
+        """Its Hugging Face config, to which an export adds `predict_threshold` and `reading`."""
+        return files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json")) if self.weights else {}
 
 
 def open_origin(path: str | None, flags: ModelFlags) -> Origin:

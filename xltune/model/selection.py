@@ -10,6 +10,7 @@ from xltune.model.text_model import Backbone
 from xltune.plan.source import Description, ModelSource, Selection
 from xltune.settings.groups import ModelFlags
 from xltune.settings.metric_names import checked_metric
+from xltune.storage.choice import TOKENISING
 from xltune.storage.run_folder import RunFolder
 
 
@@ -43,19 +44,23 @@ def open_source(source: ModelSource) -> Opened:
 
 
 def as_chosen(origin: Origin, flags: ModelFlags) -> Origin:
-    """With the length and the truncation that a call after training settled on, unless the flags give others."""
-    choice = origin.record.choice if origin.record else {}
-    tokenising: dict[str, Any] = {
-        name: getattr(flags, name) or choice.get(name) for name in ("max_seq_length", "truncation")
-    }
-    return dataclasses.replace(origin, backbone=with_flags(origin.backbone, ModelFlags(**tokenising)))
+    """With the length and the truncation that a later call settled on, or an export states, unless flags give them."""
+    backbone, choice = origin.backbone, origin.record.choice if origin.record else origin.exported.get("reading", {})
+    tokenising: dict[str, Any] = {name: getattr(flags, name) for name in TOKENISING}
+    tokenising["max_seq_length"] = flags.max_seq_length or choice.get("max_seq_length")
+    if choice and flags.truncation in (None, choice["truncation"]):
+        backbone = dataclasses.replace(
+            backbone, truncation=choice["truncation"], max_text_length=choice.get("max_text_length")
+        )
+    return dataclasses.replace(origin, backbone=with_flags(backbone, ModelFlags(**tokenising, ngrams=flags.ngrams)))
 
 
 def select(selection: Selection, backbone: Backbone) -> Origin | None:
     """None if the selection names no checkpoint, and its folder has none."""
     if selection.path:
         named = named_checkpoint(selection.path, backbone)
-        return as_chosen(open_origin(selection.path, selection.flags), selection.flags) if named.record else named
+        flags = dataclasses.replace(selection.flags, model_revision=None)  # that is of --init_checkpoint
+        return as_chosen(open_origin(selection.path, flags), flags) if named.record else named
     folder = RunFolder(selection.folder)
     task = folder.record.task if folder.record else None
     metric = checked_metric(selection.metric, task) if selection.metric and task else None

@@ -21,7 +21,7 @@ def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: Distilla
     )
     # A student of scores learns them at the size that its teacher did.
     scores: dict[str, Any] = (
-        {} if teacher.task.rules.has_labels else {"scale": teacher.head.scale or 1.0, "offsets": teacher.head.offsets}
+        {} if teacher.task.rules.has_labels else {"scale": teacher.head.scale, "offsets": teacher.head.offsets}
     )
     head = Head(
         kind=teacher.head.kind,

@@ -101,9 +101,12 @@ def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources
         else:
             pairs = ", ".join(f"{old} as {new}" for old, new in zip(origin.task.labels, task.labels, strict=True))
             log.warning("The model's labels are not the data's, and are matched by position: %s.", pairs)
+    # A head that learnt standardised scores is taken over at their real size.
+    stored = origin.head_fields if training and not task.rules.has_labels else {}
+    scale, offsets = stored.get("scale", 1.0), np.array(stored.get("offsets") or 0, np.float32)
     return {
-        head.kernel: lambda: checkpoint[names[0]].take(order, axis=0 if head.transposed else 1),
-        head.bias: lambda: checkpoint[names[1]][order],
+        head.kernel: lambda: checkpoint[names[0]].take(order, axis=0 if head.transposed else 1) * scale,
+        head.bias: lambda: checkpoint[names[1]][order] * scale + offsets,
     }
 
 

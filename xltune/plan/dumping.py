@@ -7,7 +7,14 @@ from xltune.settings.parsing import Settings
 
 DUMP_FLAGS = ("predict_ckpt", "train_file", "train_records", "dev_file", "dev_records", "valid_fraction", "data_dir")
 
-_TEACHER_FLAGS = ("predict_ckpt", "select_checkpoint", "max_seq_length", "truncation", "predict_threshold")
+_TEACHER_FLAGS = (
+    "predict_ckpt",
+    "select_checkpoint",
+    "predict_threshold",
+    "max_seq_length",
+    "truncation",
+    "max_text_length",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +36,9 @@ def plan_dump(settings: Settings, stored: Stored) -> DumpPlan:
         return DumpPlan(always=stages.do_train or stored.has_checkpoints or settings.model.names_model)
     is_teachers_own = may_dump_again(settings, stored)
     names_data = is_teachers_own and any(name in settings.given for name in DUMP_FLAGS)
-    names_teacher = any(name in settings.given for name in _TEACHER_FLAGS) or bool(stored.run and stored.run.choice)
+    names_teacher = any(name in settings.given for name in _TEACHER_FLAGS) or bool(
+        stored.run and (stored.run.choice or stored.run.calibration)
+    )
     # The shards, the scores, the export and the dump of one call come from one teacher.
     if stages.do_label or (is_teachers_own and (names_teacher or stages.do_eval or stages.do_export)):
         chooses_teacher = stages.do_eval and prediction.eval_all_ckpt

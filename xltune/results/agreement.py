@@ -9,18 +9,23 @@ from xltune.model.trained import Trained
 from xltune.storage.choice import Choice, note_results, outdated_results, store_choice, stored_choice
 from xltune.storage.locks import locked
 from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import read_record
 
 log = logging.getLogger("xltune")
+_USUAL_RESULTS = ("eval_results.json", "predictions.csv", "report.html", "result", "export")
 
 
 def choice_of(trained: Trained, folder: str) -> Choice:
     backbone, path = trained.model.backbone, trained.weights.path
+    run = read_record(files.folder_of(path))
     return Choice(
         checkpoint=None if len(files.distinct([files.folder_of(path), folder])) == 1 else path,
         step=trained.step,
         max_seq_length=backbone.max_seq_length,
         truncation=backbone.truncation,
+        max_text_length=backbone.max_text_length,
         threshold=trained.threshold,
+        calibration=run.calibration_of(trained.step) if run else None,
     )
 
 
@@ -28,18 +33,22 @@ def keep_choice(path: str, trained: Trained, *, is_locked: bool) -> None:
     """Makes this call's model the folder's, for `xltune.load` and later calls."""
     folder, choice = RunFolder(path), choice_of(trained, path)
     if not folder.record:
-        if choice.checkpoint is None and choice.step != folder.checkpoints.steps()[-1]:
+        if choice.checkpoint is None and choice.step in folder.checkpoints.steps()[:-1]:
             log.warning(
                 "%s has no run.json to keep the choice in. Give later calls --predict_ckpt=%s.",
                 path,
                 trained.weights.path,
             )
         return
-    if choice == stored_choice(folder) and not trained.chosen_on:
+    is_export = not folder.record.identity  # its SavedModel and Hugging Face folder could not follow a change
+    if is_export or (choice == stored_choice(folder) and not trained.chosen_on):
         return
     try:
         with contextlib.nullcontext() if is_locked else locked(path):
             folder = RunFolder(path)
+            if folder.record and not folder.record.results:  # format 1 did not say which model made its results
+                found = filter(files.exists, map(folder.file, _USUAL_RESULTS))
+                note_results(folder, dict.fromkeys(found, stored_choice(folder)))
             store_choice(folder, choice, trained.chosen_on)
             folder.write_record()
     except UserError as error:
@@ -59,8 +68,5 @@ def report_outdated(path: str, trained: Trained | None, written: Iterable[str], 
     note_results(folder, results)
     for sentence in outdated_results(folder):
         log.warning(sentence)
-    if results:
-        # The results are whole without this note, so a folder that is read-only or in use is no reason to fail.
-        with contextlib.suppress(UserError), contextlib.nullcontext() if is_locked else locked(path):
-            note_results(folder := RunFolder(path), results)
-            folder.write_record()
+    if results and is_locked:  # a call that only reads the folder leaves it as it is
+        folder.write_record()

@@ -32,7 +32,9 @@ def losing_notes(
         return []
     remedy = "Run with --auto in a new folder, which starts from such a model and improves on it."
     if is_auto:
-        remedy = "On a small dev split that may be chance. If not, raise --time_budget or label more rows."
+        remedy = (
+            "On a small dev split that may be chance. If not, label more rows, or raise --time_budget in a new folder."
+        )
     return [
         f'The baseline "{best.name}" beats this model: {metric.removeprefix("eval_")} {best.scores[metric]:.3f} '
         f"against {results[metric]:.3f}. {remedy}"
@@ -47,5 +49,8 @@ def unfinished_notes(train_loss: Sequence[Sequence[float]], *, is_auto: bool) ->
     first, before, last = sixths[0], sixths[-3], sixths[-1]
     if last < 0.4 * first or before - last < 0.1 * before:
         return []
-    remedy = "Raise --time_budget" if is_auto else "Raise --num_train_epochs or --learning_rate, or use --auto"
-    return [f"The training loss was still falling fast at the end, from {before:.3g} to {last:.3g}. {remedy}."]
+    remedy = "raise --time_budget" if is_auto else "raise --num_train_epochs or --learning_rate, or use --auto"
+    return [
+        f"The training loss was still falling fast at the end, from {before:.3g} to {last:.3g}. "
+        f"In a new folder, {remedy}."
+    ]

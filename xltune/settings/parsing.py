@@ -143,7 +143,8 @@ def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
     names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
     if not given.get("auto", "train_file" in given and not names_stage):
         return dict(given)
-    return {"auto": True, "do_train": True, "do_eval": True, **given}
+    predicts = {"do_predict": True} if "predict_file" in given else {}
+    return {"auto": True, "do_train": True, "do_eval": True, **predicts, **given}
 
 
 def check_request(settings: Settings) -> None:

@@ -2,13 +2,14 @@
 
 import logging
 import math
+import random
 
 import numpy as np
 
 from data.cache import Split
 from processors import Task, UserError, files
 from processors.sampling import sample_by_size
-from xltune.auto.linear import fit_linear
+from xltune.auto.linear import fit_linear, most_rows
 from xltune.auto.probe import frozen_vectors
 from xltune.auto.tfidf import INVERSE_PENALTY, MOST_CHARACTERS, tfidf_logits
 from xltune.evaluation.scorer import Scorer
@@ -37,8 +38,13 @@ def baselines(
     except UserError as error:
         log.info("There are no baselines without the training data. %s", error)
         return []
+    if len(train) > most_rows(task):
+        if most_rows(task) < _FEWEST_ROWS_A_LABEL * len(task.labels):
+            log.info("There are no baselines: with %s labels they would take too long.", f"{len(task.labels):,}")
+            return []
+        train = random.Random(seed).sample(train, most_rows(task))
     data = files.fingerprint(dev.store.fingerprint, task.labels, total, [(e.text_a, e.text_b, e.label) for e in train])
-    found = read_baselines(folder, data)
+    found = None if start else read_baselines(folder, data)  # a new run may have another encoder
     scorer.workers.wait()  # everyone has looked before the chief writes
     if found is not None:
         return found
@@ -67,6 +73,7 @@ def _frozen_encoder(
     rows = probe_rows or int(tokens / backbone.read_lengths(train.store.lengths).mean())  # a probe needs them anyway
     if not probe_rows and rows < min(len(train.store), max(200, _FEWEST_ROWS_A_LABEL * len(task.labels))):
         return None
+    rows = min(rows, most_rows(task))
     sample, weights = train.store.subset(train.store.sampled_rows(rows, seed)), encoder_weights(specs, origin.weights)
     known, unknown = (
         frozen_vectors(backbone, weights, store, scorer, pairs=task.pairs) for store in (sample, dev.store)

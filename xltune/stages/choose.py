@@ -35,8 +35,16 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
                 "as --do_eval to work with that run."
             )
         check_format(earlier, path)
-        log.info("%s holds a run already, so its choices stand, whatever --time_budget says.", settings.model_dir)
         chosen = earlier["chosen"]
+        if chosen.get("learning_rate") == 0 and {"train_steps", "num_train_epochs"} & set(settings.given):
+            raise UserError(
+                f"The run in {settings.model_dir} had no time to fine-tune, so more steps would change nothing. "
+                "Use a new folder."
+            )
+        log.info(
+            "%s holds a run already, so its choices stand. For another --time_budget, use a new folder.",
+            settings.model_dir,
+        )
     else:
         chosen = _choose_afresh(settings, earlier, began)
     if settings.data.unlabeled_file is not None and not (settings.stages.do_label or settings.stages.do_pretrain):
@@ -50,8 +58,8 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
 
 
 def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) -> dict[str, Any]:
-    if settings.data.train_records or not settings.names_training_data:
-        raise UserError("--auto needs labelled text. Give --train_file, or --task_name.")
+    if settings.data.train_records or settings.data.dev_records or not settings.names_training_data:
+        raise UserError("--auto needs labelled text, and not ready records. Give --train_file, or --task_name.")
     whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
     texts, folder = Texts(plan_data(whole, None)), settings.model_dir
     with console.quiet():  # the plain call says what it finds in the data
@@ -100,9 +108,13 @@ def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:
         parts.append(f"fine-tune it for {length} of {flags['train_batch_size']} rows")
     parts.append("add n-grams if they help, and calibrate" if flags["ngrams"] else "calibrate")
     log.info("Plan: %s. About %s in all.", ", ".join(parts), console.duration(seconds))
+    if uncounted := [f"--{stage}" for stage in ("do_pretrain", "do_distill", "do_export") if flags.get(stage)]:
+        log.info("That leaves out the time for %s.", " and ".join(uncounted))
     if seconds > 1.2 * budget:
         log.warning(
             "That is more than --time_budget=%g: this data, with these flags, cannot be done sooner here.", budget
         )
-    elif not flags["learning_rate"]:
-        log.warning("There is no time to fine-tune the encoder. A larger --time_budget would give a better model.")
+    if not flags["learning_rate"]:
+        log.warning(
+            "There is no time to fine-tune the encoder. For a better model, raise --time_budget in a new folder."
+        )

@@ -104,7 +104,14 @@ def _stem(texts: Texts, folder: str) -> str:
         return fingerprints().get(number)
 
     stems = (plain if number == 1 else f"{plain}-{number}" for number in itertools.count(1))
-    return next(stem for stem in stems if not is_taken(stem))
+    stem = next(stem for stem in stems if not is_taken(stem))
+    if stem != plain and not _shards_of(stem, folder):
+        log.warning(
+            "%s-*.tfrecord hold other texts, and stay beside the new shards. If a student should not learn from "
+            "them, delete them.",
+            files.join(folder, plain),
+        )
+    return stem
 
 
 def _source(texts: Texts) -> str | None:

@@ -30,6 +30,7 @@ from xltune.plan.task import check_trainable
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.storage.checkpoints import fingerprint_of
+from xltune.storage.choice import TOKENISING
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import RunRecord, read_record
 from xltune.training.engine import Engine
@@ -64,8 +65,8 @@ def prepare_training(
     flags, control, task = plan.fine_tuning, plan.settings.control, model.task
     if model.backbone.is_student:
         raise UserError(
-            "--do_train is for BERT and XLNet and their relatives. A student is trained "
-            "by --do_distill, in its teacher's folder."
+            "--do_train is for BERT and XLNet and their relatives. "
+            "A student is trained by --do_distill, in its teacher's folder."
         )
     check_batch("train_batch_size", flags.train_batch_size or 1, engine, control.grad_accum_steps)
     if flags.class_weights and not task.rules.has_labels:
@@ -162,10 +163,7 @@ def _with_probe(start: Weights, model: TextModel, store: Store, flags: TrainingF
 def _selected(plan: Plan, model: TextModel) -> Origin:
     selected = select(plan.selection, model.backbone)
     assert selected
-    if (selected.backbone.max_seq_length, selected.backbone.truncation) != (
-        model.backbone.max_seq_length,
-        model.backbone.truncation,
-    ):
+    if any(getattr(selected.backbone, name) != getattr(model.backbone, name) for name in TOKENISING):
         raise UserError(
             f"--predict_ckpt={plan.selection.path} reads text with another length or truncation than this "
             "run. Use it in a call without --do_train."
@@ -187,6 +185,12 @@ def _warn(plan: Plan, training: Training, origin: Origin) -> None:
     source = files.folder_of(origin.weights.path) if origin.weights else ""
     if read_record(pretrained) and len(files.distinct([source, pretrained])) > 1:
         log.warning("Training does not start from %s. For that, give it as --init_checkpoint.", pretrained)
+    if (
+        origin.record
+        and (origin.record.calibration or origin.head_fields.get("ngrams"))
+        and not plan.settings.calibrates
+    ):
+        log.warning("The calibration and n-grams of %s are not carried over. Add --calibrate --ngrams.", source)
     if flags.lr_layer_decay_rate != 1 and flags.lr_layer_decay_mode == "gradient":
         log.warning(
             "As in the original XLNet, --lr_layer_decay_rate scales gradients, which Adam nearly cancels. For a true "

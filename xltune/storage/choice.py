@@ -1,6 +1,7 @@
 """The one model of a run folder, and which of the folder's results are of another."""
 
 import collections
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -8,6 +9,8 @@ from typing import Any
 
 from processors import files
 from xltune.storage.run_folder import RunFolder
+
+TOKENISING = ("max_seq_length", "truncation", "max_text_length")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,14 +21,17 @@ class Choice:
     step: int
     max_seq_length: int
     truncation: str
+    max_text_length: int | None = None
     threshold: Any
+    calibration: str | None = None
 
 
 def stored_choice(folder: RunFolder) -> Choice:
     record, weights = folder.record, folder.selected()
     assert record and weights
-    tokenising = {name: record.choice.get(name, record.model[name]) for name in ("max_seq_length", "truncation")}
-    return Choice(step=int(weights["global_step"]), **tokenising, threshold=record.threshold)
+    tokenising = {name: record.choice.get(name, record.model.get(name)) for name in TOKENISING}
+    step = int(weights["global_step"])
+    return Choice(step=step, **tokenising, threshold=record.threshold, calibration=record.calibration_of(step))
 
 
 def store_choice(folder: RunFolder, choice: Choice, chosen_on: str | None) -> None:
@@ -36,8 +42,7 @@ def store_choice(folder: RunFolder, choice: Choice, chosen_on: str | None) -> No
     record.choice = {
         "newest": folder.checkpoints.steps()[-1],
         "step": choice.step,
-        "max_seq_length": choice.max_seq_length,
-        "truncation": choice.truncation,
+        **{name: getattr(choice, name) for name in TOKENISING},
         "chosen_on": chosen_on or (record.choice.get("chosen_on") if same_step else None),
     }
     if choice.threshold != record.threshold:
@@ -48,8 +53,11 @@ def note_results(folder: RunFolder, results: Mapping[str, Choice]) -> None:
     """Records which model each path was made with. Paths are relative, so that the folder can be moved."""
     assert folder.record
     for path, choice in results.items():
-        is_local = not (files.is_remote(path) or files.is_remote(folder.path))
-        name = os.path.relpath(path, folder.path) if is_local else path.removeprefix(folder.path.rstrip("/") + "/")
+        name = path.removeprefix(files.without_end_separator(folder.path) + "/")
+        if not (files.is_remote(path) or files.is_remote(folder.path)):
+            name = os.path.abspath(path)
+            with contextlib.suppress(ValueError):  # no relative path leads to another drive of Windows
+                name = os.path.relpath(path, folder.path)
         folder.record.results[name] = asdict(choice)
 
 
@@ -59,7 +67,7 @@ def outdated_results(folder: RunFolder, only: str | None = None) -> list[str]:
         return []
     now, by_reason = stored_choice(folder), collections.defaultdict(list)
     for name, then in folder.record.results.items():
-        path = name if files.is_remote(name) else files.join(folder.path, name)
+        path = name if files.is_remote(name) or os.path.isabs(name) else files.join(folder.path, name)
         is_wanted = only is None or len(files.distinct([path, only])) == 1
         if (
             is_wanted
@@ -76,7 +84,9 @@ def difference(then: Choice, now: Choice, newest: int) -> str | None:
     if then.step != now.step:
         since = "the run has trained since, to" if then.step < now.step == newest else "the run uses"
         return f"is of step {then.step}, and {since} step {now.step}"
-    flags = {"max_seq_length": "max_seq_length", "truncation": "truncation", "threshold": "predict_threshold"}
+    if then.calibration != now.calibration:
+        return "was made before the run's present calibration and n-grams"
+    flags = {name: name for name in TOKENISING} | {"threshold": "predict_threshold"}
     for name, flag in flags.items():
         if getattr(then, name) != getattr(now, name):
             return f"was made with --{flag}={getattr(then, name)}, and the run uses {getattr(now, name)}"

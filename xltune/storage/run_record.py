@@ -44,6 +44,12 @@ class RunRecord:
     def threshold(self) -> float:
         return self.flags.get("predict_threshold", 0.0)
 
+    def calibration_of(self, step: int) -> str | None:
+        """A fingerprint of what calibration changed about this checkpoint's answers."""
+        if self.calibration.get("step") != step:
+            return None
+        return files.fingerprint(self.calibration["head"], self.calibration["ngrams_sha256"])
+
     @property
     def task(self) -> Task | None:
         """None for a run that only pretrained."""
@@ -62,8 +68,8 @@ def read_record(folder: str) -> RunRecord | None:
         raise UserError(f"{path} is damaged: it names no model. Restore or delete it.")
     known = {item.name for item in dataclasses.fields(RunRecord)}
     record = RunRecord(**{key: value for key, value in content.items() if key in known - {"format"}})
-    if record.choice and (record.choice["newest"] != steps[-1] or record.choice["step"] not in steps):
-        record.choice = {}  # the run has trained since
+    if record.choice and (record.choice["newest"] < steps[-1] or record.choice["step"] not in steps):
+        record.choice = {}  # the run has trained since, or the checkpoint is gone
     return record
 
 

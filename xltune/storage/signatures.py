@@ -9,6 +9,7 @@ from data import records
 from processors import UserError, files
 
 _HEAD_BYTES = 256
+_FORMAT_MARK_BYTES = 8  # a record or array file with fewer has lost even the mark of its format
 # Nobody edits these, so a copy that has lost its end is damaged, and not the user's work.
 _MACHINE_MADE = re.compile(r"(tf_?record|tf_record\.json|manifest\.json|\.npy|\.index|\.data-\d+-of-\d+)$")
 _CHECKPOINT_DATA = re.compile(r"\.data-\d+-of-\d+$")
@@ -32,12 +33,9 @@ def has_signature(path: str, signature: Mapping[str, Any]) -> bool:
     head = files.read_bytes(path, _HEAD_BYTES)
     if size < signature["size"] and signature["head"].startswith(head.hex()):
         return True
-    # What is no longer a file of its format is of no use to anyone.
-    return (
-        not head.startswith(b"\x93NUMPY")
-        if path.endswith(".npy")
-        else path.endswith("record") and not _is_readable(path)
-    )
+    if size < _FORMAT_MARK_BYTES:
+        return path.endswith(("record", ".npy"))
+    return path.endswith("record") and signature["head"] == head.hex() and not _is_readable(path)
 
 
 def _checksum(path: str, name: str) -> str:

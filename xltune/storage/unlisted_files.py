@@ -1,6 +1,6 @@
 """Recognises by their content the files of programs that kept no list: xltune 0.1 and the original scripts.
 
-A new output needs no entry here, since it is listed when it is written.
+Later files are listed when they are written. Those of a run folder are here too, as `cp out/*` leaves its list behind.
 """
 
 import re
@@ -21,8 +21,8 @@ class _Kind(NamedTuple):
 _RECORDS = rb".{4}\0{4}.{4}\n"  # a length, its checksum, and the start of a tf.train.Example
 _BINARY = rb".*\0"
 _NUMBER = rb"[-+.\deinfa]+"
-_VOCABULARY = r"(vocab\.txt|spiece\.model)"
-_CONFIG = r"(bert|xlnet)_config\.json"
+_VOCABULARY = r"(vocab\.txt|spiece\.model|tokenizer\.json)"
+_CONFIG = r"[\w-]+_config\.json"
 _CHECKPOINT = r"\.(index|meta|data-\d{5}-of-\d{5})"
 _KINDS = {
     "record": _Kind(r"run\.json", rb'(?=.*"format": \d).*"vocabulary_sha256"'),
@@ -31,6 +31,10 @@ _KINDS = {
     "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
     "pretrained checkpoint": _Kind(r"bert_model\.ckpt" + _CHECKPOINT, _BINARY, ("record",)),
     "config": _Kind(_CONFIG, rb'.*"gelu_form"', ("record", "manifest")),
+    "trained rows": _Kind(r"trained_rows\.npy", rb"\x93NUMPY", ("record",)),
+    "n-grams": _Kind(r"ngrams\.npz", rb"PK.*ngrams/tokens", ("record",)),
+    "chosen flags": _Kind(r"auto\.json", rb'\{\s+"format": \d+,\s+"asked"'),
+    "baselines": _Kind(r"baselines\.json", rb'\{\s+"data": "[0-9a-f]{64}"'),
     "stamp": _Kind(r".*\.tf_record\.json", rb'\{"format": \d+, "fingerprint"'),
     "cache": _Kind(r".*\.tf_record", _RECORDS + rb".*(example_index|masked_lm_ids)", ("stamp",)),
     "XLNet's cache": _Kind(r".*\.len-\d+\.(train|\w+\.eval|\w+\.predict)\.tf_record", _RECORDS + rb".*is_real_example"),

@@ -20,7 +20,7 @@ def workload(rows=1000, length=20, labels=4, pairs=False, token_seconds=2e-4, si
 
 def flags_for(work, seconds=200, **given):
     recipe = choose_recipe(work, seconds, given)
-    return with_steps(recipe, recipe.step_seconds, recipe.training_seconds, work.layers)
+    return with_steps(recipe, recipe.step_seconds, recipe.training_seconds, work.layers, given)
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,8 @@ def flags_for(work, seconds=200, **given):
         (workload(), 200, {"train_steps": 3 * 900 // 16, "frozen_layers": 0, "valid_fraction": 0.1, "ngrams": True}),
         (workload(rows=100), 200, {"train_steps": 10 * 90 // 16}),
         (workload(dev_rows=50), 200, {"train_steps": 3 * 1000 // 16, "valid_fraction": None}),
+        (workload(rows=10_000, labels=77), 2000, {"train_steps": 5 * 9000 // 32}),
+        (workload(rows=10_000), 2000, {"train_steps": 3 * 9000 // 32}),
         (workload(size=85), 200, {"learning_rate": 4e-5}),
         (workload(pairs=True), 200, {"ngrams": False}),
         (workload(labels=5000, rows=20_000), 200, {"ngrams": False, "train_batch_size": 32}),
@@ -47,6 +49,11 @@ def test_choices(work, seconds, expected):
 def test_given_flags_shape_the_rest():
     assert flags_for(workload(), train_batch_size=8, valid_fraction=0.2)["train_steps"] == 3 * 800 // 8
     assert flags_for(workload(length=900), ngrams=False).get("max_text_length") is None
+    assert flags_for(workload(), calibrate=False)["ngrams"] is False
+    assert "pooling" not in flags_for(workload(), summary_type="last")
+    assert flags_for(workload(), 3, learning_rate=3e-5)["frozen_layers"] < 12
+    slow = workload(token_seconds=2e-3)
+    assert "save_steps" in flags_for(slow, 900) and "save_steps" not in flags_for(slow, 900, early_stopping_patience=2)
 
 
 @given(st.integers(4, 10**6), st.integers(3, 5000), st.floats(1e-6, 1e-2), st.floats(-100, 1e5))

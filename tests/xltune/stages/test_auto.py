@@ -1,5 +1,6 @@
 """Whole runs of `--auto` and of the flags that it sets, with tiny local encoders."""
 
+import json
 import shlex
 import shutil
 import signal
@@ -82,6 +83,24 @@ def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
         xltune.load(out)
 
 
+def test_dropping_the_ngrams_names_what_was_made_with_them(out, capsys):
+    run(output_dir=out, do_train=True, ngrams=False, do_export=True)
+    assert (out / "export/huggingface/config.json").exists()
+    assert "report.html. Each was made before the run's present calibration" in capsys.readouterr().err
+
+
+def test_a_run_that_was_killed_before_its_calibration_says_so(out, caplog):
+    (out / "run.json").write_text(json.dumps(read_json(out / "run.json") | {"calibration": {}}))
+    xltune.load(out)
+    assert "answers without calibration" in caplog.text
+
+
+def test_a_copy_without_the_hidden_files_is_still_the_runs_own(out):
+    (out / ".xltune-written").unlink()
+    assert xltune.run(output_dir=out, auto=True, dev_file=TEXTS, predict_file=TEXTS)["eval_accuracy"] == 1
+    assert pd.read_csv(out / "predictions.csv").prediction.tolist() == TEXTS.label.tolist()
+
+
 def test_ngrams_read_what_the_encoder_has_no_room_for(tmp_path):
     def long(table):
         return table.assign(text="the old soup " * 4 + table.text + " near the bridge" * 4)
@@ -119,6 +138,9 @@ def test_large_scores_are_predicted_at_their_size(tmp_path):
     )
     alone = shutil.copytree(tmp_path / "export/huggingface", tmp_path / "alone")
     assert xltune.load(alone).predict(TEXTS.text) == pytest.approx(predicted, rel=1e-4)
+    flags = {"train_file": table, "train_steps": 1, "learning_rate": 0, "do_train": True}
+    run(init_checkpoint=tmp_path / "export", output_dir=tmp_path / "next", **flags)
+    assert xltune.load(tmp_path / "next").predict(TEXTS.text) == pytest.approx(predicted, rel=1e-4)
 
 
 def test_each_label_gets_a_threshold_that_the_exports_keep(tmp_path):

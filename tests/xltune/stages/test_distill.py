@@ -28,7 +28,7 @@ def test_the_result_folder_alone_makes_a_student_that_predicts_and_exports(out, 
     assert "on 320 examples" in log and "BERT teacher" in log and "BiLSTM student" in log
     with pytest.raises(xltune.UserError, match="For its student, use --output_dir="):
         run(output_dir=folder, do_eval=True)
-    for stage, message in (("do_distill", "holds a student"), ("do_train", "is for encoders")):
+    for stage, message in (("do_distill", "holds a student"), ("do_train", "is for BERT and XLNet")):
         with pytest.raises(xltune.UserError, match=message):
             run(output_dir=folder / "student", **{stage: True})
 
