@@ -89,10 +89,10 @@ def test_dropping_the_ngrams_names_what_was_made_with_them(out, capsys):
     assert "report.html. Each was made before the run's present calibration" in capsys.readouterr().err
 
 
-def test_a_run_that_was_killed_before_its_calibration_says_so(out, caplog):
+def test_a_run_that_was_killed_before_its_calibration_says_so(out, capsys):
     (out / "run.json").write_text(json.dumps(read_json(out / "run.json") | {"calibration": {}}))
     xltune.load(out)
-    assert "answers without calibration" in caplog.text
+    assert "answers without calibration" in capsys.readouterr().err
 
 
 def test_a_copy_without_the_hidden_files_is_still_the_runs_own(out):
