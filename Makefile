@@ -15,13 +15,15 @@ CREATE := PATH="$$PATH$(PYENV_PATH)" "$(UV)" venv --quiet --no-project $(VENV) -
 # uv does not compile what it installs. With no bytecode kept, importing TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint flags install dev parity uv
+.PHONY: demo test test-slow lint flags install dev parity uv
 
 demo: install
 	$(BIN)/python run_classifier.py --demo
 
-test: dev
-	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8 --dist=worksteal $(PYTEST_ARGS)
+test: MARKS = not slow
+test-slow: MARKS = slow
+test test-slow: dev
+	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8 --dist=worksteal -m "$(MARKS)" $(PYTEST_ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -81,7 +81,8 @@ class Encoder(Network):
     cls_position: ClassVar[Literal["first", "last"]] = "first"
 
     # "family" pools as the family's own classifier does. The others give the head that vector with no layer between.
-    pooling: Literal["family", "cls", "mean"] = own_option("family")
+    # "product" is the mean here; `modeling.pairs` multiplies the means of a pair's texts.
+    pooling: Literal["family", "cls", "mean", "product"] = own_option("family")
     unit_length: bool = own_option(False)  # of a "cls" or "mean" vector
     reads_segments: bool = own_option(True)  # False: every token counts as segment 0
 
@@ -93,7 +94,7 @@ class Encoder(Network):
     def pooler(self) -> Pooler:
         if self.pooling == "family":
             return self.family_pooler
-        return Pooler("mean" if self.pooling == "mean" else self.cls_position, unit_length=self.unit_length)
+        return Pooler(self.cls_position if self.pooling == "cls" else "mean", unit_length=self.unit_length)
 
     @abc.abstractmethod
     def encoder_specs(self) -> Specs:

@@ -16,6 +16,7 @@ from data.tokenizers.base import Template
 from modeling.network import Network
 from modeling.ops.layers import Tensors, embed
 from modeling.ops.mode import Mode
+from modeling.pairs import measure
 
 Count = TypeVar("Count", int, tf.Tensor)
 
@@ -32,7 +33,7 @@ class Windows:
     def pooled(self, network: Network, weights: Tensors, batch: Tensors, mode: Mode) -> tf.Tensor:
         """The mean of each example's windows, [B, width]."""
         width = batch["input_ids"].shape[1] or tf.shape(batch["input_ids"])[1]
-        specials, before, sizes = self._measure(batch, width)
+        specials, before, sizes = measure(batch, self.single, self.pair)
         read = _shares(sizes, self.limit - specials)
         shares = _shares(read, self.length - specials)
         counts = tf.reduce_max(_count(read - shares, tf.maximum(shares, 1)), 1)  # [B]
@@ -58,17 +59,6 @@ class Windows:
             vectors = embed(vectors, tf.cumsum(tf.cast(tf.reshape(used, [-1]), tf.int32)) - 1)
         vectors = tf.reshape(vectors, [-1, most, network.width]) * tf.cast(used, tf.float32)[..., None]
         return tf.reduce_sum(vectors, 1) / tf.cast(counts, tf.float32)[:, None]
-
-    def _measure(self, batch: Tensors, width: int | tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Each example's special tokens [B]; and for its two texts [B, 2], the special tokens before and the size."""
-        segment = dict(self.pair.parts)["B"]
-        in_segment = tf.equal(batch["segment_ids"], segment) & tf.sequence_mask(batch["lengths"], width)
-        specials_in_segment = sum(isinstance(part, int) and other == segment for part, other in self.pair.parts)
-        size_b = tf.maximum(tf.reduce_sum(tf.cast(in_segment, tf.int32), 1) - specials_in_segment, 0)
-        is_pair, templates = tf.cast(size_b > 0, tf.int32), (self.single, self.pair)
-        specials = tf.gather([len(template.special_ids) for template in templates], is_pair)
-        before = tf.gather([[_specials_before(template, text) for text in "AB"] for template in templates], is_pair)
-        return specials, before, tf.stack([batch["lengths"] - specials - size_b, size_b], 1)
 
     def _most(self, width: int | tf.Tensor) -> int | tf.Tensor:
         """The windows that an example of `width` tokens may need. A text that moves has at least half the room."""
@@ -104,8 +94,3 @@ def _places(
     entered = tf.cast(positions >= (ends - shares)[:, None], tf.int32) * starts[:, None]
     left = tf.cast(positions >= (ends - tails)[:, None], tf.int32) * (sizes - shares - starts)[:, None]
     return positions[..., 0] + tf.reduce_sum(entered + left, 2)
-
-
-def _specials_before(template: Template, text: str) -> int:
-    parts = [part for part, _ in template.parts]
-    return sum(isinstance(part, int) for part in parts[: parts.index(text) if text in parts else None])

@@ -57,6 +57,7 @@ def test_the_wheel_holds_every_module_and_template(installed):
     assert files_of_packages(installed) == files_of_packages(ROOT)
 
 
+@pytest.mark.slow
 def test_the_command_runs_beside_a_users_data_and_modeling(installed, in_users_folder, tmp_path):
     done = in_users_folder(
         installed / "bin/xltune",

@@ -40,6 +40,8 @@ def write_huggingface(
     if config.pooling != "family":
         if config.pooler.tokens == "last":
             raise CannotExpress(f"sentence-transformers cannot pool by {family.title}'s <cls>. Serve the SavedModel.")
+        if config.pooling == "product" and bias in weights:
+            raise CannotExpress("sentence-transformers has no head for --pooling=product. Serve the SavedModel.")
         head = None
         if bias in weights:
             head = weights[kernel] if family.head_transposed else weights[kernel].T, weights[bias]

@@ -94,7 +94,7 @@ def locate(
 def own_pooling_of(config: Network) -> OwnPooling:
     """That of a model which was trained here."""
     if isinstance(config, Encoder) and config.pooling != "family":
-        return OwnPooling(tokens=config.pooling, unit_length=config.unit_length)
+        return OwnPooling(tokens="cls" if config.pooling == "cls" else "mean", unit_length=config.unit_length)
     return OwnPooling()
 
 

@@ -76,7 +76,7 @@ def read_head(path: str) -> tuple[np.ndarray, np.ndarray]:
 
 def module_files(config: Encoder, max_length: int, head: tuple[np.ndarray, np.ndarray] | None) -> dict[str, bytes]:
     """The files, by name, of the modules after the encoder. With a `head`, as from `read_head`, they end in logits."""
-    modes = {key: config.pooling == mode for mode, key in _MODE_KEYS.items()}
+    modes = {key: (config.pooling == "cls") == (mode == "cls") for mode, key in _MODE_KEYS.items()}
     contents = {
         _SETTINGS: json_bytes({"max_seq_length": max_length, "do_lower_case": False}),
         "1_Pooling/config.json": json_bytes({"word_embedding_dimension": config.width, **modes}),

@@ -9,6 +9,7 @@ from modeling.network import Network
 from modeling.ngrams import ngram_logits, ngram_specs
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
+from modeling.pairs import Product
 from modeling.specs import Specs, bias_spec, marked
 from modeling.windows import Windows
 from processors.kinds import KINDS, TaskKind
@@ -56,7 +57,7 @@ class Classifier:
     # These two matter only in training, so a model that differs in them can reuse this one's graphs and outputs.
     distillation: Distillation | None = field(default=None, compare=False)
     frozen: frozenset[str] = field(default=frozenset(), compare=False)  # the names of weights that do not train
-    windows: Windows | None = None
+    parts: Windows | Product | None = None  # how an example is divided, if the network does not read it whole
 
     @property
     def lookup_table(self) -> str:
@@ -74,8 +75,8 @@ class Classifier:
 
     def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
         head, kind = self.head, KINDS[self.head.kind]
-        if self.windows:
-            pooled = self.windows.pooled(self.config, weights, batch, mode)
+        if self.parts:
+            pooled = self.parts.pooled(self.config, weights, batch, mode)
         else:
             pooled = self.config.pooled(weights, batch, mode)
         logits = tf.matmul(mode.dropout(pooled, head.dropout), weights[head.kernel], transpose_b=head.transposed)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from modeling.network import Network
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
+from modeling.pairs import Product
 from modeling.specs import Specs
 from modeling.windows import Windows
 
@@ -15,13 +16,13 @@ from modeling.windows import Windows
 @dataclass(frozen=True)
 class Embedder:
     config: Network
-    windows: Windows | None = None
+    parts: Windows | Product | None = None
 
     @cached_property
     def specs(self) -> Specs:
         return self.config.specs()
 
     def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
-        if self.windows:
-            return {"pooled": self.windows.pooled(self.config, weights, batch, mode)}
+        if self.parts:
+            return {"pooled": self.parts.pooled(self.config, weights, batch, mode)}
         return {"pooled": self.config.pooled(weights, batch, mode)}

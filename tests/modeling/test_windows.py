@@ -8,6 +8,7 @@ import tensorflow as tf
 from data.tokenizers.base import Template
 from modeling.objectives.classifier import Classifier
 from modeling.ops.mode import Mode
+from modeling.pairs import Product
 from modeling.windows import Windows
 from tests.support import tiny
 
@@ -93,6 +94,19 @@ def test_the_packed_path_runs_exactly_the_plain_windows_of_any_sizes(family):
             assert {token for first, second in one for token in first + second} == {*a, *b}
 
 
+@pytest.mark.parametrize(("family", "padded"), [("bert", False), ("bert", True), ("xlnet", False), ("roberta", False)])
+def test_a_product_is_of_the_vectors_that_each_text_has_alone(family, padded):
+    windows, examples, config = windows_of(family), random_examples(SIZES), one_layer(family).config
+    config = dataclasses.replace(config, pooling="product", unit_length=True)
+    weights = tiny.tensors(tiny.random_weights(Classifier(config, tiny.HEAD)))
+    first, second = (
+        config.pooled(weights, as_batch(windows, [(texts[side], []) for texts in examples]), Mode()) for side in (0, 1)
+    )
+    product = Product(single=windows.single, pair=windows.pair)
+    found = product.pooled(config, weights, as_batch(windows, examples), Mode(padded=padded))
+    np.testing.assert_allclose(found, first * second * config.width**0.5, atol=1e-5)
+
+
 @pytest.mark.parametrize("pairs", [False, True])
 def test_static_shapes_have_room_for_every_window(pairs):
     windows, recorder = windows_of("bert", pairs), Recorder()
@@ -119,19 +133,19 @@ def test_logits_and_gradients_are_the_means_of_the_plain_windows(family, padded)
 
     every_window = as_batch(windows, [window for one in cut for window in one])
     expected = results(lambda weights: averaging @ plain.forward(weights, every_window, Mode())["logits"])
-    model, batch = dataclasses.replace(plain, windows=windows), as_batch(windows, examples)
+    model, batch = dataclasses.replace(plain, parts=windows), as_batch(windows, examples)
     tiny.assert_same(results(lambda weights: model.forward(weights, batch, Mode(padded))["logits"]), expected)
 
 
 def test_texts_that_fit_one_window_give_exactly_the_logits_without_windows():
     plain, windows = one_layer("bert"), windows_of("bert")
     weights, batch = tiny.tensors(tiny.random_weights(plain)), as_batch(windows, random_examples([(10, 0), (3, 4)]))
-    actual = dataclasses.replace(plain, windows=windows).forward(weights, batch, Mode())
+    actual = dataclasses.replace(plain, parts=windows).forward(weights, batch, Mode())
     np.testing.assert_array_equal(actual["logits"], plain.forward(weights, batch, Mode())["logits"])
 
 
 def test_the_padded_path_compiles_with_xla():
-    model = dataclasses.replace(one_layer("bert"), windows=windows_of("bert"))
+    model = dataclasses.replace(one_layer("bert"), parts=windows_of("bert"))
     weights, batch = tiny.tensors(tiny.random_weights(model)), as_batch(model.windows, random_examples(SIZES))
     compiled = tf.function(lambda batch: model.forward(weights, batch, Mode(True)), jit_compile=True, autograph=False)
     tiny.assert_same(compiled(batch), model.forward(weights, batch, Mode()))

@@ -14,6 +14,7 @@ from processors.sampling import sample_by_size
 from xltune import console
 from xltune.auto import encoders
 from xltune.auto.encoders import Candidate
+from xltune.auto.linear import MOST_KERNEL_ROWS
 from xltune.auto.recipe import Recipe, Workload, choose_recipe, with_steps
 from xltune.auto.trials import Speed, Trials
 from xltune.evaluation.scorer import Scorer
@@ -26,7 +27,7 @@ from xltune.training.engine import Engine
 log = logging.getLogger("xltune")
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
 _AUDITION_TIME, _AUDITION_LENGTH = 0.05, 256  # for each encoder: its share of the budget, and the tokens of a text
-_LEAST_MODEL_TIME = 0.25
+_LEAST_MODEL_TIME, _LEAST_EXPLAINED = 0.25, 0.4
 _OPENING_SECONDS = 2.0  # an encoder that takes longer to open is being downloaded, which the budget leaves out
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
@@ -69,6 +70,7 @@ def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
 class Chooser:
     def __init__(self, settings: Settings, data: Survey, engine: Engine, began: float) -> None:
         self._settings, self._data, self._began = settings, data, began
+        self._fixed = dict(settings.given)  # the user's flags, and those that trials have settled
         self._budget, self._workers = settings.automatic.time_budget, engine.workers
         self._trials = Trials(data.sample, data.task, engine, Scorer(engine, settings.hardware, settings.prediction))
 
@@ -92,33 +94,52 @@ class Chooser:
     def _encoder(self) -> tuple[str | None, Origin, Speed]:
         if self._settings.model.names_model:
             origin = self._open(self._settings.model.init_checkpoint)
-            return None, origin, self._trials.speed(origin)
-        texts = [example.text_a[:1000] for example in self._data.sample[:300]]
-        first = encoders.first_candidate(texts, self._budget)
+            speed = self._trials.speed(origin)
+            return None, self._with_pair_pooling(origin, speed), speed
+        texts, has_pairs = [example.text_a[:1000] for example in self._data.sample[:300]], self._data.task.pairs
+        first = encoders.first_candidate(texts, self._budget, pairs=has_pairs)
         spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
         best, origin = self._first_available([first, *(spare for spare in spares if spare != first)])
-        speed = self._trials.speed(origin)
-        rivals = [rival for rival in encoders.rivals_of(best, origin.backbone.tokenizer, texts) if rival != best]
-        if self._data.task.pairs and best in encoders.ENGLISH and encoders.MULTILINGUAL not in rivals:
-            # A probe cannot rank encoders on pairs, where all is learnt in fine-tuning. Enough passes matter most.
-            has_time = self._recipe(self._workload(origin, speed), speed).fits_two_epochs
-            if not has_time and (other := self._available(encoders.QUICK)):
-                return encoders.QUICK.name, other, self._trials.speed(other)
-            rivals = []
-        tokens = origin.backbone.read_lengths(self._trials.lengths(origin.backbone)).mean()
-        rows = max(1, min(len(self._data.sample), int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens))))
+        speed, rivals = self._trials.speed(origin), encoders.rivals_of(best, origin.backbone.tokenizer, texts)
+        if has_pairs:  # a probe cannot rank encoders that read a pair whole, so the language alone decides
+            if encoders.MULTILINGUAL in rivals and (other := self._available(encoders.MULTILINGUAL)):
+                best, origin = encoders.MULTILINGUAL, other
+            origin, rivals = self._with_pair_pooling(origin, speed), []
+        rows, tokens = self._audition_size(origin, speed)
         for rival in rivals:
-            if other := self._available(rival):
+            if rival != best and (other := self._available(rival)):
                 lowest, token_seconds = self._audition(best, origin, rows)
                 loss, other_seconds = self._audition(rival, other, rows)
                 # On too few rows both losses are 0, and then the language decides.
                 if loss < lowest or (loss == lowest and rival == encoders.MULTILINGUAL):
                     best, origin, token_seconds = rival, other, other_seconds
-                if rows * tokens * token_seconds > 1:  # a longer measurement than the first
+                if tokens * token_seconds > 1:  # a longer measurement than the first
                     speed = Speed(token_seconds, speed.graph_seconds)
         if best.larger and self._has_time_for(best.larger, origin, speed) and (other := self._available(best.larger)):
             best, origin, speed = best.larger, other, self._trials.speed(other)
         return best.name, origin, speed
+
+    def _with_pair_pooling(self, origin: Origin, speed: Speed) -> Origin:
+        """A pair's texts are encoded apart if their likeness alone explains much of the labels."""
+        decided = {"pooling", "summary_type", "max_text_length"} & set(self._fixed)
+        if not self._data.task.pairs or decided or self._fixed.get("truncation") == "window":
+            return origin
+        apart = dataclasses.replace(origin, backbone=with_flags(origin.backbone, ModelFlags(pooling="product")))
+        rows, _ = self._audition_size(origin, speed)
+        if not (loss := self._trials.audition(apart, rows)[0]):
+            return origin
+        explained = 1 - loss / (self._trials.guessing_loss(rows) or 1.0)
+        log.info("The likeness of a pair's texts explains %.0f%% of the loss on %s rows.", 100 * explained, f"{rows:,}")
+        if explained < _LEAST_EXPLAINED:
+            return origin
+        self._fixed["pooling"] = "product"
+        return apart
+
+    def _audition_size(self, origin: Origin, speed: Speed) -> tuple[int, float]:
+        """The rows that there is time for, and their tokens."""
+        tokens = origin.backbone.read_lengths(self._trials.lengths(origin.backbone)).mean()
+        rows = max(1, min(len(self._data.sample), int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens))))
+        return rows, rows * tokens
 
     def _audition(self, candidate: Candidate, origin: Origin, rows: int) -> tuple[float, float]:
         loss, token_seconds = self._trials.audition(origin, rows)
@@ -132,7 +153,7 @@ class Chooser:
         return self._recipe(work, speed).fits
 
     def _recipe(self, work: Workload, speed: Speed) -> Recipe:
-        return choose_recipe(work, self._seconds_for_model(work, speed), dict(self._settings.given))
+        return choose_recipe(work, self._seconds_for_model(work, speed), self._fixed)
 
     def _first_available(self, candidates: list[Candidate]) -> tuple[Candidate, Origin]:
         reasons = []
@@ -157,7 +178,7 @@ class Chooser:
 
     def _open(self, path: str | None) -> Origin:
         began, flags = time.monotonic(), self._settings.model
-        origin = open_origin(path, dataclasses.replace(flags, pooling=flags.pooling or "mean", ngrams=True))
+        origin = open_origin(path, dataclasses.replace(flags, pooling=self._fixed.get("pooling", "mean"), ngrams=True))
         self._began += max(0.0, time.monotonic() - began - _OPENING_SECONDS)
         length = flags.max_seq_length or min(_AUDITION_LENGTH, origin.backbone.config.max_length or _AUDITION_LENGTH)
         reading = ModelFlags(max_seq_length=length, truncation=flags.truncation or "head_tail")
@@ -186,7 +207,8 @@ class Chooser:
         """The time so far, and what reading, caching, graphs and linear models will still take."""
         tokens = (work.rows + (work.dev_rows or 0)) * work.lengths.mean()
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
-        linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + len(work.task.labels) * work.rows / 2e5)
+        logits = len(work.task.labels) * work.rows / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
+        linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + logits)
         spent = time.monotonic() - self._began + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds
         return self._trials.agreed(spent)
 

@@ -26,11 +26,11 @@ _MOST_ENGLISH_PIECES = 1.45  # tokens a word. English has 1.05 to 1.3, and Frenc
 _WORD = re.compile(r"[^\W\d_]+")
 
 
-def first_candidate(texts: Sequence[str], seconds: float) -> Candidate:
+def first_candidate(texts: Sequence[str], seconds: float, *, pairs: bool = False) -> Candidate:
     letters = "".join(_WORD.findall(" ".join(texts)))
     if sum(letter > "\u024f" for letter in letters) > 0.3 * len(letters):  # beyond the Latin alphabets
         return MULTILINGUAL
-    return QUICK if seconds < _QUICK_SECONDS else ENGLISH[0]
+    return QUICK if seconds < _QUICK_SECONDS else ENGLISH[1 if pairs else 0]
 
 
 def rivals_of(first: Candidate, tokenizer: Tokenizer, texts: Sequence[str]) -> list[Candidate]:

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 import scipy.sparse
 
 from processors import Task
+from xltune.auto import lbfgs
 
-_MOST_KERNEL_ROWS = 3000  # up to here, a wide problem is solved through the N x N products of its rows
+MOST_KERNEL_ROWS = 3000  # up to here, a wide problem is solved through the N x N products of its rows
 _WORK = 4e11  # multiplications for one fit, a few seconds' worth. Larger problems get fewer iterations.
 _MOST_LOGITS = 20_000_000  # rows times outputs, which is what a fit holds in memory several times over
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 20, 200
@@ -44,6 +44,11 @@ def fit_linear(
     return _solve(features, targets, task, inverse_penalty / (2 if has_two_classes else 1), weights)
 
 
+def usual_penalty(task: Task) -> float:
+    """The `inverse_penalty` for features of unit length."""
+    return 20.0 if task.rules.has_labels else 1.0
+
+
 def most_rows(task: Task) -> int:
     """How many rows one fit should be given."""
     return _MOST_LOGITS // max(1, len(task.labels))
@@ -56,7 +61,7 @@ def spread_of(scores: np.ndarray) -> tuple[float, float]:
 
 def _solve(features: Any, targets: np.ndarray, task: Task, inverse_penalty: float, weights: np.ndarray) -> Linear:
     rows, width = features.shape
-    if scipy.sparse.issparse(features) and rows <= min(width, _MOST_KERNEL_ROWS):
+    if scipy.sparse.issparse(features) and rows <= min(width, MOST_KERNEL_ROWS):
         # The best kernel is a mix of the rows, so any N features with the same products give the same model.
         root = scipy.linalg.cholesky((features @ features.T).toarray() + 1e-4 * np.eye(rows), lower=True)
         fitted = _solve(root, targets, task, inverse_penalty, weights)
@@ -68,17 +73,15 @@ def _solve(features: Any, targets: np.ndarray, task: Task, inverse_penalty: floa
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         kernel, bias = flat[outputs:].reshape(width, outputs), flat[:outputs]
-        losses, slopes = task.rules.losses_and_slopes(features @ kernel.astype(np.float32) + bias, targets)
-        slopes *= row_weights[:, None]
-        gradient = features.T @ slopes.astype(np.float32) + penalty * kernel
-        return losses @ row_weights + penalty / 2 * np.vdot(kernel, kernel), np.append(slopes.sum(0), gradient)
+        losses, slopes = task.rules.losses_and_slopes(features @ kernel + bias, targets)
+        slopes = (slopes * row_weights[:, None]).astype(np.float32)
+        gradient = np.empty_like(flat)
+        gradient[:outputs], gradient[outputs:] = slopes.sum(0), (features.T @ slopes + penalty * kernel).ravel()
+        return float(losses @ row_weights) + penalty / 2 * float(np.vdot(kernel, kernel)), gradient
 
     # A sparse product, the softmax and the solver's own vectors all run far below the speed of a dense product.
     products = 20 * features.nnz if scipy.sparse.issparse(features) else features.size
     iterations = int(_WORK / (outputs * (2 * products + 500 * rows + 1500 * width)))
-    options = {"maxiter": min(max(iterations, _FEWEST_ITERATIONS), _MOST_ITERATIONS), "ftol": 1e-7, "gtol": 1e-6}
-    start = np.zeros((width + 1) * outputs)
-    flat = scipy.optimize.minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options | {"maxcor": 5}
-    ).x
-    return Linear(flat[outputs:].reshape(width, outputs).astype(np.float32), flat[:outputs].astype(np.float32))
+    steps = min(max(iterations, _FEWEST_ITERATIONS), _MOST_ITERATIONS)
+    flat = lbfgs.minimize(loss_and_gradient, (width + 1) * outputs, steps)
+    return Linear(flat[outputs:].reshape(width, outputs), flat[:outputs])

@@ -9,11 +9,10 @@ from sklearn.preprocessing import normalize
 from data.store import Store
 from modeling.ngrams import KERNEL, KEY_BASE, NO_TOKEN, SCALES, TOKENS
 from processors import Task
-from xltune.auto.linear import Linear, fit_linear, most_rows
+from xltune.auto.linear import Linear, fit_linear, most_rows, usual_penalty
 
 _MOST_TOKENS = 8_000_000  # of the rows that are fitted
 _MOST_NGRAMS, _MOST_WEIGHTS = 400_000, 2_000_000
-_INVERSE_PENALTY = 20.0
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,7 @@ def fit_ngrams(store: Store, task: Task, weights: np.ndarray, seed: int) -> NGra
     if task.rules.has_labels and not task.rules.several_labels:
         scales *= np.sqrt(_leaning(presence, targets, len(task.labels)))
     features = normalize(presence.multiply(scales).tocsr())
-    penalty = _INVERSE_PENALTY if task.rules.has_labels else 1.0
-    return NGramModel(keys[kept], scales, fit_linear(features, targets, task, penalty, weights))
+    return NGramModel(keys[kept], scales, fit_linear(features, targets, task, usual_penalty(task), weights))
 
 
 def _leaning(presence: scipy.sparse.csr_matrix, targets: np.ndarray, classes: int) -> np.ndarray:

@@ -16,7 +16,7 @@ _FOLDS = 3
 
 def frozen_vectors(backbone: Backbone, weights: Weights, store: Store, scorer: Scorer, *, pairs: bool) -> np.ndarray:
     batches = scorer.batches(store, backbone, "predict_batch_size", 32)
-    embedder = Embedder(backbone.config, backbone.windows(pairs=pairs))
+    embedder = Embedder(backbone.config, backbone.parts(pairs=pairs))
     return scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
 
 

@@ -51,19 +51,15 @@ class Recipe:
         """Whether the full recipe fits, so that there is no need to measure a step."""
         return self.wanted_steps * self.step_seconds <= self.training_seconds
 
-    @property
-    def fits_two_epochs(self) -> bool:
-        return 2 / _EPOCHS * self.wanted_steps * self.step_seconds <= self.training_seconds
-
 
 def choose_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Recipe:
     """The richest way to read the texts that leaves time for every epoch, or else the cheapest. `given` flags win."""
-    for reading in _readings(work):
+    for reading in _readings(work, may_use_windows=given.get("pooling") != "product"):
         recipe = _recipe(work, seconds, reading | given)
         if recipe.fits:
             return recipe
-    # Without the lower half of the layers, a step takes a third less and loses little.
-    if not recipe.fits_two_epochs:
+    # If fewer than two epochs fit: without the lower half of the layers, a step takes a third less and loses little.
+    if recipe.training_seconds < 2 / _EPOCHS * recipe.wanted_steps * recipe.step_seconds:
         return _recipe(work, seconds, reading | {"frozen_layers": work.layers // 2} | given)
     return recipe
 
@@ -83,14 +79,14 @@ def with_steps(
     return recipe.flags | {"train_steps": steps, "save_steps": math.ceil(steps / saves)}
 
 
-def _readings(work: Workload) -> list[dict[str, Any]]:
+def _readings(work: Workload, *, may_use_windows: bool) -> list[dict[str, Any]]:
     """Ways to read the texts, the richest first."""
     longest, limit = int(np.quantile(work.lengths, 0.99)), min(512, work.max_length)
     if longest <= min(128, limit):
         return [{"max_seq_length": min(128, limit)}]
     lengths = sorted({min(limit, 256 if longest <= 256 else 512), min(limit, 256)}, reverse=True)
     readings: list[dict[str, Any]] = [{"max_seq_length": length, "truncation": "head_tail"} for length in lengths]
-    if np.mean(work.lengths > limit) > 0.25:
+    if may_use_windows and np.mean(work.lengths > limit) > 0.25:
         readings.insert(0, {"max_seq_length": limit, "truncation": "window"})
     return readings
 
@@ -110,8 +106,9 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
         flags["valid_fraction"] = min(0.1, float(f"{affordable / rows:.1g}"))
         dev_rows = round(rows * fixed.get("valid_fraction", flags["valid_fraction"]))
         rows -= dev_rows
-    # A probe sees a pair as one bag of tokens, which says little about how its texts relate.
-    most = min(_MOST_PROBE_ROWS // (10 if task.pairs else 1), most_rows(task))
+    # The mean of a whole pair's tokens says little about how its texts relate.
+    is_blind = task.pairs and fixed.get("pooling") != "product"
+    most = min(_MOST_PROBE_ROWS // (10 if is_blind else 1), most_rows(task))
     flags["probe_rows"] = int(np.clip(_PROBE_TIME * seconds / row_seconds, min(rows, 100), min(rows + 10, most)))
     flags["ngrams"] = fixed.get("calibrate", True) and not task.pairs and len(task.labels) <= _MOST_NGRAM_LABELS
     if fixed.get("ngrams", flags["ngrams"]) and not has_windows and np.mean(work.lengths > length) > 0.05:

@@ -7,12 +7,11 @@ import scipy.sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from processors import Example, Task
-from xltune.auto.linear import fit_linear
+from xltune.auto.linear import MOST_KERNEL_ROWS, fit_linear, usual_penalty
 
-INVERSE_PENALTY = 20.0
 MOST_CHARACTERS = 32_000_000  # of the rows that are fitted
 _MOST_FOR_CHARACTER_NGRAMS = 2_000_000  # they cost ten times what words do, and add little on this much text
-_MOST_FEATURES, _MOST_WEIGHTS, _FEW_ROWS = 300_000, 2_000_000, 3000
+_MOST_FEATURES, _MOST_WEIGHTS = 300_000, 2_000_000
 
 
 def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -> np.ndarray | None:
@@ -20,7 +19,7 @@ def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -
     known, unknown = ([f"{example.text_a} {example.text_b or ''}" for example in split] for split in (train, dev))
     outputs = max(1, len(task.labels))
     # With few rows the cost of a fit hardly depends on the number of features.
-    most = min(_MOST_FEATURES, (10 if len(train) <= _FEW_ROWS else 1) * _MOST_WEIGHTS // outputs)
+    most = min(_MOST_FEATURES, (10 if len(train) <= MOST_KERNEL_ROWS else 1) * _MOST_WEIGHTS // outputs)
     kinds = [{"analyzer": "word", "ngram_range": (1, 2)}]
     if sum(map(len, known)) + sum(map(len, unknown)) / 2 <= _MOST_FOR_CHARACTER_NGRAMS:
         kinds.append({"analyzer": "char_wb", "ngram_range": (2, 5)})
@@ -35,4 +34,4 @@ def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -
         return None
     features, dev_features = (scipy.sparse.hstack(blocks, "csr") for blocks in zip(*parts, strict=True))
     targets = task.rules.targets([example.label for example in train], task.labels)
-    return fit_linear(features, targets, task, INVERSE_PENALTY if task.rules.has_labels else 1.0).logits(dev_features)
+    return fit_linear(features, targets, task, usual_penalty(task)).logits(dev_features)

@@ -70,6 +70,11 @@ class Trials:
         targets = store.columns()["label_ids"]
         return probe_loss(vectors, targets, self._task) if len(store) >= _FEWEST_AUDITION_ROWS else 0.0, token_seconds
 
+    def guessing_loss(self, rows: int) -> float:
+        """What `audition` would give for an encoder that knows nothing."""
+        targets = self._task.rules.targets([example.label for example in self._examples[:rows]], self._task.labels)
+        return probe_loss(np.zeros((len(targets), 1)), targets, self._task)
+
     def step_seconds(self, origin: Origin, flags: TrainingFlags, accumulation: int) -> float:
         """From a few real steps, which are thrown away."""
         backbone, marks = origin.backbone, []

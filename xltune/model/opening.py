@@ -204,7 +204,7 @@ def _pooling_fields(backbone: Backbone, changes: dict[str, Any], pooling: str) -
         return {}
     if pooling == "cls" and own.tokens != "cls" and config.family_pooler.tokens == config.cls_position:
         return {"pooling": "family", "unit_length": False}
-    return {"pooling": pooling, "unit_length": own.unit_length}
+    return {"pooling": pooling, "unit_length": own.unit_length or pooling == "product"}
 
 
 def with_own_pooling(backbone: Backbone) -> Backbone:

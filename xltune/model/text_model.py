@@ -18,6 +18,7 @@ from modeling.family import Family
 from modeling.network import Encoder, MaskedEncoder, Network
 from modeling.objectives.classifier import Classifier, Head
 from modeling.objectives.masked_lm import MaskedLM
+from modeling.pairs import Product
 from modeling.students import student_config
 from modeling.students.base import Student
 from modeling.windows import Windows
@@ -55,11 +56,19 @@ class Backbone:
         """The flag that sets `record_length`."""
         return "--max_text_length" if self.max_text_length else "--max_seq_length"
 
-    def windows(self, *, pairs: bool) -> Windows | None:
-        """How an encoder reads records that are longer than its length. A student reads them whole."""
+    @property
+    def pools_by_product(self) -> bool:
+        return isinstance(self.config, Encoder) and self.config.pooling == "product"
+
+    def parts(self, *, pairs: bool) -> Windows | Product | None:
+        """How an encoder divides a pair, or a record that is longer than its length. A student reads them whole."""
+        tokenizer = self.featurizer.tokenizer
+        if self.pools_by_product:
+            if not pairs or self.max_text_length:
+                raise UserError("--pooling=product is for pairs of texts, without windows. Use --pooling=mean.")
+            return Product(single=tokenizer.single, pair=tokenizer.pair)
         if self.record_length == self.max_seq_length or not isinstance(self.config, Encoder):
             return None
-        tokenizer = self.featurizer.tokenizer
         limit = self.record_length if self.truncation == "window" else self.max_seq_length
         return Windows(
             length=self.max_seq_length,
@@ -161,7 +170,7 @@ class TextModel:
 
     @cached_property
     def network(self) -> Classifier:
-        return Classifier(self.backbone.config, self.head, windows=self.backbone.windows(pairs=self.task.pairs))
+        return Classifier(self.backbone.config, self.head, parts=self.backbone.parts(pairs=self.task.pairs))
 
     def thresholds(self, given: float) -> Threshold:
         """What logits must exceed: `--predict_threshold`, on top of each label's own threshold if it has one."""

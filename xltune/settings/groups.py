@@ -79,8 +79,10 @@ class ModelFlags:
         least=3,
     )
     ngrams: bool = flag(False, "Add a linear model of tokens and token pairs, if the dev rows say that it helps.")
-    pooling: Literal["cls", "mean"] | None = flag(
-        None, "What the head reads: the `[CLS]` token, or the mean of all tokens. Default: as the family's classifier."
+    pooling: Literal["cls", "mean", "product"] | None = flag(
+        None,
+        "What the head reads: the `[CLS]` token, the mean of all tokens, or the product of the means of a pair's "
+        "texts. Default: as the family's classifier.",
     )
     dropout: float | None = flag(None, "Dropout on hidden states. Default: the config's, or 0.1.", least=0, below=1)
     dropatt: float | None = flag(None, "Dropout on attention. Default: the config's, or 0.1.", least=0, below=1)

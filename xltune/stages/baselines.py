@@ -9,9 +9,9 @@ import numpy as np
 from data.cache import Split
 from processors import Task, UserError, files
 from processors.sampling import sample_by_size
-from xltune.auto.linear import fit_linear, most_rows
+from xltune.auto.linear import fit_linear, most_rows, usual_penalty
 from xltune.auto.probe import frozen_vectors
-from xltune.auto.tfidf import INVERSE_PENALTY, MOST_CHARACTERS, tfidf_logits
+from xltune.auto.tfidf import MOST_CHARACTERS, tfidf_logits
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.texts import Texts
 from xltune.model.opening import Origin, with_flags
@@ -66,7 +66,8 @@ def _frozen_encoder(
     """Dev logits from mean-pooled vectors of unit length, and the rows that were fitted. None if that is not cheap."""
     if not origin.weights:
         return None
-    backbone = with_flags(origin.backbone, ModelFlags(pooling="mean"))
+    is_product = origin.backbone.pools_by_product
+    backbone = origin.backbone if is_product else with_flags(origin.backbone, ModelFlags(pooling="mean"))
     specs = backbone.config.specs()
     parameters = sum(math.prod(spec.shape) for name, spec in specs.items() if name != backbone.config.table)
     tokens = _CHEAP / parameters - backbone.read_lengths(dev.store.lengths).sum()
@@ -78,5 +79,6 @@ def _frozen_encoder(
     known, unknown = (
         frozen_vectors(backbone, weights, store, scorer, pairs=task.pairs) for store in (sample, dev.store)
     )
-    known, unknown = (x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12) for x in (known, unknown))
-    return fit_linear(known, sample.columns()["label_ids"], task, INVERSE_PENALTY).logits(unknown), len(sample)
+    if not is_product:  # whose length says how alike the texts are
+        known, unknown = (x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12) for x in (known, unknown))
+    return fit_linear(known, sample.columns()["label_ids"], task, usual_penalty(task)).logits(unknown), len(sample)

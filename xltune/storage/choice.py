@@ -29,7 +29,7 @@ class Choice:
 def stored_choice(folder: RunFolder) -> Choice:
     record, weights = folder.record, folder.selected()
     assert record and weights
-    tokenising = {name: record.choice.get(name, record.model.get(name)) for name in TOKENISING}
+    tokenising: dict[str, Any] = {name: record.choice.get(name, record.model.get(name)) for name in TOKENISING}
     step = int(weights["global_step"])
     return Choice(step=step, **tokenising, threshold=record.threshold, calibration=record.calibration_of(step))
 

@@ -39,6 +39,7 @@ def logits_of(transformers, folder):
 
 
 @pytest.mark.parametrize("run", ["bert/cola", "bert/mrpc", "xlnet/imdb", "xlnet/mnli_matched", "xlnet/sts-b"])
+@pytest.mark.slow
 def test_transformers_gives_the_originals_ids_and_logits(transformers, golden, export, run):
     model, expected = fine_tuned(golden, run)
     examples, labels = expected["examples"]["dev"], expected["labels"] or []

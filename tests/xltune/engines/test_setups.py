@@ -127,6 +127,7 @@ def test_a_run_may_change_engine(one_device, tmp_path):
     check_run(tmp_path, xltune.run(**whole_run(tmp_path, engine="strategy")), one_device)
 
 
+@pytest.mark.slow
 def test_four_devices_and_length_buckets(one_device, tmp_path):
     padded, bucketed = (xltune.run(**pretraining(tmp_path, buckets))["pretrained"] for buckets in ("48", "16,32,48"))
     (tmp_path / "16,32,48/pretrained/eval_results.json").unlink()  # the run is finished, so four devices only score it
@@ -151,6 +152,7 @@ def test_four_devices_and_length_buckets(one_device, tmp_path):
     assert found["buckets"]["pretrained"] == pytest.approx(padded, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_work_and_survive_the_loss_of_one(one_device, tmp_path):
     unbroken, broken = (training(tmp_path / name, **one_layer(tmp_path), save_steps=3) for name in ("whole", "broken"))
     calls = {

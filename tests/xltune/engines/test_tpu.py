@@ -103,6 +103,7 @@ def test_batches_reach_a_tpu_host_unchanged(tmp_path):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_static_loops_compile_under_xla_and_match_the_dynamic_step(family, monkeypatch, tmp_path):
     flags = FAMILIES[family] | NO_DROPOUT | {"do_eval": True, "save_steps": 5}
     expected = xltune.run(**training(tmp_path / "dynamic", **flags))

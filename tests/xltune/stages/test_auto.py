@@ -42,6 +42,7 @@ def test_a_training_file_alone_gives_a_model_its_baselines_and_a_report(auto_run
     assert read_json(auto_run / "run.json")["steps"] == 4  # the flag wins
 
 
+@pytest.mark.slow
 def test_a_killed_run_and_the_printed_command_both_give_the_same_model(auto_run, tmp_path, capsys):
     flags = {"train_file": auto_run.parent / "a.csv", "output_dir": tmp_path / "out", **QUICK}
     with signalled(1, signal.SIGTERM), pytest.raises(KeyboardInterrupt):
@@ -101,6 +102,7 @@ def test_a_copy_without_the_hidden_files_is_still_the_runs_own(out):
     assert pd.read_csv(out / "predictions.csv").prediction.tolist() == TEXTS.label.tolist()
 
 
+@pytest.mark.slow
 def test_ngrams_read_what_the_encoder_has_no_room_for(tmp_path):
     def long(table):
         return table.assign(text="the old soup " * 4 + table.text + " near the bridge" * 4)
@@ -127,6 +129,7 @@ def test_frozen_layers_stay_as_they_were(tmp_path):
         run(**QUICK, train_file=TEXTS, output_dir=tmp_path, frozen_layers=0, learning_rate=0.01, do_train=True)
 
 
+@pytest.mark.slow
 def test_large_scores_are_predicted_at_their_size(tmp_path):
     prices = {"bad": 100_000.5, "so-so": 500_000.5, "good": 900_000.5}
     table = reviews(200).assign(label=lambda rows: rows.label.map(prices) + np.arange(200))
@@ -143,6 +146,7 @@ def test_large_scores_are_predicted_at_their_size(tmp_path):
     assert xltune.load(tmp_path / "next").predict(TEXTS.text) == pytest.approx(predicted, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_each_label_gets_a_threshold_that_the_exports_keep(tmp_path):
     def table(count, seed):
         first, second = reviews(count, seed), reviews(count, seed + 1).sample(frac=1, random_state=0, ignore_index=True)
@@ -162,16 +166,30 @@ def test_the_encoder_that_suits_the_data_is_chosen_and_a_missing_one_left_out(
     finished_run, tmp_path, monkeypatch, capsys
 ):
     missing = encoders.Candidate(str(tmp_path / "missing"), 21)
-    monkeypatch.setattr(encoders, "first_candidate", lambda *_: encoders.Candidate(str(TINY), 1))
+    monkeypatch.setattr(encoders, "first_candidate", lambda *_, **__: encoders.Candidate(str(TINY), 1))
     monkeypatch.setattr(encoders, "rivals_of", lambda *_: [missing, encoders.Candidate(str(finished_run), 1)])
     xltune.run(train_file=reviews(90, seed=3), output_dir=tmp_path / "out", train_steps=1)
     assert read_json(tmp_path / "out/auto.json")["chosen"]["init_checkpoint"] == str(finished_run)
     assert "missing is left out of the choice" in capsys.readouterr().err
 
-    monkeypatch.setattr(encoders, "first_candidate", lambda *_: encoders.MULTILINGUAL)
+    monkeypatch.setattr(encoders, "first_candidate", lambda *_, **__: encoders.MULTILINGUAL)
     monkeypatch.setattr(encoders, "MULTILINGUAL", missing)
     with pytest.raises(xltune.UserError, match="Without a network, give a model's folder"):
         xltune.run(train_file=TEXTS, output_dir=tmp_path / "other")
+
+
+@pytest.mark.slow
+def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_path, capsys):
+    first, second = reviews(150, seed=1), reviews(150, seed=2).sample(frac=1, random_state=0, ignore_index=True)
+    pairs = pd.DataFrame({"sentence1": first.text, "sentence2": second.text, "label": first.label == second.label})
+    flags = {"init_checkpoint": finished_run, "train_steps": 1}
+    scores = xltune.run(train_file=pairs, output_dir=tmp_path / "out", **flags, auto=True, do_export=True)
+    assert read_json(tmp_path / "out/auto.json")["chosen"]["pooling"] == "product" and scores["eval_accuracy"] > 0.9
+    assert "no head for --pooling=product" in capsys.readouterr().err
+    texts, model = pairs.iloc[:20, :2].to_numpy(), xltune.load(tmp_path / "out/export")
+    assert model.logits(texts) == pytest.approx(model.logits(texts[:, ::-1]), abs=1e-4)
+    with pytest.raises(xltune.UserError, match="--pooling=product is for pairs"):
+        run(**flags, train_file=TEXTS, output_dir=tmp_path / "single", pooling="product", do_train=True)
 
 
 def test_a_plain_run_that_loses_says_so(tmp_path, capsys):

@@ -58,6 +58,7 @@ def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_anoth
     assert "CNN student" in (out / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_pairs_with_scores(tmp_path):
     rng, points = random.Random(0), {"lovely": 1.0, "dreadful": -1.0}
     cues = [rng.choices(list(points), k=2) for _ in range(240)]
@@ -82,6 +83,7 @@ def test_pairs_with_scores(tmp_path):
         model.predict_proba(pairs)
 
 
+@pytest.mark.slow
 def test_several_labels_a_text(tmp_path):
     rng, names = random.Random(0), ["clever", "cold", "warm"]
     truth = np.array([[rng.random() < 0.4 for _ in names] for _ in range(240)])

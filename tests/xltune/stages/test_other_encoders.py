@@ -15,6 +15,7 @@ from tests.support.reviews import reviews, run, saved
 TEXTS = ["lovely soup", "the old baker found some dreadful bread near the bridge " * 4]
 
 
+@pytest.mark.slow
 def test_a_roberta_goes_through_every_stage(tmp_path):
     out, unlabelled = tmp_path / "out", saved(reviews(20, seed=2)[["text"]], tmp_path / "more.csv")
     model = new_relative(tmp_path, "xlm-roberta")

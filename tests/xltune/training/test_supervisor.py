@@ -37,6 +37,7 @@ def test_early_stopping_ends_the_run_and_reports_the_best(engine, scripted, tmp_
     assert "already finished, at step 8. A higher --early_stopping_patience" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_best_survives_restarts_and_stops_do_not_change_it(scripted, tmp_path):
     flags = scripted | {"select_checkpoint": "best"}
     with signalled(3, signal.SIGTERM), pytest.raises(KeyboardInterrupt):
