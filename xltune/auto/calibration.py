@@ -11,7 +11,7 @@ import scipy.optimize
 from processors.kinds import TaskKind
 from xltune.auto.linear import spread_of
 
-_USUAL_NGRAM_SHARE, _SHARE_SPREAD = 0.3, 0.15
+_USUAL_NGRAM_SHARE, _SHARE_SPREAD = 0.2, 0.15
 _LOG_SCALE_SPREAD, _OFFSET_SPREAD = 0.5, 1.0
 _ALONE = 0.95  # from this share on, the n-grams stand alone
 _THRESHOLDS = np.linspace(-3, 1.5, 46)

@@ -4,11 +4,12 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 
 import xltune
-from tests.support import read_json, read_records
+from tests.support import ENGINES, read_json, read_records
 from tests.support.relatives import new_relative
 from tests.support.reviews import reviews, run, saved
 
@@ -42,7 +43,25 @@ def test_a_roberta_goes_through_every_stage(tmp_path):
     assert min(results["eval_accuracy"], results["student"]["eval_accuracy"]) > 0.9
     assert len(read_records(next((out / "result/labeled").glob("[!.]*")))) == 20
     alone = shutil.copytree(out / "export/huggingface", tmp_path / "alone")
-    np.testing.assert_allclose(xltune.load(alone).logits(TEXTS[:1]), xltune.load(out).logits(TEXTS[:1]), atol=1e-5)
+    np.testing.assert_allclose(xltune.load(alone).logits(TEXTS), xltune.load(out).logits(TEXTS), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["mpnet", "distilbert", "electra", "albert", "modernbert"])
+def test_a_relative_trains_on_static_shapes_and_answers_the_same_on_packed_ones(family, tmp_path):
+    out, table = tmp_path / "out", reviews(12)
+    flags = {"train_file": table, "predict_file": table, "train_steps": 2, "learning_rate": 0.01, "engine": ENGINES[0]}
+    run(
+        **new_relative(tmp_path, family),
+        **flags,
+        output_dir=out,
+        seq_bucket_lengths="24",
+        do_train=True,
+        do_predict=True,
+    )
+    static = pd.read_csv(out / "predictions.csv").iloc[:, 2:].to_numpy()
+    assert np.abs(static - 1 / 3).max() > 1e-3
+    np.testing.assert_allclose(xltune.load(out).predict_proba(table.text), static, atol=1e-5)
 
 
 @pytest.fixture
