@@ -16,6 +16,10 @@ from processors.files import file_in
 _LISTING_SECONDS = 5
 
 
+class HubUnreachable(UserError):
+    """No server answered, so asking for another model would only take as long."""
+
+
 @dataclass(frozen=True)
 class Listing:
     """What a server says of a commit. Mirrors may serve files by name only, and then `files` is empty."""
@@ -108,7 +112,8 @@ def _download(name: str, file: str, revision: str | None) -> str | None:
         # The status decides, because the library reports a mirror's plain 404 as a failure to connect.
         if _status(error) == 404 and not isinstance(error, errors.RepositoryNotFoundError):
             return None
-        raise UserError(f"--init_checkpoint={name} is not a local path, and {_failure(error, file)}") from None
+        kind = UserError if _status(error) else HubUnreachable
+        raise kind(f"--init_checkpoint={name} is not a local path, and {_failure(error, file)}") from None
 
 
 def _failure(error: Exception, file: str) -> str:

@@ -9,26 +9,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from modeling.specs import EMBEDDINGS
-from processors import Example, Task, UserError
+from processors import Example, Task
 from processors.sampling import sample_by_size
 from xltune import console
 from xltune.auto import encoders
 from xltune.auto.encoders import Candidate
 from xltune.auto.linear import MOST_KERNEL_ROWS
+from xltune.auto.opener import Opener
 from xltune.auto.recipe import Recipe, Workload, choose_recipe, with_steps
 from xltune.auto.trials import Speed, Trials
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.texts import Texts
-from xltune.model.opening import Origin, open_origin, with_flags
+from xltune.model.opening import Origin, with_flags
 from xltune.settings.groups import ModelFlags
 from xltune.settings.parsing import Settings, build_settings, with_fallback
 from xltune.training.engine import Engine
 
 log = logging.getLogger("xltune")
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
-_AUDITION_TIME, _AUDITION_LENGTH = 0.05, 256  # for each encoder: its share of the budget, and the tokens of a text
-_LEAST_MODEL_TIME, _LEAST_EXPLAINED = 0.25, 0.4
-_OPENING_SECONDS = 2.0  # an encoder that takes longer to open is being downloaded, which the budget leaves out
+_AUDITION_TIME = 0.05  # the share of the budget for trying each encoder
+_LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
+_LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
 
@@ -70,6 +71,7 @@ def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
 class Chooser:
     def __init__(self, settings: Settings, data: Survey, engine: Engine, began: float) -> None:
         self._settings, self._data, self._began = settings, data, began
+        self._opener = Opener(settings.model)
         self._fixed = dict(settings.given)  # the user's flags, and those that trials have settled
         self._budget, self._workers = settings.automatic.time_budget, engine.workers
         self._trials = Trials(data.sample, data.task, engine, Scorer(engine, settings.hardware, settings.prediction))
@@ -93,21 +95,21 @@ class Chooser:
 
     def _encoder(self) -> tuple[str | None, Origin, Speed]:
         if self._settings.model.names_model:
-            origin = self._open(self._settings.model.init_checkpoint)
+            origin = self._opener.open(self._settings.model.init_checkpoint)
             speed = self._trials.speed(origin)
             return None, self._with_pair_pooling(origin, speed), speed
         texts, has_pairs = [example.text_a[:1000] for example in self._data.sample[:300]], self._data.task.pairs
         first = encoders.first_candidate(texts, self._budget, pairs=has_pairs)
         spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
-        best, origin = self._first_available([first, *(spare for spare in spares if spare != first)])
+        best, origin = self._opener.first_available([first, *(spare for spare in spares if spare != first)])
         speed, rivals = self._trials.speed(origin), encoders.rivals_of(best, origin.backbone.tokenizer, texts)
         if has_pairs:  # a probe cannot rank encoders that read a pair whole, so the language alone decides
-            if encoders.MULTILINGUAL in rivals and (other := self._available(encoders.MULTILINGUAL)):
+            if encoders.MULTILINGUAL in rivals and (other := self._opener.if_available(encoders.MULTILINGUAL)):
                 best, origin = encoders.MULTILINGUAL, other
             origin, rivals = self._with_pair_pooling(origin, speed), []
         rows, tokens = self._audition_size(origin, speed)
         for rival in rivals:
-            if rival != best and (other := self._available(rival)):
+            if rival != best and (other := self._opener.if_available(rival)):
                 lowest, token_seconds = self._audition(best, origin, rows)
                 loss, other_seconds = self._audition(rival, other, rows)
                 # On too few rows both losses are 0, and then the language decides.
@@ -115,7 +117,11 @@ class Chooser:
                     best, origin, token_seconds = rival, other, other_seconds
                 if tokens * token_seconds > 1:  # a longer measurement than the first
                     speed = Speed(token_seconds, speed.graph_seconds)
-        if best.larger and self._has_time_for(best.larger, origin, speed) and (other := self._available(best.larger)):
+        if (
+            best.larger
+            and self._has_time_for(best.larger, origin, speed)
+            and (other := self._opener.if_available(best.larger))
+        ):
             best, origin, speed = best.larger, other, self._trials.speed(other)
         return best.name, origin, speed
 
@@ -132,7 +138,7 @@ class Chooser:
         log.info("The likeness of a pair's texts explains %.0f%% of the loss on %s rows.", 100 * explained, f"{rows:,}")
         if explained < _LEAST_EXPLAINED:
             return origin
-        self._fixed["pooling"] = "product"
+        self._fixed["pooling"] = self._opener.pooling = "product"
         return apart
 
     def _audition_size(self, origin: Origin, speed: Speed) -> tuple[int, float]:
@@ -154,35 +160,6 @@ class Chooser:
 
     def _recipe(self, work: Workload, speed: Speed) -> Recipe:
         return choose_recipe(work, self._seconds_for_model(work, speed), self._fixed)
-
-    def _first_available(self, candidates: list[Candidate]) -> tuple[Candidate, Origin]:
-        reasons = []
-        for candidate in candidates:
-            try:
-                return candidate, self._open(candidate.name)
-            except UserError as error:
-                if not str(error).startswith(("--init_checkpoint", candidate.name)):  # the fault is in a flag
-                    raise
-                reasons.append(str(error))
-        raise UserError(
-            f"--auto needs a pretrained encoder, and could not get {candidates[0].name}. Without a network, give a "
-            f"model's folder as --init_checkpoint. The reason: {reasons[0]}"
-        )
-
-    def _available(self, candidate: Candidate) -> Origin | None:
-        try:
-            return self._open(candidate.name)
-        except UserError as error:
-            log.warning("%s is left out of the choice. %s", candidate.name, error)
-            return None
-
-    def _open(self, path: str | None) -> Origin:
-        began, flags = time.monotonic(), self._settings.model
-        origin = open_origin(path, dataclasses.replace(flags, pooling=self._fixed.get("pooling", "mean"), ngrams=True))
-        self._began += max(0.0, time.monotonic() - began - _OPENING_SECONDS)
-        length = flags.max_seq_length or min(_AUDITION_LENGTH, origin.backbone.config.max_length or _AUDITION_LENGTH)
-        reading = ModelFlags(max_seq_length=length, truncation=flags.truncation or "head_tail")
-        return dataclasses.replace(origin, backbone=with_flags(origin.backbone, reading))
 
     def _workload(self, origin: Origin, speed: Speed) -> Workload:
         config, data = origin.backbone.config, self._data
@@ -209,8 +186,8 @@ class Chooser:
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
         logits = len(work.task.labels) * work.rows / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
         linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + logits)
-        spent = time.monotonic() - self._began + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds
-        return self._trials.agreed(spent)
+        spent = time.monotonic() - self._began - self._opener.download_seconds
+        return self._trials.agreed(spent + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds)
 
     def _can_time_steps(self, recipe: Recipe) -> bool:
         """The trial saves to this machine's disk, and has to cost far less than it may win."""

@@ -2,16 +2,18 @@
 
 import numpy as np
 import scipy.optimize
+from sklearn.preprocessing import normalize
 
 from data.store import Store
 from modeling.checkpoints import Weights
 from modeling.objectives.embedding import Embedder
 from processors import Task
-from xltune.auto.linear import Linear, fit_linear
+from xltune.auto.linear import Linear, fit_linear, most_rows
 from xltune.evaluation.scorer import Scorer
 from xltune.model.text_model import Backbone
 
 _FOLDS = 3
+_COSINE_SCALE = 20.0  # from a cosine to a logit, until calibration finds a better one
 
 
 def frozen_vectors(backbone: Backbone, weights: Weights, store: Store, scorer: Scorer, *, pairs: bool) -> np.ndarray:
@@ -26,8 +28,18 @@ def fit_probe(vectors: np.ndarray, targets: np.ndarray, task: Task, weights: np.
     radius = float(np.sqrt(np.square(vectors - centre).sum(1).mean())) or 1.0
     # Telling many classes apart takes larger weights than telling two.
     inverse_penalty = 3.0 if task.rules.several_labels else float(np.clip(len(task.labels) / 2, 1, 30))
-    fitted = fit_linear((vectors - centre) / radius, targets, task, inverse_penalty, weights)
+    if len(vectors) > most_rows(task) and not task.rules.several_labels:
+        fitted = _class_means(vectors - centre, targets, len(task.labels))
+    else:
+        fitted = fit_linear((vectors - centre) / radius, targets, task, inverse_penalty, weights)
     return Linear(fitted.kernel / radius, fitted.bias - centre @ fitted.kernel / radius)
+
+
+def _class_means(vectors: np.ndarray, targets: np.ndarray, classes: int) -> Linear:
+    """For thousands of classes, where a regression could not afford a row of each: the nearest mean, by angle."""
+    sums = np.zeros((classes, vectors.shape[1]), np.float32)
+    np.add.at(sums, targets, vectors)
+    return Linear(_COSINE_SCALE * normalize(sums).T, np.zeros(classes, np.float32))
 
 
 def probe_loss(vectors: np.ndarray, targets: np.ndarray, task: Task) -> float:

@@ -16,7 +16,7 @@ _EPOCHS, _FEWEST_STEPS, _MOST_EPOCHS = 3, 100, 10
 _MANY_LABELS, _EPOCHS_FOR_MANY_LABELS, _MANY_ROWS = 20, 5, 4000
 _LARGEST_DEV, _SMALLEST_DEV, _DEV_PASSES = 2000, 200, 3  # for the baseline, the calibration and the score
 _DEV_TIME, _PROBE_TIME = 0.15, 0.3  # the most of the time, as shares
-_MOST_PROBE_ROWS = 10_000
+_MOST_PROBE_ROWS, _PROBE_ROWS_A_LABEL = 10_000, 5
 _MOST_NGRAM_LABELS, _NGRAM_LENGTH = 500, 1536
 _SECONDS_A_SAVE, _USUAL_SAVE_STEPS = 120, 1000
 _FEWEST_USEFUL_STEPS = 15
@@ -108,7 +108,9 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
         rows -= dev_rows
     # The mean of a whole pair's tokens says little about how its texts relate.
     is_blind = task.pairs and fixed.get("pooling") != "product"
-    most = min(_MOST_PROBE_ROWS // (10 if is_blind else 1), most_rows(task))
+    most = max(_MOST_PROBE_ROWS // (10 if is_blind else 1), _PROBE_ROWS_A_LABEL * len(task.labels))
+    if task.rules.several_labels:
+        most = min(most, most_rows(task))
     flags["probe_rows"] = int(np.clip(_PROBE_TIME * seconds / row_seconds, min(rows, 100), min(rows + 10, most)))
     flags["ngrams"] = fixed.get("calibrate", True) and not task.pairs and len(task.labels) <= _MOST_NGRAM_LABELS
     if fixed.get("ngrams", flags["ngrams"]) and not has_windows and np.mean(work.lengths > length) > 0.05:

@@ -61,14 +61,15 @@ class Trials:
         return Speed(max(self.agreed(time.monotonic() - built), 1e-3) / tokens, self.agreed(built - began))
 
     def audition(self, origin: Origin, rows: int) -> tuple[float, float]:
-        """The loss of a probe on that many rows, which is 0 if they are too few to tell; and the seconds a token."""
+        """The loss of a probe on that many rows, and the seconds a token. Both are 0 if the rows are too few."""
+        if rows < max(_FEWEST_AUDITION_ROWS, 2 * len(self._task.labels)):
+            return 0.0, 0.0
         store = self._store(origin.backbone, slice(rows))
         self._vectors(origin, self._store(origin.backbone, slice(-1, None)))  # builds the graph
         began = time.monotonic()
         vectors = self._vectors(origin, store)
         token_seconds = self.agreed(time.monotonic() - began) / float(origin.backbone.read_lengths(store.lengths).sum())
-        targets = store.columns()["label_ids"]
-        return probe_loss(vectors, targets, self._task) if len(store) >= _FEWEST_AUDITION_ROWS else 0.0, token_seconds
+        return probe_loss(vectors, store.columns()["label_ids"], self._task), token_seconds
 
     def guessing_loss(self, rows: int) -> float:
         """What `audition` would give for an encoder that knows nothing."""

@@ -20,6 +20,7 @@ from xltune.storage.run_record import AUTO, FORMAT, RECORD, check_format
 from xltune.storage.written import Written, guarding_writes
 
 log = logging.getLogger("xltune")
+_FEWEST_TELLING_ROWS = 30
 
 
 def choose(settings: Settings, stored: Stored, began: float) -> Settings:
@@ -96,7 +97,10 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         if engine.workers.is_chief:
             files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
         engine.workers.wait()
-    _announce(dict(settings.given) | chosen, seconds, settings.automatic.time_budget)
+    flags = dict(settings.given) | chosen
+    _announce(flags, seconds, settings.automatic.time_budget)
+    if (data.dev_rows or data.rows * flags.get("valid_fraction", 0)) < _FEWEST_TELLING_ROWS:
+        log.warning("There are fewer than %d dev rows, so the score will say little. Label more.", _FEWEST_TELLING_ROWS)
     return chosen
 
 

@@ -60,6 +60,16 @@ def test_a_probe_does_not_depend_on_where_the_vectors_lie_or_how_far_apart():
     assert probe_loss(DENSE, targets, task) < 0.6 < 1 < probe_loss(DENSE[:, 3:], targets, task)
 
 
+def test_a_probe_for_thousands_of_classes_knows_each_of_them():
+    rng, task = (
+        np.random.default_rng(0),
+        Task.of_kind("custom", "classification", tuple(map(str, range(4000))), pairs=False),
+    )
+    means, targets = rng.normal(size=(4000, 32)) + 5, np.arange(8000) % 4000
+    probe = fit_probe(means[targets] + rng.normal(0, 0.1, (8000, 32)), targets, task)
+    assert probe.logits(means[-200:]).argmax(1).tolist() == list(range(3800, 4000))
+
+
 def test_tfidf_is_the_usual_pipeline():
     train, dev = reviews(60), reviews(20, seed=1)
     task = Task.of_kind("custom", "classification", tuple(sorted(set(train.label))), pairs=False)

@@ -170,7 +170,10 @@ def test_the_encoder_that_suits_the_data_is_chosen_and_a_missing_one_left_out(
     monkeypatch.setattr(encoders, "rivals_of", lambda *_: [missing, encoders.Candidate(str(finished_run), 1)])
     xltune.run(train_file=reviews(90, seed=3), output_dir=tmp_path / "out", train_steps=1)
     assert read_json(tmp_path / "out/auto.json")["chosen"]["init_checkpoint"] == str(finished_run)
-    assert "missing is left out of the choice" in capsys.readouterr().err
+    log = capsys.readouterr().err
+    assert "missing is left out of the choice" in log and "fewer than 30 dev rows" in log
+    with pytest.raises(xltune.UserError, match=r"^--max_seq_length=9000 is above"):
+        xltune.run(train_file=TEXTS, output_dir=tmp_path / "other", max_seq_length=9000)
 
     monkeypatch.setattr(encoders, "first_candidate", lambda *_, **__: encoders.MULTILINGUAL)
     monkeypatch.setattr(encoders, "MULTILINGUAL", missing)
