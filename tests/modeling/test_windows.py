@@ -146,6 +146,6 @@ def test_texts_that_fit_one_window_give_exactly_the_logits_without_windows():
 
 def test_the_padded_path_compiles_with_xla():
     model = dataclasses.replace(one_layer("bert"), parts=windows_of("bert"))
-    weights, batch = tiny.tensors(tiny.random_weights(model)), as_batch(model.windows, random_examples(SIZES))
+    weights, batch = tiny.tensors(tiny.random_weights(model)), as_batch(model.parts, random_examples(SIZES))
     compiled = tf.function(lambda batch: model.forward(weights, batch, Mode(True)), jit_compile=True, autograph=False)
     tiny.assert_same(compiled(batch), model.forward(weights, batch, Mode()))

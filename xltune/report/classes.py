@@ -53,7 +53,9 @@ def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) ->
 
     # scikit-learn takes a single 0/1 column for two classes, of which the label is the second.
     classes = [1] if targets.shape[1:] == (1,) else range(n_labels)
-    *scores, examples = precision_recall_fscore_support(targets, predictions, labels=classes, zero_division=np.nan)
+    *scores, examples = precision_recall_fscore_support(
+        targets, predictions, labels=classes, average=None, zero_division=np.nan
+    )
     precision, recall, f1 = ([None if np.isnan(value) else float(value) for value in values] for values in scores)
     return [ClassScore(i, int(examples[i]), precision[i], recall[i], f1[i]) for i in range(n_labels)]
 
