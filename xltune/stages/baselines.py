@@ -23,6 +23,7 @@ from xltune.settings.groups import ModelFlags
 
 log = logging.getLogger("xltune")
 _CHEAP = 3e12  # tokens times parameters: about half a minute on two cores
+_MOST_TOKENS = 1.5e6  # as long for a tiny encoder, whose parameters understate its cost
 _FEWEST_ROWS_A_LABEL = 5  # of a sample that is worth scoring
 
 
@@ -70,7 +71,7 @@ def _frozen_encoder(
     backbone = origin.backbone if is_product else with_flags(origin.backbone, ModelFlags(pooling="mean"))
     specs = backbone.config.specs()
     parameters = sum(math.prod(spec.shape) for name, spec in specs.items() if name != backbone.config.table)
-    tokens = _CHEAP / parameters - backbone.read_lengths(dev.store.lengths).sum()
+    tokens = min(_CHEAP / parameters, _MOST_TOKENS) - backbone.read_lengths(dev.store.lengths).sum()
     rows = probe_rows or int(tokens / backbone.read_lengths(train.store.lengths).mean())  # a probe needs them anyway
     if not probe_rows and rows < min(len(train.store), max(200, _FEWEST_ROWS_A_LABEL * len(task.labels))):
         return None
