@@ -31,10 +31,12 @@ def report(
     source = flags.get("train_file") or flags.get("dev_file")
     same_dev = record is not None and (backbone.is_student or record.dev_fingerprint == split.store.fingerprint)
     history = record.history if record and same_dev else []
+    start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
+    ngrams = ", with n-grams, which the training curves leave out" if scored.trained.model.head.ngrams else ""
     page = render(
         Report(
             title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
-            model=backbone.title + (f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""),
+            model=backbone.title + start + ngrams,
             kind=task.kind,
             labels=task.labels,
             metric=task.metric,

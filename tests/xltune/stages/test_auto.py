@@ -39,6 +39,7 @@ def test_a_training_file_alone_gives_a_model_its_baselines_and_a_report(auto_run
     assert [(one["name"], one["rows"]) for one in baselines] == [("TF-IDF", 180), ("Frozen encoder", 180)]
     page = (auto_run / "report.html").read_text(encoding="utf-8")
     assert "<th>TF-IDF</th><th>Frozen encoder</th>" in page and "also calibrated the model" in page
+    assert "with n-grams" in page
     assert read_json(auto_run / "run.json")["steps"] == 4  # the flag wins
 
 
