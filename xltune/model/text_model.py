@@ -24,6 +24,7 @@ from modeling.students.base import Student
 from modeling.windows import Windows
 from processors import Task, UserError, files
 from processors.kinds.base import Threshold
+from xltune.storage.run_record import stored_task
 
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
 
@@ -182,10 +183,6 @@ class TextModel:
     @classmethod
     def read(cls, folder: str, description: Mapping[str, Any]) -> "TextModel":
         return cls(Backbone.read(folder, description), stored_task(description), Head(**description["head"]))
-
-
-def stored_task(description: Mapping[str, Any]) -> Task:
-    return Task(**description["task"] | {"labels": tuple(description["task"]["labels"])})
 
 
 def new_head(backbone: Backbone, task: Task, *, scope: str | None = None) -> Head:

@@ -64,7 +64,7 @@ def report_outdated(path: str, trained: Trained | None, written: Iterable[str], 
     folder = RunFolder(path)
     if not folder.record or not folder.record.task:
         return
-    results = {name: choice_of(trained, path) for name in written} if trained else {}
+    results = dict.fromkeys(written, choice_of(trained, path)) if trained else {}
     note_results(folder, results)
     for sentence in outdated_results(folder):
         log.warning(sentence)

@@ -53,8 +53,12 @@ class RunRecord:
     @property
     def task(self) -> Task | None:
         """None for a run that only pretrained."""
-        stored = self.model.get("task")
-        return Task(**stored | {"labels": tuple(stored["labels"])}) if stored else None
+        return stored_task(self.model) if self.model.get("task") else None
+
+
+def stored_task(description: Mapping[str, Any]) -> Task:
+    """The task in the description of a model, as a run or a dump stores it."""
+    return Task(**description["task"] | {"labels": tuple(description["task"]["labels"])})
 
 
 def read_record(folder: str) -> RunRecord | None:
