@@ -9,6 +9,7 @@ All shapes are static, so it runs on every engine.
 import tensorflow as tf
 
 from modeling.ops.layers import Tensors
+from modeling.ops.primitives import primitive
 from modeling.specs import Spec, Specs, marked
 
 TOKENS, SCALES, KERNEL = "ngrams/tokens", "ngrams/scales", "ngrams/kernel"
@@ -24,17 +25,23 @@ def ngram_specs(count: int, outputs: int) -> Specs:
 
 def ngram_logits(weights: Tensors, batch: Tensors) -> tf.Tensor:
     """[B, outputs]."""
-    ids, lengths, count = tf.cast(batch["input_ids"], tf.int64), batch["lengths"], weights[SCALES].shape[0]
+    ids, lengths = tf.cast(batch["input_ids"], tf.int64), batch["lengths"]
     tokens = tf.cast(weights[TOKENS], tf.int64)
-    known = _key(tokens[:, 0], tokens[:, 1])  # [G], rising
     keys = tf.concat([_key(ids, NO_TOKEN), _key(ids, tf.roll(ids, -1, 1))], 1)  # [B, 2L]
     is_real = tf.concat([tf.sequence_mask(lengths - last, tf.shape(ids)[1]) for last in (0, 1)], 1)
-    rows = tf.minimum(tf.reshape(tf.searchsorted(known, tf.reshape(keys, [-1])), tf.shape(keys)), count - 1)
-    rows = tf.sort(tf.where(is_real & tf.equal(tf.gather(known, rows), keys), rows, -1), 1)
+    rows = tf.sort(tf.where(is_real, _rows_of(keys, _key(tokens[:, 0], tokens[:, 1])), -1), 1)
     is_first = rows > tf.pad(rows[:, :-1], [[0, 0], [1, 0]], constant_values=-1)  # of its kind, and known
     rows = tf.maximum(rows, 0)
     features = tf.math.l2_normalize(tf.gather(weights[SCALES], rows) * tf.cast(is_first, tf.float32), 1)
     return tf.matmul(features[:, None], tf.gather(weights[KERNEL], rows))[:, 0]
+
+
+@primitive("lookup")
+def _rows_of(keys: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+    """The place of each key among the `known` ones [G], which rise, or -1."""
+    rows = tf.reshape(tf.searchsorted(known, tf.reshape(keys, [-1])), tf.shape(keys))
+    rows = tf.minimum(rows, known.shape[0] - 1)
+    return tf.where(tf.equal(tf.gather(known, rows), keys), rows, -1)
 
 
 def _key(first: tf.Tensor, second: tf.Tensor | int) -> tf.Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from data.cache import Split
+from data.store import Store
 from processors import UserError, files
 from xltune.engines.choice import check_hardware, open_engine
 from xltune.engines.failures import plain_failures
@@ -129,7 +130,7 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
         summary.results["student"], summary.comparison = student.scored.results, student.comparison
         summary.written["Student"] = settings.student_dir
     if is_chief and stages.do_export:
-        summary.written |= _export(plan, run, origin, trained, student)
+        summary.written |= _export(plan, run, origin, trained, student, work.to_check_export)
     if is_chief:
         summary.written |= _report(settings, run, scored, student, summary.baselines)
         of_model = [path for what, path in summary.written.items() if what not in ("Checkpoints", "Pretrained model")]
@@ -147,15 +148,15 @@ def _locks_model_dir(settings: Settings) -> bool:
 
 
 def _export(
-    plan: Plan, run: RunFolder, origin: Origin | None, trained: Trained | None, student: Student | None
+    plan: Plan, run: RunFolder, origin: Origin | None, trained: Trained | None, student: Student | None, dev: Store | None
 ) -> dict[str, str]:
     """The folder's model, and the student too if this call made one."""
-    settings, written = plan.settings, {}
+    settings, written, quantize = plan.settings, {}, plan.settings.export.quantize
     if student:
         written["Student's export"] = files.join(settings.student_dir, "export") if origin else settings.export_dir
-        export(student.scored.trained, student.record, written["Student's export"])
+        export(student.scored.trained, student.record, written["Student's export"], student.scored.split.store, quantize=quantize)
     if trained and (settings.stages.do_train or not settings.stages.do_pretrain):
-        export(trained, run.record if plan.settings.stages.do_train else plan.source_run, settings.export_dir)
+        export(trained, run.record if plan.settings.stages.do_train else plan.source_run, settings.export_dir, dev, quantize=quantize)
     elif origin:
         export_without_head(origin.backbone, origin.weights, settings.export_dir)
     return written | ({"Export": settings.export_dir} if origin else {})

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from data.cache import Split
+from data.store import Store
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.model import backbone_of, check_label_order, model_of
 from xltune.inputs.splits import Splits
@@ -36,6 +37,7 @@ class Work:
     to_score: Split | None = None
     to_predict: Split | None = None
     to_dump: DumpData | None = None
+    to_check_export: Store | None = None
 
 
 def prepare(plan: Plan, opened: Opened | None, engine: Engine, scorer: Scorer) -> Work:
@@ -78,5 +80,7 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
         work.to_predict = splits.for_prediction()
     if plan.dump.may_dump:
         work.to_dump = prepare_dump(plan.dump, settings.result_dir, splits, work.trained, needs_dev=stages.do_distill)
+    if stages.do_export:
+        work.to_check_export = splits.dev_at_hand()
     if stages.do_label:
         check_unlabelled(settings.distillation, backbone, work.texts, settings.labeled_dir)

@@ -60,6 +60,10 @@ class Tokenizer(abc.ABC):
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
         """The same rules in the `tokenizers` library, which writes them as a tokenizer.json."""
 
+    def portable_rules(self) -> tuple[tokenizers.Tokenizer, dict[int, list[int]]]:
+        """A library tokenizer that gives the ids of `encode`, once the listed ids are replaced by their lists."""
+        return self.as_library_tokenizer(), {}
+
     @classmethod
     def has_rules_of(cls, content: dict[str, Any]) -> bool:
         """Whether this class can stand in for a tokenizer.json."""

@@ -52,13 +52,19 @@ class SentencePiece(Tokenizer):
         return [self._split_numbers(ids, text) for ids, text in zip(rows, normalized, strict=True)]
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
+        return self._with_special_tokens(self._library_unigram(_NUMBER_PENALTY))
+
+    def portable_rules(self) -> tuple[tokenizers.Tokenizer, dict[int, list[int]]]:
+        return self._library_unigram(0.0), self._number_ids
+
+    def _library_unigram(self, number_penalty: float) -> tokenizers.Tokenizer:
         model = ModelProto.FromString(self.vocabulary)
         if model.trainer_spec.model_type != UNIGRAM or not {"cls", "sep"} <= self.special_tokens.keys():
             raise CannotExpress(
                 "A tokenizer.json needs a SentencePiece model of the unigram type, with <cls> and <sep>, and this is "
                 "not one. Serve this model as a SavedModel."
             )
-        scores = [(p.piece, p.score - _NUMBER_PENALTY * _ends_a_number(p.piece)) for p in model.pieces]
+        scores = [(p.piece, p.score - number_penalty * _ends_a_number(p.piece)) for p in model.pieces]
         native = tokenizers.Tokenizer(models.Unigram(scores, self._unknown_id, model.trainer_spec.byte_fallback))
         combining = "".join(chr(code) for code in range(sys.maxunicode) if unicodedata.combining(chr(code)))
         steps = [replacing(r"[\s\x{1C}-\x{1F}]+", " "), replacing("``|''", '"')]
@@ -74,7 +80,7 @@ class SentencePiece(Tokenizer):
             [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(), cut]
         )
         native.decoder = decoders.Metaspace()
-        return self._with_special_tokens(native)
+        return native
 
     @classmethod
     def has_rules_of(cls, content: dict[str, Any]) -> bool:

@@ -108,7 +108,12 @@ class WordPiece(Tokenizer):
         return [reduce(iadd, map(ids_of.__getitem__, row), []) for row in rows]
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
-        native = _library_wordpiece(self._ids)
+        return self._with_special_tokens(self._with_word_rules(_library_wordpiece(self._ids)))
+
+    def portable_rules(self) -> tuple[tokenizers.Tokenizer, dict[int, list[int]]]:
+        return self._with_word_rules(_library_wordpiece(self._entries())), {}
+
+    def _with_word_rules(self, native: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
         cleaning = [replacing(_LINE_BREAKS, " "), replacing(r"[\p{Cc}\p{Cf}\x{FFFD}]", "")]
         uncasing = [normalizers.NFD(), replacing(r"\p{Mn}", ""), *python_lower_casing()] if self.lower_case else []
         native.normalizer = normalizers.Sequence(cleaning + uncasing)
@@ -116,7 +121,7 @@ class WordPiece(Tokenizer):
         alone = pre_tokenizers.Split(Regex(rf"[\p{{P}}$+<=>^`|~{ideographs}]"), "isolated")
         native.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), alone])
         native.decoder = decoders.WordPiece()
-        return self._with_special_tokens(native)
+        return native
 
     @classmethod
     def has_rules_of(cls, content: dict[str, Any]) -> bool:
@@ -148,14 +153,17 @@ class WordPiece(Tokenizer):
 
     @cached_property
     def _encode_batch(self) -> Callable[..., list[Any]]:
-        # The library wants ids without gaps, so a line that must never match gets a name that no word can have.
+        native = _library_wordpiece(self._entries())
+        native.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+        return batch_encoder(native)
+
+    def _entries(self) -> dict[str, int]:
+        """The library wants ids without gaps, so a line that must never match gets a name that no word can have."""
+
         def can_match(index: int, token: str) -> bool:
             return self._ids[token] == index and token not in ("", "##") and _UNMATCHABLE not in token
 
-        entries = {token if can_match(index, token) else f" {index}": index for index, token in enumerate(self.tokens)}
-        native = _library_wordpiece(entries)
-        native.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        return batch_encoder(native)
+        return {token if can_match(index, token) else f" {index}": index for index, token in enumerate(self.tokens)}
 
     def _spaced_words(self, text: str) -> str:
         if text.isascii() and text.isalnum():

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
+from modeling.ops.primitives import primitive
+
 Tensors = Mapping[str, tf.Tensor]
 # "gelu" alone is ambiguous: the tanh form in a TF1 config, the erf form in a Hugging Face config.
 Activation = Literal["gelu_tanh", "gelu_erf", "relu", "tanh", "linear"]
@@ -33,7 +35,13 @@ def embed(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
 
 def layer_norm(weights: Tensors, scope: str, x: tf.Tensor, epsilon: float) -> tf.Tensor:
     """Normalises the rows of `x` [T, D], and adds a bias if the model's specs have one."""
+    gamma = weights[f"{scope}/LayerNorm/gamma"]
+    beta = weights[name] if (name := f"{scope}/LayerNorm/beta") in weights else tf.zeros_like(gamma)
+    return tf.cast(_normalised(tf.cast(x, tf.float32), gamma, beta, epsilon), x.dtype)
 
+
+@primitive("layer_norm")
+def _normalised(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
     @tf.custom_gradient
     def normalise(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
@@ -49,15 +57,14 @@ def layer_norm(weights: Tensors, scope: str, x: tf.Tensor, epsilon: float) -> tf
 
         return tf.nn.bias_add(unit * gamma, beta), gradient
 
-    gamma = weights[f"{scope}/LayerNorm/gamma"]
-    beta = weights[name] if (name := f"{scope}/LayerNorm/beta") in weights else tf.zeros_like(gamma)
-    return tf.cast(normalise(tf.cast(x, tf.float32), gamma, beta), x.dtype)
+    return normalise(x, gamma, beta)
 
 
 def _column_sums(x: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.BiasAddGrad(out_backprop=x)
 
 
+@primitive("gelu_erf")
 @tf.custom_gradient
 def _gelu_erf(x: tf.Tensor) -> Any:
     gate = tf.math.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
@@ -69,6 +76,7 @@ def _gelu_erf(x: tf.Tensor) -> Any:
     return x * gate, gradient
 
 
+@primitive("gelu_tanh")
 @tf.custom_gradient
 def _gelu_tanh(x: tf.Tensor) -> Any:
     linear = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2u)

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from modeling.ops.layers import Tensors
 from modeling.ops.packing import FlatTokens
+from modeling.ops.primitives import primitive
 from modeling.specs import Specs, dense_specs
 from modeling.students.base import Student, glorot_kernel
 
@@ -31,6 +32,7 @@ class BiLSTM(Student):
         return tf.transpose(tf.concat(states, -1), [1, 0, 2])
 
 
+@primitive("lstm")
 def _lstm(gates: tf.Tensor, recurrent: tf.Tensor) -> tf.Tensor:
     """[L, B, 4 * hidden] to [L, B, hidden]. The gates are in the order input, forget, cell, output."""
 

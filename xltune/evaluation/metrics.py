@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from processors.kinds import KINDS
+from processors.kinds import KINDS, TaskKind
 from processors.kinds.base import Threshold
 from xltune.settings.metric_names import lower_is_better
 
@@ -16,6 +16,14 @@ def baseline(kind: str, targets: np.ndarray, n_labels: int) -> dict[str, float]:
         for name, value in KINDS[kind].score(np.broadcast_to(answer, (len(targets), len(answer))), targets).items():
             best[name] = max(value, best.get(name, value))
     return best
+
+
+def agreement(kind: TaskKind, logits: np.ndarray, others: np.ndarray, threshold: Threshold) -> float | None:
+    """The share of the examples on which two models give the same answer, or the correlation of their scores."""
+    if not kind.has_labels:
+        return kind.score(logits, others[:, 0]).get("eval_pearsonr")
+    same = kind.decide(logits, threshold) == kind.decide(others, threshold)
+    return float(same.reshape(len(same), -1).all(1).mean())
 
 
 def model_warnings(

@@ -1,13 +1,18 @@
 """A call's splits, tokenised: from the cache, or from ready records."""
 
-from data.cache import Split, cached_split
+import logging
+
+from data.batching import in_chunks
+from data.cache import Split, cached_split, encode
 from data.records.tokens import read_labelled
-from data.store import Store
-from processors import UserError, files
+from data.store import Batch, Store
+from processors import Example, UserError, files
 from xltune.inputs.texts import Texts
 from xltune.model.text_model import TextModel
 from xltune.settings.parsing import Settings
 from xltune.workers import Workers
+
+log = logging.getLogger("xltune")
 
 
 class Splits:
@@ -23,6 +28,28 @@ class Splits:
 
     def dev(self) -> Split:
         return self._open("dev", "eval")
+
+    def dev_at_hand(self) -> Store | None:
+        """The dev rows, if they can be had without a download. No cache is written, as the folder may be read-only."""
+        if ("dev", "eval") in self._opened:
+            return self.dev().store
+
+        def encoded(examples: list[Example]) -> Batch:
+            targets = task.rules.targets([example.label for example in examples], task.labels)
+            return encode(examples, self._model.backbone.featurizer)[0] | {"label_ids": targets}
+
+        task, source = self._model.task, self.texts.source_of("dev")
+        if not (source.tables or source.flags.data_dir or source.flags.train_records or source.records("dev")):
+            return None
+        try:
+            if self.texts.records("dev"):
+                return self.dev().store
+            return Store(map(encoded, in_chunks(self.texts.stream("dev")()))) if self.texts.has("dev") else None
+        except UserError as error:
+            if "dev" in source.tables and not source.is_stored:
+                raise
+            log.info("The dev rows cannot be read. %s", error)
+            return None
 
     def for_scoring(self, *, may_lack_labels: bool) -> Split:
         return self._open(self.scored_split(may_lack_labels=may_lack_labels), "eval")

@@ -33,6 +33,9 @@ class Texts:
             return None
         return self._corpus_of("dev").held_out
 
+    def source_of(self, split: str) -> DataSource:
+        return self._plan.source_of(split)
+
     def records(self, split: str) -> str | None:
         """The ready TFRecords that stand for a split, if it has no text."""
         return self._plan.source_of(split).records(split)

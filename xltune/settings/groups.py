@@ -34,7 +34,7 @@ class Stages:
     do_dump: bool = flag(False, "Write train and dev logits and the embedding table.", aliases=("do_test",))
     do_label: bool = flag(False, "Run the model over unlabelled text or records, into `labeled/` of the results.")
     do_distill: bool = flag(False, "Train a small student from the result folder, into `student/`.")
-    do_export: bool = flag(False, "Write a SavedModel and a Hugging Face folder.")
+    do_export: bool = flag(False, "Write a portable folder, a SavedModel and a Hugging Face folder.")
     demo: bool = flag(False, "Fine-tune BERT-Tiny with n-grams on IMDB reviews, then dump, distil and report.")
 
 
@@ -301,3 +301,10 @@ class DistillationFlags:
     distill_steps: int | None = flag(None, "Updates to make. Default: 3 epochs, and at least 600.", least=1)
     distill_batch_size: int = flag(64, "Examples an update.", least=1)
     distill_learning_rate: float = flag(1e-3, "The peak rate.", least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportFlags:
+    """Export."""
+
+    quantize: bool = flag(True, "Make the portable model int8, if that loses at most half a point on the dev rows.")

@@ -46,6 +46,7 @@ class Settings:
     hardware: groups.HardwareFlags
     pretraining: groups.PretrainingFlags
     distillation: groups.DistillationFlags
+    export: groups.ExportFlags
     given: Mapping[str, Any]  # the flags that were set, by their main names
 
     @property

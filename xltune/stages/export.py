@@ -1,15 +1,18 @@
-"""`--do_export`: weights without optimiser slots, for xltune, for TensorFlow Serving and for Transformers."""
+"""`--do_export`: weights without optimiser slots, for xltune, ONNX Runtime, TensorFlow Serving and Transformers."""
 
 import logging
 
 import numpy as np
 
+from data.store import Store
 from modeling.checkpoints import Weights
 from processors import UserError, files
 from xltune.export.huggingface import export_classifier, export_encoder
+from xltune.export.portable import write_portable
 from xltune.export.saved_model import write_saved_model
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
+from xltune.portable import folder as portable
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import RECORD, RunRecord, versions
 from xltune.storage.written import writing_together
@@ -18,6 +21,8 @@ from xltune.training.state import write_checkpoint
 log = logging.getLogger("xltune")
 # What an export replaces, besides the config and vocabulary. A folder stands for all that it holds.
 EXPORT_FILES = [RECORD, "checkpoint", "model.ckpt-*.index", "model.ckpt-*.data-*", "saved_model", "huggingface"]
+# People work in this folder, so whatever else they and Python leave there stays.
+EXPORT_FILES += [f"{portable.NAME}/{name}" for name in portable.FILES]
 
 
 def check_export(folder: str, model_dir: str) -> None:
@@ -27,15 +32,18 @@ def check_export(folder: str, model_dir: str) -> None:
         raise UserError(f"--export_dir={folder} is a run folder. Give the export a folder of its own.")
 
 
-def export(trained: Trained, run: RunRecord | None, path: str) -> None:
-    """The export is itself a run folder, which `xltune.load` and `--do_predict` open."""
+def export(trained: Trained, run: RunRecord | None, path: str, dev: Store | None, *, quantize: bool) -> None:
+    """The export is itself a run folder, which `xltune.load` and `--do_predict` open. `dev` is to check int8 on."""
+    values = {name: trained.weights[name] for name in trained.model.network.specs}
     with writing_together(path, instead_of=EXPORT_FILES) as scratch:
-        _write_files(trained, run, scratch)
+        _write_files(trained, values, run, scratch)
+        write_portable(files.join(scratch, portable.NAME), trained, values, dev, quantize=quantize)
+    if description := portable.description_in(path):
+        log.info("%s: %s", files.join(path, portable.NAME), portable.summary_of(description))
 
 
-def _write_files(trained: Trained, run: RunRecord | None, path: str) -> None:
+def _write_files(trained: Trained, values: dict[str, np.ndarray], run: RunRecord | None, path: str) -> None:
     model, folder = trained.model, RunFolder(path)
-    values = {name: trained.weights[name] for name in model.network.specs}
     folder.record = RunRecord(
         model=model.describe(),
         hub=run.hub if run else None,

@@ -40,9 +40,12 @@ class Written:
         return listed or is_bookkeeping(self.folder, name)
 
     def matching(self, patterns: Iterable[str]) -> list[str]:
-        """The files that the patterns name. For a folder, all but the hidden files inside it."""
+        """The files that the patterns name. For a folder, all but the hidden files inside it.
+
+        A pattern with a / is the plain name of one file in a subfolder.
+        """
         present = files.names_in(self.folder)
-        tops = (top for pattern in patterns for top in fnmatch.filter(present, pattern))
+        tops = (top for one in patterns for top in ([one] if "/" in one else fnmatch.filter(present, one)))
         return [name for top in tops for name in files.files_under(self.folder, top) if "/." not in name]
 
     def check(self, name: str, new: str | None = None) -> bool:

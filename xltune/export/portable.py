@@ -1,0 +1,142 @@
+"""The `portable` folder of an export: the model in ONNX, with the programs that run it without TensorFlow."""
+
+import hashlib
+import logging
+import math
+import time
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from data.cache import encode
+from data.store import Batch, Store
+from processors import Example, files
+from processors.errors import CannotExpress
+from xltune.evaluation.metrics import agreement
+from xltune.export import int8
+from xltune.export.onnx_graph import Graph
+from xltune.export.onnx_translation import INPUTS, Traced
+from xltune.model.trained import Trained
+from xltune.portable import predictor
+from xltune.portable.folder import COPIED, DESCRIPTION, MODEL, TOKENIZER
+
+log = logging.getLogger("xltune")
+_MOST_LOSS = 0.005  # of the headline score
+_MOST_ROWS, _FEWEST_ROWS = 2000, 200
+_MOST_WORK = 3e12  # tokens times parameters: about a minute on two cores
+_RANGE_ROWS = 200  # they fix the ranges of int8 values
+# Tokens a batch. An encoder is fastest while a batch's states fit in the processor's cache.
+_ENCODER_BATCH, _STUDENT_BATCH = 512, 4096
+_TRIAL_TEXTS = ("A short text.", "Café №5 costs 2,000, 😀 到了", "")
+
+
+def write_portable(folder: str, trained: Trained, values: Mapping[str, np.ndarray], dev: Store | None, *, quantize: bool) -> None:
+    """Writes nothing, and says why, for a model that cannot be expressed. `dev` has the labels to check int8 by."""
+    try:
+        tokenizer, description = _description(trained)
+        graph, exact = _translated(trained, values)
+    except CannotExpress as error:
+        log.warning("There is no portable folder in this export: %s", error)
+        return
+    model, facts = exact, {"precision": "float32"}
+    is_worth_it = quantize and int8.has_large_weights(graph)
+    if dev:
+        model, facts = _checked(trained, graph if is_worth_it else None, exact, _sample(trained, dev), description["batch_tokens"])
+    elif is_worth_it:
+        log.warning("There are no dev rows to check int8 on, so the portable model is float32. Add --dev_file.")
+
+    contents = {name: resources.files("xltune.portable").joinpath(name).read_bytes() for name in COPIED}
+    contents |= {MODEL: model, TOKENIZER: tokenizer.encode()}
+    for name, content in contents.items():
+        files.write_bytes(files.join(folder, name), content)
+    description |= {"model_sha256": hashlib.sha256(model).hexdigest(), **facts}
+    description["megabytes"] = round(sum(map(len, contents.values())) / 1e6, 2)
+    files.write_json(files.join(folder, DESCRIPTION), description)
+
+
+def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
+    """The content of tokenizer.json, and what the predictor needs of model.json."""
+    backbone, task = trained.model.backbone, trained.model.task
+    native, replacements = backbone.tokenizer.portable_rules()
+    return native.to_str(), {
+        "format": predictor.FORMAT,
+        "model": backbone.title,
+        "fingerprint": trained.fingerprint,
+        "kind": task.kind,
+        "labels": task.labels,
+        "pairs": task.pairs,
+        "threshold": np.array(trained.thresholds).tolist(),
+        "reading": {
+            "length": backbone.record_length,
+            "truncation": backbone.truncation,
+            "single": backbone.tokenizer.single.parts,
+            "pair": backbone.tokenizer.pair.parts,
+            "replacements": replacements,
+        },
+        "batch_tokens": _STUDENT_BATCH if backbone.is_student else _ENCODER_BATCH,
+    }
+
+
+def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> tuple[Graph, bytes]:
+    """Another TensorFlow may trace a model in a way that the rules misread, so both forms run on a few texts."""
+    traced = Traced(trained.model.network, values)
+    model = (graph := traced.translated()).serialized()
+    seconds = _TRIAL_TEXTS[::-1] if trained.model.task.pairs else [None] * len(_TRIAL_TEXTS)
+    examples = [Example("", *texts) for texts in zip(_TRIAL_TEXTS, seconds, strict=True)]
+    tokens = encode(examples, trained.model.backbone.featurizer)[0]
+    batch = {name: tokens[name][..., : tokens["lengths"].max() if name != "lengths" else None].astype(np.int64) for name in INPUTS}
+    ours, theirs = predictor.open_session(model).run(["logits"], batch)[0], traced.logits(batch)
+    trained.check_finite(theirs)
+    if not (gap := np.abs(ours - theirs).max()) <= 1e-3 * max(1.0, np.abs(theirs).max()):
+        raise CannotExpress(f"Its logits in ONNX differ from TensorFlow's by {gap:.3g}. Please report that.")
+    return graph, model
+
+
+def _sample(trained: Trained, dev: Store) -> Batch:
+    """As many rows as are cheap to score, in a random order."""
+    backbone = trained.model.backbone
+    weights = sum(math.prod(spec.shape) for name, spec in backbone.config.specs().items() if name != backbone.config.table)
+    rows = int(np.clip(_MOST_WORK / max(1, weights) / backbone.read_lengths(dev.lengths).mean(), _FEWEST_ROWS, _MOST_ROWS))
+    chosen = np.random.default_rng(0).permutation(len(dev))[:rows]
+    return dev.rows(chosen, int(dev.lengths[chosen].max()))
+
+
+def _checked(trained: Trained, graph: Graph | None, exact: bytes, dev: Batch, batch_tokens: int) -> tuple[bytes, dict[str, Any]]:
+    """The int8 form of `graph` if it scores as well as the exact model, or else that; and what was measured."""
+    task, count = trained.model.task, len(dev["lengths"])
+
+    def score(logits: np.ndarray) -> float | None:
+        return task.rules.score(logits, dev["label_ids"], trained.thresholds).get(task.metric)
+
+    logits, speed = _timed(exact, _rows(dev, count), batch_tokens)
+    before = score(logits)
+    check: dict[str, Any] = {"rows": count, "metric": task.metric, "float32": before}
+    model, precision = exact, "float32"
+    if graph:
+        # Half of the rows have no say in the ranges, so that the check also sees values beyond them.
+        samples = _rows(dev, min(_RANGE_ROWS, (count + 1) // 2)).batches(batch_tokens)
+        small = int8.quantized(graph, (batch for _, batch in samples)).serialized()
+        small_logits, small_speed = _timed(small, _rows(dev, count), batch_tokens)
+        check |= {"int8": (after := score(small_logits)), "agreement": agreement(task.rules, small_logits, logits, trained.thresholds)}
+        if before is not None and after is not None and after >= before - _MOST_LOSS - 1e-9:
+            model, precision, speed = small, "int8", small_speed
+    return model, {"precision": precision, "check": check, "texts_per_second": round(speed, 1)}
+
+
+def _rows(dev: Batch, count: int) -> predictor.Rows:
+    lengths = dev["lengths"][:count].astype(np.int64)
+    real = np.arange(dev["input_ids"].shape[1]) < lengths[:, None]
+    ids, segments = (dev[name][:count][real].astype(np.int64) for name in ("input_ids", "segment_ids"))
+    return predictor.Rows(ids, segments, lengths)
+
+
+def _timed(model: bytes, rows: predictor.Rows, batch_tokens: int) -> tuple[np.ndarray, float]:
+    """The logits, and the texts a second. A pass that is too short to time is repeated."""
+    session, seconds = predictor.open_session(model), []
+    while len(seconds) < 3 and sum(seconds) < 1:
+        began = time.perf_counter()
+        logits = predictor.run_sorted(session, rows, "logits", batch_tokens)
+        seconds.append(time.perf_counter() - began)
+    return logits, len(logits) / min(seconds)

@@ -1,0 +1,1 @@
+"""What runs a portable export. The files that `folder.COPIED` names go into each one, and do not import xltune."""

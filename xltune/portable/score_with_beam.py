@@ -1,0 +1,134 @@
+"""Scores text files or TFRecords with the model in this folder, as an Apache Beam pipeline.
+
+    pip install -r requirements.txt apache-beam
+    python score_with_beam.py --input='tickets/*.txt' --output=scored/tickets
+
+A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example records
+with the features `text`, for pairs `text_b`, and optionally `id`. Each becomes a line of JSON, in no fixed order.
+Further flags go to Beam. Without --runner, the pipeline runs in this process.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import predictor
+from apache_beam.internal.cloudpickle import cloudpickle
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.utils.shared import Shared
+from google.protobuf import descriptor_pb2, message_factory
+
+Row = dict[str, str]
+
+
+def example_class() -> Any:
+    """As much of tf.train.Example as holds texts and whole numbers, so that reading records needs no TensorFlow."""
+    field = descriptor_pb2.FieldDescriptorProto
+    messages = {  # each field's name, number, type, and whether it repeats
+        "Texts": [("value", 1, field.TYPE_BYTES, True)],
+        "Numbers": [("value", 1, field.TYPE_INT64, True)],
+        "Feature": [("texts", 1, "Texts", False), ("numbers", 3, "Numbers", False)],
+        "Entry": [("name", 1, field.TYPE_STRING, False), ("feature", 2, "Feature", False)],
+        "Features": [("entries", 1, "Entry", True)],
+        "Example": [("features", 1, "Features", False)],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="texts.proto", syntax="proto3")
+    for title, fields in messages.items():
+        message = file.message_type.add(name=title)
+        for name, number, kind, repeats in fields:
+            of_type = {"type": field.TYPE_MESSAGE, "type_name": kind} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=name, number=number, label=field.LABEL_REPEATED if repeats else field.LABEL_OPTIONAL, **of_type)
+    return message_factory.GetMessages([file])["Example"]
+
+
+class ReadRecord(beam.DoFn):
+    def __init__(self, pairs: bool) -> None:
+        self._needed = ("text", "text_b") if pairs else ("text",)
+
+    def setup(self) -> None:
+        self._example = example_class()
+
+    def process(self, record: bytes) -> Iterator[Row]:
+        row = {}
+        for entry in self._example.FromString(record).features.entries:
+            if entry.name in ("id", *self._needed):
+                values = [*(text.decode() for text in entry.feature.texts.value), *map(str, entry.feature.numbers.value)]
+                row |= {entry.name: values[0]} if len(values) == 1 else {}
+        if missing := [name for name in self._needed if name not in row]:
+            raise ValueError(f"A record has no feature `{missing[0]}` with one text. Records of token ids cannot be scored.")
+        yield row
+
+
+def read_line(named_line: tuple[str, str], pairs: bool) -> Iterator[Row]:
+    file, line = named_line
+    line = line.removeprefix("\ufeff")
+    if not line.strip():
+        return
+    if pairs and line.count("\t") != 1:
+        raise ValueError(f"{file}: this model takes pairs with one tab between the texts, but a line is {line[:60]!r}.")
+    yield {"file": file, **(dict(zip(("text", "text_b"), line.split("\t"), strict=True)) if pairs else {"text": line})}
+
+
+class Score(beam.DoFn):
+    def __init__(self, folder: str) -> None:
+        self._folder, self._shared = folder, Shared()
+
+    def setup(self) -> None:
+        self._model = self._shared.acquire(self._load)  # once for all the threads of a worker
+
+    def _load(self) -> predictor.Predictor:
+        return predictor.Predictor.from_contents({name: read(self._folder, name) for name in predictor.FILES})
+
+    def process(self, rows: list[Row]) -> Iterator[str]:
+        logits = self._model.logits([(row["text"], row["text_b"]) if "text_b" in row else row["text"] for row in rows])
+        for row, result in zip(rows, self._model.results(logits), strict=True):
+            yield json.dumps(row | result, ensure_ascii=False)
+
+
+def read(folder: str, name: str) -> bytes:
+    with FileSystems.open(FileSystems.join(folder, name)) as file:
+        return file.read()
+
+
+def matches(pattern: str) -> list[str]:
+    return [file.path for file in FileSystems.match([pattern])[0].metadata_list]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+    parser.add_argument("--input", required=True, help="a file or a glob")
+    parser.add_argument("--output", required=True, help="the start of the names of the .jsonl files to write")
+    parser.add_argument("--format", choices=("text", "tfrecord"), help="needed unless the files end in .txt or .tfrecord")
+    parser.add_argument("--model", default=str(Path(__file__).absolute().parent), help="a copy of this folder that workers can read")
+    flags, others = parser.parse_known_args()
+    if not (paths := matches(flags.input)):
+        sys.exit(f"No file matches --input={flags.input}.")
+    if taken := matches(f"{flags.output}-*-of-*.jsonl"):
+        sys.exit(f"{taken[0]} exists already. Give another --output, or delete those files.")
+    endings = {path.lower().removesuffix(".gz").rpartition(".")[2].replace("txt", "text") for path in paths}
+    if not flags.format and endings not in ({"text"}, {"tfrecord"}):
+        sys.exit("The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, or --format=text if each line is one text.")
+    pairs = json.loads(read(flags.model, "model.json"))["pairs"]
+
+    # The module travels with the pipeline, so that workers need only the packages of requirements.txt.
+    cloudpickle.register_pickle_by_value(predictor)
+    options = PipelineOptions(others, pickle_library="cloudpickle")
+    # Beam's own default runner downloads a program.
+    runner = None if options.view_as(StandardOptions).runner else FnApiRunner()
+    with beam.Pipeline(runner, options) as pipeline:
+        if (flags.format or endings.pop()) == "tfrecord":
+            rows = pipeline | beam.io.ReadFromTFRecord(flags.input) | beam.ParDo(ReadRecord(pairs))
+        else:
+            rows = pipeline | beam.io.ReadFromTextWithFilename(flags.input) | beam.FlatMap(read_line, pairs)
+        lines = rows | beam.BatchElements(64, 4096) | beam.ParDo(Score(flags.model))
+        lines | beam.io.WriteToText(flags.output, file_name_suffix=".jsonl")
+
+
+if __name__ == "__main__":
+    main()
