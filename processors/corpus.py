@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from processors.errors import UserError
 
@@ -63,7 +63,7 @@ class Corpus:
 
     task: Task
     splits: Mapping[str, Stream]
-    columns: Mapping[str, str | int] = field(default_factory=dict)
+    columns: Mapping[str, Any] = field(default_factory=dict)
     missing: Mapping[str, str] = field(default_factory=dict)  # why a split is absent, as a message for the user
     held_out: str | None = None  # a fingerprint of the dev split's texts, if `hold_out` took them from train
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from processors.errors import UserError, listed, shown
 from processors.formats import names
@@ -16,31 +17,44 @@ from processors.tables.header import Table, word_count
 ROLES = ("text", "text_b", "label", "id", "weight")
 
 
+Found = dict[str, tuple[int, ...]]  # the columns of each role so far
+
+
 @dataclass(frozen=True)
 class Columns:
-    """Column numbers from 0."""
+    """The column numbers of each role, from 0. A text may be joined from several; an id or a weight has at most one."""
 
-    text: int
-    text_b: int | None = None
-    label: int | None = None
-    id: int | None = None
-    weight: int | None = None
+    text: tuple[int, ...]
+    text_b: tuple[int, ...] = ()
+    label: tuple[int, ...] = ()
+    id: tuple[int, ...] = ()
+    weight: tuple[int, ...] = ()
 
-    def chosen(self) -> dict[str, int]:
-        return {role: index for role, index in asdict(self).items() if index is not None}
+    def chosen(self) -> Found:
+        return {role: indexes for role, indexes in asdict(self).items() if indexes}
 
-    def record(self, table: Table) -> dict[str, str | int]:
-        """What a later file's columns are matched with: names, and positions for a file without a header."""
-        record: dict[str, str | int] = {"layout": table.sheet.layout, "width": table.width}
-        for role, index in self.chosen().items():
-            record |= {role: table.key(index), f"{role}_position": index}
+    def record(self, table: Table) -> dict[str, Any]:
+        """What a later file's columns are matched with: names, and positions for a file without a header.
+
+        A role with several columns has a list of each.
+        """
+        record: dict[str, Any] = {"layout": table.sheet.layout, "width": table.width}
+        for role, indexes in self.chosen().items():
+            for name, values in ((role, [*map(table.key, indexes)]), (f"{role}_position", [*indexes])):
+                record[name] = values if len(values) > 1 else values[0]
         return record
+
+
+def recorded(record: Mapping[str, Any], name: str) -> list[Any]:
+    """An entry of `Columns.record` as a list, however many columns it names."""
+    value = record.get(name, [])
+    return value if isinstance(value, list) else [value]
 
 
 def choose_columns(
     table: Table,
     options: TableOptions,
-    remembered: Mapping[str, str | int],
+    remembered: Mapping[str, Any],
     *,
     labelled: bool,
     pairs: bool | None,
@@ -58,40 +72,41 @@ def choose_columns(
             "Text without labels goes in --unlabeled_file or --predict_file."
         )
     if table.sheet.layout == "folder" and not pairs:
-        return Columns(text=1, label=2 if labelled else None, id=0)
+        return Columns(text=(1,), label=(2,) if labelled else (), id=(0,))
     if len(in_use) < 2 and not pairs:
-        return Columns(text=in_use[0] if in_use else 0)
+        return Columns(text=(in_use[0] if in_use else 0,))
 
     roles = [
         role
         for role in ROLES
         if (labelled or role not in ("label", "weight")) and (role != "text_b" or pairs is not False)
     ]
-    found: dict[str, int] = {}
+    found: Found = {}
     for role in roles:
         wanted = getattr(options, f"{role}_column")
-        index = None if wanted is None else _column_from_flag(table, role, str(wanted), is_first_file=is_first_file)
-        if index in found.values():
+        indexes = () if wanted is None else _columns_from_flag(table, role, str(wanted), is_first_file=is_first_file)
+        if len(_unassigned(indexes, found)) < len(indexes):
             raise UserError(f"{table.source}: --{role}_column={wanted} is named by another flag too. Change one.")
-        if index is not None:
-            found[role] = index
-    for role in roles:
-        index = _column_from_training(table, role, remembered)
-        if role not in found and index is not None and index not in found.values():
-            found[role] = index
+        if indexes:
+            found[role] = indexes
+    for role in (role for role in roles if role not in found):
+        indexes = _columns_from_training(table, role, remembered)
+        if indexes and len(_unassigned(indexes, found)) == len(indexes):
+            found[role] = indexes
 
     if table.sheet.layout == "label_first" and not found:
-        found = {"text": 1}
+        found = {"text": (1,)}
     _find_texts(table, found, in_use, pairs)
     if "id" not in found and (index := _obvious_id(table, _unassigned(in_use, found))) is not None:
-        found["id"] = index
+        found["id"] = (index,)
     if labelled and "label" not in found:
-        found["label"] = _find_label(table, _unassigned(in_use, found))
+        found["label"] = (_find_label(table, _unassigned(in_use, found)),)
     return Columns(**found)
 
 
-def _unassigned(columns: Sequence[int], found: Mapping[str, int]) -> list[int]:
-    return [index for index in columns if index not in found.values()]
+def _unassigned(columns: Sequence[int], found: Found) -> list[int]:
+    taken = {index for indexes in found.values() for index in indexes}
+    return [index for index in columns if index not in taken]
 
 
 def _described(table: Table, columns: Sequence[int]) -> str:
@@ -105,6 +120,17 @@ def _described(table: Table, columns: Sequence[int]) -> str:
 def _columns_called(table: Table, name: str) -> list[int]:
     exact = [index for index, own in enumerate(table.names or ()) if own == name]
     return exact or [index for index, own in enumerate(table.names or ()) if own and name_key(own) == name_key(name)]
+
+
+def _columns_from_flag(table: Table, role: str, wanted: str, *, is_first_file: bool) -> tuple[int, ...]:
+    """A later file that lacks one of them gives none, and is then matched with the training file."""
+    is_joined = role in ("text", "text_b") and not _columns_called(table, wanted)
+    parts = [part.strip() for part in wanted.split(",") if part.strip()] if is_joined else []
+    found = [_column_from_flag(table, role, part, is_first_file=is_first_file) for part in parts or [wanted]]
+    indexes = tuple(index for index in found if index is not None)
+    if len(set(indexes)) < len(indexes):
+        raise UserError(f"{table.source}: --{role}_column={wanted} names a column twice. Name each once.")
+    return indexes if len(indexes) == len(found) else ()
 
 
 def _column_from_flag(table: Table, role: str, wanted: str, *, is_first_file: bool) -> int | None:
@@ -127,20 +153,27 @@ def _column_from_flag(table: Table, role: str, wanted: str, *, is_first_file: bo
     )
 
 
-def _column_from_training(table: Table, role: str, remembered: Mapping[str, str | int]) -> int | None:
-    name = remembered.get(role)
-    if isinstance(name, str) and table.names:
-        return next(iter(_columns_called(table, name)), None)
-    if name is None or remembered.get("width") != table.width:
-        return None
+def _columns_from_training(table: Table, role: str, remembered: Mapping[str, Any]) -> tuple[int, ...]:
+    keys = recorded(remembered, role)
+    if table.names and keys and all(isinstance(key, str) for key in keys):
+        lacking = [key for key in keys if not _columns_called(table, key)]
+        if 0 < len(lacking) < len(keys):
+            raise UserError(
+                f"{table.source} has no column {listed(lacking)}, but the training file's {role} came from "
+                f"{listed(keys)}. Add it, even if empty, or choose with --{role}_column in a command of its own."
+            )
+        return () if lacking else tuple(_columns_called(table, key)[0] for key in keys)
+    if not keys or remembered.get("width") != table.width:
+        return ()
     # As many columns need not mean the same ones: "text, label" in training may be "id, text" now.
-    texts = [remembered.get(f"{text_role}_position") for text_role in ("text", "text_b")]
+    positions = recorded(remembered, f"{role}_position") or keys
+    texts = recorded(remembered, "text_position") + recorded(remembered, "text_b_position")
     prose = [index for index in range(table.width) if _is_prose(table, index)]
     if prose and not set(prose) & set(texts):
-        return None
-    if role in ("id", "weight") and remembered.get(f"{role}_position") in prose:
-        return None
-    return int(remembered.get(f"{role}_position", name))
+        return ()
+    if role in ("id", "weight") and positions[0] in prose:
+        return ()
+    return tuple(map(int, positions))
 
 
 def _with_names(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
@@ -163,13 +196,13 @@ def _is_prose(table: Table, index: int) -> bool:
     return words >= 6 or (words >= 2 and _distinct_share(table, index) > 0.5)
 
 
-def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pairs: bool | None) -> None:
+def _find_texts(table: Table, found: Found, in_use: Sequence[int], pairs: bool | None) -> None:
     free = _unassigned(in_use, found)
     if "text" not in found and "text_b" not in found and pairs is not False:
         for first, second in names.PAIRS:
             a, b = _with_names(table, free, frozenset([first])), _with_names(table, free, frozenset([second]))
             if a and b:
-                found |= {"text": a[0], "text_b": b[0]}
+                found |= {"text": (a[0],), "text_b": (b[0],)}
                 return
 
     not_text = _with_names(table, free, names.ID | names.LABEL[0])
@@ -181,9 +214,9 @@ def _find_texts(table: Table, found: dict[str, int], in_use: Sequence[int], pair
                 f"{table.source}: the task takes pairs of texts. Set --text_column and --text_b_column to two of "
                 f"{_described(table, in_use)}."
             )
-        found |= dict(zip(needed, prose, strict=False))
+        found |= {role: (index,) for role, index in zip(needed, prose, strict=False)}
     elif "text" not in found:
-        found["text"] = _single_text(table, [index for index in free if index not in not_text], prose)
+        found["text"] = (_single_text(table, [index for index in free if index not in not_text], prose),)
 
 
 def _single_text(table: Table, free: Sequence[int], prose: Sequence[int]) -> int:

@@ -44,6 +44,10 @@ class Table:
         """A column's name, or its number where it has none."""
         return self.names[index] if self.names and self.names[index] else index
 
+    def named(self, indexes: Sequence[int]) -> str:
+        """Columns as a message names them."""
+        return f"column{'s' if len(indexes) > 1 else ''} {listed([*map(self.key, indexes)])}"
+
 
 def word_count(text: str) -> int:
     """Words, with two characters to a word in scripts that have no spaces."""

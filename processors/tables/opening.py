@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from processors.corpus import SPLIT_FLAGS, Corpus, Task
-from processors.errors import Notices, UserError, listed, shown
+from processors.errors import Notices, UserError, listed
 from processors.formats.detection import read_sheet
 from processors.formats.names import Hints, name_key
 from processors.labels import given_labels, label_key
 from processors.options import TableOptions
 from processors.rows import BadRow, located
-from processors.tables.columns import ROLES, Columns, choose_columns
+from processors.tables.columns import ROLES, Columns, choose_columns, recorded
 from processors.tables.header import Table, find_table
 from processors.tables.streaming import data_rows, example_stream, rows_with_text
 from processors.tables.task_of_labels import infer_labels
@@ -22,7 +22,7 @@ def open_tables(
     options: TableOptions,
     *,
     known: Task | None = None,
-    remembered: Mapping[str, str | int] | None = None,
+    remembered: Mapping[str, Any] | None = None,
 ) -> Corpus:
     """The corpus in `sources`, which gives a path or a DataFrame for each split.
 
@@ -82,12 +82,13 @@ def _check_agrees(known: Task, options: TableOptions) -> None:
             )
 
 
-def _hints(options: TableOptions, record: Mapping[str, str | int], task: Task | None, *, labelled: bool) -> Hints:
-    wanted = [getattr(options, f"{role}_column") for role in ROLES] + [record.get(role) for role in ROLES]
+def _hints(options: TableOptions, record: Mapping[str, Any], task: Task | None, *, labelled: bool) -> Hints:
+    flags = [str(getattr(options, f"{role}_column") or "") for role in ROLES]
+    wanted = [*flags, *",".join(flags).split(","), *(key for role in ROLES for key in recorded(record, role))]
     numbered = (str(options.label_column), str(options.text_column)) == ("0", "1")
     return Hints(
         labelled=labelled,
-        names=frozenset(name_key(name) for name in wanted if isinstance(name, str) and name.strip("-0123456789")),
+        names=frozenset(name_key(name) for name in wanted if isinstance(name, str) and name.strip("-0123456789, ")),
         labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
         label_first=numbered or record.get("layout") == "label_first",
         encoding=str(record.get("encoding", "")) or None,
@@ -97,7 +98,7 @@ def _hints(options: TableOptions, record: Mapping[str, str | int], task: Task | 
 def _choice(table: Table, columns: Columns) -> str:
     if table.sheet.layout == "folder":
         return f"{table.source}: one text a file."
-    chosen = ", ".join(f"{role} in column {shown(table.key(index))}" for role, index in columns.chosen().items())
+    chosen = ", ".join(f"{role} in {table.named(indexes)}" for role, indexes in columns.chosen().items())
     return f"{table.source}: {chosen}{'' if table.names else '; no header'}."
 
 
@@ -109,21 +110,21 @@ def _check_has_text(table: Table, columns: Columns, split: str, notices: Notices
         raise UserError(f"{located(table.source, place)}: {first}")
     if first is None:
         raise UserError(f"{table.source} has no rows of data. Check that it is the right file.")
-    message = f"{table.source}: column {shown(table.key(columns.text))} has no text. Check --text_column."
+    message = f"{table.source}: {table.named(columns.text)} has no text. Check --text_column."
     if split != "test":
         raise UserError(message)
     notices.warn(message)
 
 
 def _infer_task(table: Table, columns: Columns, split: str, options: TableOptions, notices: Notices) -> Task:
-    pairs = columns.text_b is not None
-    if columns.label is None:
+    pairs = bool(columns.text_b)
+    if not columns.label:
         return Task.of_kind("custom", "classification", given_labels(options.labels or (), "--labels"), pairs=pairs)
     if table.sheet.layout == "folder" and options.is_regression is None:
         options = replace(options, is_regression=False)
     # A row without a text, such as a title or a note, does not make a class.
-    cells = (cells[columns.label] for cells in rows_with_text(table, columns, split, notices))
-    where = f"{table.source}, column {shown(table.key(columns.label))},"
+    cells = (cells[columns.label[0]] for cells in rows_with_text(table, columns, split, notices))
+    where = f"{table.source}, {table.named(columns.label)},"
     kind, labels = infer_labels(cells, where, options, notices)
     notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))
     return Task.of_kind("custom", kind, labels, pairs=pairs)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from processors.corpus import Example, Stream, Task
-from processors.errors import Notices, shown
+from processors.errors import Notices, listed, shown
 from processors.formats.cells import Cell, Row, is_blank, used_width
 from processors.labels import LabelReader
 from processors.numerals import decimal_mark, parse_number
@@ -17,10 +17,10 @@ _TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe"
 def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Row]:
     """The rows that stand for examples, with a BadRow for each one of the wrong width."""
     keyed = table.sheet.names is not None
-    needed = max(columns.chosen().values()) + 1
-    least = needed if columns.label is None else max(needed, table.min_width)
+    needed = max(map(max, columns.chosen().values())) + 1
+    least = max(needed, table.min_width) if columns.label else needed
     # Without ids, predictions are matched with their input by position, so an empty row keeps its place.
-    keep_empty = split == "test" and columns.id is None
+    keep_empty = split == "test" and not columns.id
     header = list(table.names) if table.names and not keyed and table.width > 1 and split != "test" else None
     held: list[Row] = []  # empty rows count only if data follows
     for place, cells in table.rows():
@@ -29,7 +29,7 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
             continue
         width = used_width(cells)
         # A record, or a line that is just "", is an empty text and not a gap.
-        explicit = (keyed and columns.label is None) or (keep_empty and len(cells) == 1)
+        explicit = (keyed and not columns.label) or (keep_empty and len(cells) == 1)
         if not width and not explicit:
             if keep_empty and (cells or table.width == 1):
                 held.append((place, [""] * table.width))
@@ -46,10 +46,12 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
 
 def rows_with_text(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Sequence[Cell]]:
     for _, cells in data_rows(table, columns, split, notices):
-        if not isinstance(cells, BadRow) and (
-            not is_blank(cells[columns.text]) or (columns.text_b is not None and not is_blank(cells[columns.text_b]))
-        ):
+        if not isinstance(cells, BadRow) and not _all_blank(cells, columns.text + columns.text_b):
             yield cells
+
+
+def _all_blank(cells: Sequence[Cell], indexes: Sequence[int]) -> bool:
+    return all(is_blank(cells[index]) for index in indexes)
 
 
 def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
@@ -71,20 +73,22 @@ def example_stream(
     label_remedy: str,
     skip_bad_rows: bool,
 ) -> Stream:
-    def mark(index: int | None) -> str | None:
-        return None if index is None else decimal_mark(table.column(index))
+    def mark(indexes: Sequence[int]) -> str | None:
+        return decimal_mark(table.column(indexes[0])) if indexes else None
 
     read_label = LabelReader(
         task, table.source, notices, separator=label_separator, decimal_mark=mark(columns.label), remedy=label_remedy
     )
     weight_mark = mark(columns.weight)
 
-    def text(cells: Sequence[Cell], index: int) -> str:
-        if cells[index] is None:
+    def text(cells: Sequence[Cell], indexes: Sequence[int]) -> str:
+        parts = [cell_text(checked_text(cells[index])) for index in indexes if cells[index] is not None]
+        if not parts:
+            keys = listed([*map(table.key, indexes)])
             if split != "test":
-                raise BadRow(f"the record has no {shown(table.key(index))}. Add it.")
-            notices.warn(f"{table.source}: records without {shown(table.key(index))} are read as empty texts.")
-        return cell_text(checked_text("" if cells[index] is None else cells[index]))
+                raise BadRow(f"the record has no {keys}. Add it.")
+            notices.warn(f"{table.source}: records without {keys} are read as empty texts.")
+        return parts[0] if len(parts) == 1 else checked_text("\n".join(filter(None, parts)))
 
     def weight(cell: Cell) -> float:
         value = parse_number(cell or "", "weight", weight_mark)
@@ -93,15 +97,15 @@ def example_stream(
         return value
 
     def convert(cells: Sequence[Cell], number: int) -> Example:
-        if columns.label and is_blank(cells[columns.text]) and str(cells[0]).strip().lower() in _TOTALS:
+        if any(columns.label) and _all_blank(cells, columns.text) and str(cells[0]).strip().lower() in _TOTALS:
             raise BadRow(f"{shown(cells[0])} with no text looks like a row of totals. Remove it.")
-        own_id = None if columns.id is None else cells[columns.id]
+        own_id = cells[columns.id[0]] if columns.id else None
         return Example(
             id=str(number) if is_blank(own_id) else checked_text(str(own_id)).strip(),
             text_a=text(cells, columns.text),
-            text_b=None if columns.text_b is None else text(cells, columns.text_b),
-            label=None if columns.label is None else read_label(cells[columns.label]),
-            weight=1.0 if columns.weight is None else weight(cells[columns.weight]),
+            text_b=text(cells, columns.text_b) if columns.text_b else None,
+            label=read_label(cells[columns.label[0]]) if columns.label else None,
+            weight=weight(cells[columns.weight[0]]) if columns.weight else 1.0,
         )
 
     return lambda: checked_examples(

@@ -270,3 +270,24 @@ def test_one_odd_cell_does_not_silently_make_a_task_multi_label(read, notices):
         read("a.csv", TRAIN + "odd,()\n")
     read("a.csv", "text,label\none,['a']\ntwo,['b']\nnone,[]\n")
     assert "1 empty list(s), so the task is multi-label" in notices.text
+
+
+MAILS = "subject,body,label\nLate box,it never came at all,a\n ,no subject was given here,b\nOnly a subject,,a\n"
+JOINED = ["Late box\nit never came at all", "no subject was given here", "Only a subject"]
+
+
+@pytest.mark.parametrize("wanted", ["subject,body", "Subject, BODY", "0,1"])
+def test_several_columns_are_joined_and_remembered(corpus, wanted):
+    trained = corpus(train=MAILS, test=MAILS, options={"text_column": wanted})
+    assert [example.text_a for example in trained.split("train")()] == texts_of(trained) == JOINED
+    remembered = json.loads(json.dumps(trained.columns))
+    assert texts_of(corpus(trained.task, remembered, test="body,subject\nsecond,first\n")) == ["first\nsecond"]
+    assert texts_of(corpus(trained.task, remembered, test=MAILS.split("\n", 1)[1])) == JOINED
+    with pytest.raises(UserError, match="no column 'subject'"):
+        corpus(trained.task, remembered, test="id,body\n1,only the second part\n")
+
+
+def test_a_second_text_is_joined_too_and_a_name_may_hold_a_comma(corpus):
+    content = 'a,b,"a,b",label\none,two,three,x\n'
+    found = corpus(train=content, options={"text_column": "a,b", "text_b_column": "1,0"})
+    assert list(found.split("train")()) == [Example("0", "three", "two\none", "x")]
