@@ -1,6 +1,6 @@
 """What every reader produces: a task and its splits, as streams of examples."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -58,6 +58,17 @@ Stream = Callable[[], Iterator[Example]]
 
 
 @dataclass(frozen=True)
+class Cells:
+    """A table's own columns, with each value as the file has it.
+
+    `rows` gives one row for each example of a dev or test split, in the same order.
+    """
+
+    names: tuple[str, ...]
+    rows: Callable[[], Iterator[Sequence[str]]]
+
+
+@dataclass(frozen=True)
 class Corpus:
     """A task with its splits. A split can be called many times; each pass is in file order and checks every row."""
 
@@ -66,6 +77,7 @@ class Corpus:
     columns: Mapping[str, Any] = field(default_factory=dict)
     missing: Mapping[str, str] = field(default_factory=dict)  # why a split is absent, as a message for the user
     held_out: str | None = None  # a fingerprint of the dev split's texts, if `hold_out` took them from train
+    cells: Mapping[str, Cells] = field(default_factory=dict)  # of the splits that are whole tables
 
     def split(self, name: str) -> Stream:
         """The stream of a split, or an error that says how to supply it."""

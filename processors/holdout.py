@@ -49,7 +49,8 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
             raise UserError("The training data changed while it was being read. Run again once it is saved.")
 
     splits: dict[str, Stream] = {**corpus.splits, "train": partial(side, False), "dev": partial(side, True)}
-    return replace(corpus, splits=splits, held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest())
+    cells = {split: table for split, table in corpus.cells.items() if split not in ("train", "dev")}
+    return replace(corpus, splits=splits, cells=cells, held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest())
 
 
 def _classes(labels: list[Label]) -> list[str]:

@@ -1,5 +1,6 @@
 """The common form of all tables: rows of cells, each a string or a list of strings."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -10,6 +11,7 @@ from processors.rows import BadRow, Place
 
 Cell = str | tuple[str, ...] | None  # None: the record lacks this key
 Row = tuple[Place, Sequence[Cell] | BadRow]
+ToCell = Callable[[Any], Cell]  # `as_cell` or `as_written`
 
 SAMPLE_ROWS = 1000
 SAMPLE_CHARS = 1_000_000
@@ -23,6 +25,11 @@ class Sheet:
     rows: Callable[[], Iterator[Row]]
     names: tuple[str, ...] | None = None
     layout: str = "table"  # or "folder", "lines" (plain text) or "label_first" (label, space, text)
+    written: Callable[[], Iterator[Row]] | None = None  # the same rows with their values untidied, if `rows` tidies any
+
+
+class Numeral(str):
+    """A JSON number, in the digits that the file has."""
 
 
 def as_cell(value: Any) -> Cell:
@@ -44,16 +51,34 @@ def _as_text(value: Any) -> str:
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
 
 
-def flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Cell]:
+def as_written(value: Any) -> str:
+    """A value as text that loses nothing: 1.0 stays 1.0, and a list or an object is JSON."""
+    if hasattr(value, "tolist"):  # NumPy
+        value = value.tolist()
+    if isinstance(value, bool | dict | list | tuple | set | frozenset):
+        return _as_json(value)
+    return str(value) if isinstance(value, float) and value == value else _as_text(value)
+
+
+def _as_json(value: Any) -> str:
+    """`json.dumps` would put a `Numeral` in quotes."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_json(str(key))}: {_as_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple | set | frozenset):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False, default=as_written)
+
+
+def flattened(record: Mapping[str, Any], cell: ToCell, prefix: str = "", depth: int = 1) -> dict[str, Cell]:
     """A record's cells, with those of nested objects under dotted names."""
     cells: dict[str, Cell] = {}
     for key, value in record.items():
         if isinstance(value, dict | list):
             _check_depth(value, depth + 1)
         if isinstance(value, dict):
-            cells.update(flattened(value, f"{prefix}{key}.", depth + 1))
+            cells.update(flattened(value, cell, f"{prefix}{key}.", depth + 1))
         else:
-            cells[f"{prefix}{key}"] = as_cell(value)
+            cells[f"{prefix}{key}"] = cell(value)
     return cells
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from processors import files, limits
 from processors.errors import UserError
-from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, as_cell
+from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written
 from processors.formats.records import Values, records_sheet
 
 
@@ -45,11 +45,11 @@ def read_frame(frame: Any, source: str) -> Sheet:
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
 
-    def rows() -> Iterator[Row]:
+    def rows(cell: ToCell = as_cell) -> Iterator[Row]:
         for position, row in enumerate(frame.itertuples(index=False, name=None)):
             yield (
                 f"row {position}",
-                ["" if value is pandas.NA or value is pandas.NaT else as_cell(value) for value in row],
+                ["" if value is pandas.NA or value is pandas.NaT else cell(value) for value in row],
             )
 
-    return Sheet(source, rows, tuple(map(str, frame.columns)))
+    return Sheet(source, rows, tuple(map(str, frame.columns)), written=lambda: rows(as_written))

@@ -20,6 +20,7 @@ class Dialect:
     quote: str = ""
     backslash: bool = False  # a quote inside a field is written \" and not ""
     width: int = 0  # the usual number of fields; 0 when unknown, and then nothing is repaired
+    keep_spaces: bool = False  # also those that start a field, in a row with quotes
 
 
 def split_rows(lines: Iterable[tuple[int, str]], dialect: Dialect, path: str, notices: Notices) -> Iterator[Row]:
@@ -62,14 +63,14 @@ class _Splitter:
     def _plain(self, line: str) -> list[str]:
         return line.split(self._dialect.separator, limits.COLUMNS)
 
-    def _parse(self, lines: Iterable[str], *, strict: bool) -> list[str] | None:
+    def _parse(self, lines: Iterable[str], *, strict: bool, skip_spaces: bool = True) -> list[str] | None:
         dialect = self._dialect
         reader = csv.reader(
             lines,
             delimiter="\x1f" if dialect.separator == "\n" else dialect.separator,
             quotechar=dialect.quote,
             escapechar="\\" if dialect.backslash else None,
-            skipinitialspace=dialect.separator != " ",
+            skipinitialspace=skip_spaces and dialect.separator != " ",
             strict=strict,
         )
         try:
@@ -91,7 +92,7 @@ class _Splitter:
         taken = [first]
         fields = self._parse(self._feed(taken), strict=True)
         if fields is not None and not self._swallows_rows(fields, taken):
-            return fields
+            return self._with_spaces(fields, taken) if self._dialect.keep_spaces else fields
 
         self._unread.extendleft(reversed(taken[1:]))
         self._reread_chars += sum(len(text) + 16 for _, text in taken[1:])
@@ -107,6 +108,13 @@ class _Splitter:
             )
         self._warn(f"line {number}: a stray quote. Such a line is read as one row.")
         return fields
+
+    def _with_spaces(self, fields: list[str], taken: list[tuple[int, str]]) -> list[str]:
+        """The parser skips the spaces after a separator, since a quote may follow them."""
+        spaced = self._parse((line + "\n" for _, line in taken), strict=False, skip_spaces=False) or []
+        if len(spaced) != len(fields):
+            return fields
+        return [whole if whole.lstrip(" ") == field else field for whole, field in zip(spaced, fields, strict=True)]
 
     def _swallows_rows(self, fields: list[str], taken: list[tuple[int, str]]) -> bool:
         """Whether two stray quotes only look like the two ends of one field."""

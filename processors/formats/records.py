@@ -8,7 +8,18 @@ from typing import Any
 
 from processors import limits
 from processors.errors import UserError, shown
-from processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, flattened, too_deep
+from processors.formats.cells import (
+    SAMPLE_ROWS,
+    Cell,
+    Numeral,
+    Row,
+    Sheet,
+    ToCell,
+    as_cell,
+    as_written,
+    flattened,
+    too_deep,
+)
 from processors.formats.names import name_key
 from processors.formats.text import TextFile
 from processors.rows import BadRow, Place, located
@@ -16,6 +27,7 @@ from processors.rows import BadRow, Place, located
 Values = Iterator[tuple[Place, Any]]
 
 _DECODER = json.JSONDecoder(strict=False)
+_VERBATIM_DECODER = json.JSONDecoder(strict=False, parse_int=Numeral, parse_float=Numeral)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _NOT_DATA = ("//", "```")
 
@@ -26,16 +38,24 @@ def looks_like_json(file: TextFile) -> bool:
 
 
 def read_json(file: TextFile) -> Sheet:
-    values = _value_reader(file)
+    values = _value_reader(file, _DECODER)
     sample = list(islice(values(), SAMPLE_ROWS))
     if sample and all(isinstance(value, BadRow) for _, value in sample):
         raise UserError(f"{located(file.path, sample[0][0])}: {sample[0][1]}")
+
+    def verbatim() -> Values:
+        return _value_reader(file, _VERBATIM_DECODER)()
+
     if any(isinstance(value, list) for _, value in sample[:1]):
-        return Sheet(file.path, lambda: ((place, _list_row(value)) for place, value in values()))
-    return records_sheet(file.path, values, [value for _, value in sample])
+        return Sheet(
+            file.path, lambda: _list_rows(values(), as_cell), written=lambda: _list_rows(verbatim(), as_written)
+        )
+    return records_sheet(file.path, values, [value for _, value in sample], verbatim)
 
 
-def records_sheet(source: str, values: Callable[[], Values], sample: list[Any]) -> Sheet:
+def records_sheet(
+    source: str, values: Callable[[], Values], sample: list[Any], verbatim: Callable[[], Values] | None = None
+) -> Sheet:
     """A sheet whose columns are the keys of the sample's records."""
     names: dict[str, str] = {}
     for record in map(_record, sample):
@@ -45,22 +65,27 @@ def records_sheet(source: str, values: Callable[[], Values], sample: list[Any]) 
                 names.setdefault(key if exact else name_key(key), key)
     columns = tuple(dict.fromkeys(names.values()))
 
-    def rows() -> Iterator[Row]:
-        for place, value in values():
-            record = _record(value)
+    def rows(found: Values, cell: ToCell) -> Iterator[Row]:
+        for place, value in found:
+            record = _record(value, cell)
             if isinstance(record, BadRow):
                 yield place, record
                 continue
             cells = [record.get(name) for name in columns]
             if None in cells:
-                loose = {name_key(key): cell for key, cell in record.items()}
+                loose = {name_key(key): item for key, item in record.items()}
                 cells = [record.get(name, loose.get(name_key(name))) for name in columns]
             yield place, cells
 
-    return Sheet(source, rows, columns or ("text",))
+    return Sheet(
+        source,
+        lambda: rows(values(), as_cell),
+        columns or ("text",),
+        written=lambda: rows((verbatim or values)(), as_written),
+    )
 
 
-def _record(value: Any) -> dict[str, Cell] | BadRow:
+def _record(value: Any, cell: ToCell = as_cell) -> dict[str, Cell] | BadRow:
     if isinstance(value, BadRow):
         return value
     if isinstance(value, str):
@@ -68,29 +93,33 @@ def _record(value: Any) -> dict[str, Cell] | BadRow:
     if not isinstance(value, dict):
         return BadRow(f'{shown(value)} is not a record. Write it as {{"text": ..., "label": ...}}.')
     try:
-        return flattened(value)
+        return flattened(value, cell)
     except BadRow as fault:
         return fault
 
 
-def _list_row(value: Any) -> list[Cell] | BadRow:
+def _list_rows(values: Values, cell: ToCell) -> Iterator[Row]:
+    return ((place, _list_row(value, cell)) for place, value in values)
+
+
+def _list_row(value: Any, cell: ToCell) -> list[Cell] | BadRow:
     if isinstance(value, list):
         record = _record({"row": value})
-        return record if isinstance(record, BadRow) else [as_cell(item) for item in value]
+        return record if isinstance(record, BadRow) else [cell(item) for item in value]
     return value if isinstance(value, BadRow) else BadRow(f"{shown(value)} is not a list like the first. Make it one.")
 
 
-def _value_reader(file: TextFile) -> Callable[[], Values]:
+def _value_reader(file: TextFile, decoder: json.JSONDecoder) -> Callable[[], Values]:
     with file.open() as text:
         head = text.read(1 << 16).lstrip("\ufeff \t\r\n")
     is_array = head.startswith("[") and not re.match(r"\[[^\n]*\][ \t\r]*\n\s*\[", head)
     if is_array:
-        return lambda: _streamed_values(file, in_array=True)
+        return lambda: _streamed_values(file, decoder, in_array=True)
 
     spread = bool(re.match(r"\{[ \t\r]*\n|\{[^\n]*[\[{][ \t\r]*\n|\{[^\n]*[^}\s]\s*,[ \t\r]*\n", head))
 
     def values() -> Values:
-        return _streamed_values(file, in_array=False) if spread else _line_values(file)
+        return _streamed_values(file, decoder, in_array=False) if spread else _line_values(file, decoder)
 
     start = list(islice(values(), 2))
     records = _unwrapped(start[0][1]) if len(start) == 1 and isinstance(start[0][1], dict) else None
@@ -112,25 +141,25 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     lists = [part for part in parts if isinstance(part, list) and part]
     tables = [part for part in lists if isinstance(part[0], dict)]
     if tables:
-        return tables[0] if len(tables) == 1 and not isinstance(document.get("text"), str) else None
+        return tables[0] if len(tables) == 1 and type(document.get("text")) is not str else None
     if lists and len(lists) == len(parts) and len(set(map(len, lists))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     return None
 
 
-def _line_values(file: TextFile) -> Values:
+def _line_values(file: TextFile, decoder: json.JSONDecoder) -> Values:
     for number, line in file.lines():
         line = line.strip().removesuffix(",")
         if line and not line.startswith(_NOT_DATA):
             try:
-                yield number, _DECODER.decode(line)
+                yield number, decoder.decode(line)
             except RecursionError:
                 yield number, too_deep()
             except ValueError as error:
                 yield number, BadRow(f"not valid JSON ({getattr(error, 'msg', error)}): {shown(line)}. Correct it.")
 
 
-def _streamed_values(file: TextFile, *, in_array: bool) -> Values:
+def _streamed_values(file: TextFile, decoder: json.JSONDecoder, *, in_array: bool) -> Values:
     """The items of an array, or values that follow one another, without holding the whole file."""
     with file.open() as text:
         buffer = text.read(1 << 16)
@@ -148,7 +177,7 @@ def _streamed_values(file: TextFile, *, in_array: bool) -> Values:
             if ended and start == len(buffer) and not in_array:
                 return
             try:
-                value, start = _DECODER.raw_decode(buffer, start)
+                value, start = decoder.raw_decode(buffer, start)
             except RecursionError:
                 raise UserError(f"{file.path}, line {line}: {too_deep()}") from None
             except ValueError as error:

@@ -50,12 +50,11 @@ def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hi
     separator = options.separator or (declared.group(1) if declared else None)
     dialect = _find_dialect(_first_lines(lines()), suffix, separator, options.quotechar, hints)
 
-    def rows() -> Iterator[Row]:
-        return split_rows(lines(), dialect, file.path, notices)
+    def rows(keep_spaces: bool = False) -> Iterator[Row]:
+        return split_rows(lines(), replace(dialect, keep_spaces=keep_spaces), file.path, notices)
 
-    if dialect == _LABEL_FIRST:
-        return Sheet(file.path, rows, layout="label_first")
-    return Sheet(file.path, rows, layout="lines" if dialect == Dialect("\n", width=1) else "table")
+    layout = {_LABEL_FIRST: "label_first", Dialect("\n", width=1): "lines"}.get(dialect, "table")
+    return Sheet(file.path, rows, layout=layout, written=lambda: rows(keep_spaces=True))
 
 
 def _first_lines(lines: Iterator[tuple[int, str]]) -> Lines:

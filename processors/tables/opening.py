@@ -13,7 +13,7 @@ from processors.options import TableOptions
 from processors.rows import BadRow, located
 from processors.tables.columns import ROLES, Columns, choose_columns, recorded
 from processors.tables.header import Table, find_table
-from processors.tables.streaming import data_rows, example_stream, rows_with_text
+from processors.tables.streaming import data_rows, example_stream, rows_with_text, written_cells
 from processors.tables.task_of_labels import infer_labels
 
 
@@ -37,6 +37,7 @@ def open_tables(
     label_separator = options.label_separator or str(record.get("label_separator", "")) or None
     remedy = "Correct it: a model's labels are fixed." if known else "Correct it, or list every label with --labels."
     splits: dict[str, Any] = {}
+    cells = {}
 
     for split in (split for split in SPLIT_FLAGS if split in sources):
         labelled, first = split in ("train", "dev"), not splits
@@ -62,8 +63,9 @@ def open_tables(
             label_remedy=remedy,
             skip_bad_rows=options.skip_bad_rows,
         )
+        cells[split] = written_cells(table, columns, split, notices)
     assert task is not None
-    return Corpus(task, splits, record)
+    return Corpus(task, splits, record, cells=cells)
 
 
 def _check_agrees(known: Task, options: TableOptions) -> None:

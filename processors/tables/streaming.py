@@ -1,10 +1,11 @@
 """Turns a table's rows into examples, once its columns and its task are known."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from processors.corpus import Example, Stream, Task
+from processors.corpus import Cells, Example, Stream, Task
 from processors.errors import Notices, listed, shown
-from processors.formats.cells import Cell, Row, is_blank, used_width
+from processors.formats.cells import Cell, Row, as_written, is_blank, used_width
 from processors.labels import LabelReader
 from processors.numerals import decimal_mark, parse_number
 from processors.rows import BadRow, cell_text, checked_examples, checked_text
@@ -52,6 +53,22 @@ def rows_with_text(table: Table, columns: Columns, split: str, notices: Notices)
 
 def _all_blank(cells: Sequence[Cell], indexes: Sequence[int]) -> bool:
     return all(is_blank(cells[index]) for index in indexes)
+
+
+def written_cells(table: Table, columns: Columns, split: str, notices: Notices) -> Cells:
+    """The same rows as `data_rows`, from a second pass that leaves each value as it is written."""
+    sheet = table.sheet
+    numbered = replace(sheet, rows=lambda: enumerate(cells for _, cells in sheet.rows()))
+
+    def rows() -> Iterator[Sequence[str]]:
+        written = enumerate((sheet.written or sheet.rows)())
+        for wanted, _ in data_rows(replace(table, sheet=numbered), columns, split, notices):
+            cells = next((cells for number, (_, cells) in written if number == wanted), ())
+            if not isinstance(cells, BadRow):
+                texts = [as_written(cell) for cell in cells[: table.width]]
+                yield texts + [""] * (table.width - len(texts))
+
+    return Cells(tuple(name or f"column_{i}" for i, name in enumerate(table.names or [""] * table.width)), rows)
 
 
 def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
