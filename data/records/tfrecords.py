@@ -6,7 +6,7 @@ import io
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -64,8 +64,8 @@ class Chunk:
 
 
 def dataset(path: str) -> tf.data.Dataset:
-    """The records of a file, plain or gzipped. Read it under `reading`, and call `check_whole` at its end."""
-    return tf.data.TFRecordDataset(path, "GZIP" if _is_gzipped(path) else "")
+    """The records of a file, plain, GZIP or ZLIB. Read it under `reading`, and call `check_whole` at its end."""
+    return tf.data.TFRecordDataset(path, _compression(path))
 
 
 @contextlib.contextmanager
@@ -74,17 +74,21 @@ def reading(path: str) -> Iterator[None]:
         yield
     except (tf.errors.DataLossError, EOFError, gzip.BadGzipFile, zlib.error):
         raise UserError(
-            f"{path} is cut off or damaged, or is not a TFRecord file (plain or gzipped). Write it again."
+            f"{path} is cut off or damaged, or is not a TFRecord file (plain, GZIP or ZLIB). Write it again."
         ) from None
 
 
 def check_whole(path: str, count: int, size: int) -> None:
     """Whether `count` records of `size` bytes in all are the whole file.
 
-    TensorFlow takes a cut inside a record's header, and many a cut in a gzipped file, for the regular end.
+    TensorFlow takes a cut inside a record's header, and many a cut in a compressed file, for the regular end.
     """
     with reading(path), files.open_to_read(path) as file:
-        whole = (gzip.GzipFile(fileobj=file, mode="rb") if _is_gzipped(path) else file).seek(0, io.SEEK_END)
+        compression = _compression(path)
+        if compression == "ZLIB":
+            whole = _inflated_size(file)
+        else:
+            whole = (gzip.GzipFile(fileobj=file, mode="rb") if compression else file).seek(0, io.SEEK_END)
         if whole != size + count * _FRAME:
             raise EOFError
 
@@ -98,9 +102,22 @@ def serialized_chunks(path: str, size: int = CHUNK) -> Iterator[np.ndarray]:
     check_whole(path, count, content)
 
 
-def _is_gzipped(path: str) -> bool:
-    with files.open_to_read(path) as file:
-        return file.read(3) == b"\x1f\x8b\x08"
+def _compression(path: str) -> str:
+    head = files.read_bytes(path, 8)
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "GZIP"
+    # A plain file starts with a length of 8 bytes. That can begin like ZLIB's header, but its upper half is zero.
+    is_zlib = any(head[4:]) and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0
+    return "ZLIB" if is_zlib else ""
+
+
+def _inflated_size(file: BinaryIO) -> int:
+    stream, size = zlib.decompressobj(), 0
+    while not stream.eof and (block := file.read(1 << 14)):
+        size += len(stream.decompress(block))
+    if not stream.eof or stream.unused_data or file.read(1):
+        raise EOFError
+    return size
 
 
 def parse(serialized: bytes, path: str) -> tf.train.Example:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from processors import files, limits
+from processors import limits
 from processors.errors import UserError
 from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written
+from processors.formats.gunzip import open_unpacked
 from processors.formats.records import Values, records_sheet
 
 
@@ -18,7 +19,7 @@ def read_parquet(path: str) -> Sheet:
         raise UserError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
 
     def values() -> Values:
-        with files.open_to_read(path) as file:
+        with open_unpacked(path) as file:
             try:
                 parquet = pyarrow.parquet.ParquetFile(file)
                 sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]

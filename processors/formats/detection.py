@@ -5,10 +5,11 @@ from typing import Any
 
 from processors import files
 from processors.errors import Notices, UserError
+from processors.formats.arff import looks_like_arff, read_arff
 from processors.formats.cells import Sheet
 from processors.formats.columnar import read_frame, read_parquet
 from processors.formats.folders import read_folder
-from processors.formats.gunzip import open_unpacked
+from processors.formats.gunzip import open_unpacked, unpacked_suffix
 from processors.formats.names import Hints
 from processors.formats.records import looks_like_json, read_json
 from processors.formats.sniffing import read_delimited
@@ -53,7 +54,9 @@ def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, noti
         raise UserError(f"{path} is {refused or 'a tar archive'}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
 
     text = TextFile(path, notices, options.encoding, likely=hints.encoding)
-    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    suffix = unpacked_suffix(path)
+    if looks_like_arff(text):
+        return read_arff(text)
     if suffix in (".json", ".jsonl", ".ndjson") or (not options.separator and looks_like_json(text)):
         return read_json(text)
     return read_delimited(text, suffix, options, hints, notices)

@@ -1,7 +1,8 @@
-"""Opens a file that may be gzipped, and stops one that unpacks without end."""
+"""Opens a file that may be gzipped or zipped, and stops one that unpacks without end."""
 
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,19 +10,26 @@ from typing import Any, BinaryIO
 
 from processors import files, limits
 from processors.errors import UserError
+from processors.formats.unzip import open_member
 
 
 @contextmanager
 def open_unpacked(path: str) -> Iterator[BinaryIO]:
-    with files.open_to_read(path) as file:
+    with files.open_to_read(path) as outer, open_member(outer, path) as (file, _):
         packed = file.read(2) == b"\x1f\x8b"
         file.seek(0)
-        yield io.BufferedReader(_Gunzipped(file, path), buffer_size=1 << 16) if packed else file
+        yield io.BufferedReader(_Gunzipped(file, outer, path), buffer_size=1 << 16) if packed else file
+
+
+def unpacked_suffix(path: str) -> str:
+    """The suffix, such as .csv, that the file has once it is unpacked."""
+    with files.open_to_read(path) as outer, open_member(outer, path) as (_, name):
+        return os.path.splitext(name.lower().removesuffix(".gz"))[1]
 
 
 class _Gunzipped(io.RawIOBase):
-    def __init__(self, file: BinaryIO, path: str) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, outer: BinaryIO, path: str) -> None:
+        self._file = outer  # the bytes on the disk, which the ratio is taken of
         self._gzip = gzip.GzipFile(fileobj=file, mode="rb")
         self._path = path
         self._unpacked = 0

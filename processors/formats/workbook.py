@@ -2,14 +2,16 @@
 
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, BinaryIO
 
-from processors import files, limits
+from processors import limits
 from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, filled, used_width
+from processors.formats.gunzip import open_unpacked
 from processors.formats.names import Hints
+from processors.formats.unzip import is_workbook
 
 _EXCEL_ROWS = 1 << 20
 
@@ -18,7 +20,7 @@ def read_workbook(path: str, hints: Hints, notices: Notices) -> Sheet:
     """The sheet that looks most like the data. It is parsed once and kept, as parsing is slow."""
     import openpyxl
 
-    with files.open_to_read(path) as file, warnings.catch_warnings():
+    with open_unpacked(path) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # about styles and extensions, which do not matter here
         try:
             _check_container(file, path)
@@ -51,8 +53,8 @@ def read_workbook(path: str, hints: Hints, notices: Notices) -> Sheet:
 def _check_container(file: BinaryIO, path: str) -> None:
     with zipfile.ZipFile(file) as archive:
         members = archive.infolist()
-    if not any(member.filename.startswith("xl/") for member in members):
-        raise UserError(f"{path} is a zip archive but not an .xlsx workbook. Unpack it, or save it as .xlsx or CSV.")
+        if not is_workbook(archive):
+            raise UserError(f"{path} holds a zip archive that is not an .xlsx workbook. Unpack it, or save it as CSV.")
     # zipfile never reads past a member's declared size, so the declared sizes can be trusted as a bound.
     size = sum(member.file_size for member in members)
     packed = sum(member.compress_size for member in members)
@@ -68,12 +70,21 @@ def _cells(sheet: Any, path: str) -> Iterator[list[Cell]]:
 
     sheet.reset_dimensions()  # some writers declare too few rows, and others the whole grid
     count = 0
-    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+    for number, values in enumerate(map(_without_empty_end, sheet.iter_rows(values_only=True)), 1):
         count += len(values)
         if count > limits.WORKBOOK_CELLS or number > _EXCEL_ROWS:
             raise _too_many_cells(path)
         row = [unescape(v).replace("\r\n", "\n") if isinstance(v, str) else as_cell(v) for v in values]
         yield row[: used_width(row)]
+
+
+def _without_empty_end(values: Sequence[Any]) -> Sequence[Any]:
+    """A cell that is only formatted can make a row 16,384 wide, which is too many to look at one by one."""
+    left, end = len(values) - values.count(None), 0
+    while left:
+        left -= values[end] is not None
+        end += 1
+    return values[:end]
 
 
 def _likeness(sheet: Any, path: str, hints: Hints) -> tuple[bool, int, int]:

@@ -59,7 +59,7 @@ def test_added_columns_keep_a_records_other_features_and_replace_their_namesakes
     assert as_lists(record) == {"kept": [b"x"], "logit": [0.5], "id": [3]}
 
 
-@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_ragged_records_of_tensorflows_writer_are_read_in_chunks(write_examples, compression):
     rng = np.random.default_rng(0)
     rows = [{"ids": rng.integers(-(2**62), 2**62, n).tolist(), "late": [0.5] if n == 3 else None} for n in range(7)]
@@ -72,7 +72,7 @@ def test_ragged_records_of_tensorflows_writer_are_read_in_chunks(write_examples,
         chunks[0].require("late")
 
 
-@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_a_file_cut_anywhere_but_between_records_is_refused(write_examples, compression):
     path = Path(write_examples([{"a": [1]}, {"a": [2]}], compression))
     content = path.read_bytes()
@@ -83,7 +83,7 @@ def test_a_file_cut_anywhere_but_between_records_is_refused(write_examples, comp
             list(records.serialized_chunks(str(path)))
 
 
-@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_a_changed_byte_is_refused(write_examples, compression):
     path = Path(write_examples(ROWS, compression))
     content = path.read_bytes()
@@ -91,6 +91,12 @@ def test_a_changed_byte_is_refused(write_examples, compression):
         path.write_bytes(content[:place] + bytes([content[place] ^ 0x11]) + content[place + 1 :])
         with pytest.raises(UserError, match="cut off or damaged"):
             list(records.serialized_chunks(str(path)))
+
+
+def test_a_length_that_starts_like_zlibs_header_is_plain(tmp_path):
+    record = b"x" * 0x0178
+    records.write_records(f"{tmp_path}/plain", [record])
+    assert [list(chunk) for chunk in records.serialized_chunks(f"{tmp_path}/plain")] == [[record]]
 
 
 def test_gzipped_files_joined_end_to_end_are_read_whole(write_examples):
