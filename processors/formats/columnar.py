@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from processors import files, limits
+from processors import limits
 from processors.errors import UserError
-from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, as_cell
+from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written
+from processors.formats.gunzip import open_unpacked
 from processors.formats.records import Values, records_sheet
 
 
@@ -18,7 +19,7 @@ def read_parquet(path: str) -> Sheet:
         raise UserError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
 
     def values() -> Values:
-        with files.open_to_read(path) as file:
+        with open_unpacked(path) as file:
             try:
                 parquet = pyarrow.parquet.ParquetFile(file)
                 sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]
@@ -45,11 +46,11 @@ def read_frame(frame: Any, source: str) -> Sheet:
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
 
-    def rows() -> Iterator[Row]:
+    def rows(cell: ToCell = as_cell) -> Iterator[Row]:
         for position, row in enumerate(frame.itertuples(index=False, name=None)):
             yield (
                 f"row {position}",
-                ["" if value is pandas.NA or value is pandas.NaT else as_cell(value) for value in row],
+                ["" if value is pandas.NA or value is pandas.NaT else cell(value) for value in row],
             )
 
-    return Sheet(source, rows, tuple(map(str, frame.columns)))
+    return Sheet(source, rows, tuple(map(str, frame.columns)), written=lambda: rows(as_written))
