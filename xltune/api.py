@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from xltune import runtime
 from xltune.console import logging_to_stderr
 from xltune.plan.stored import read_stored
+from xltune.portable.folder import is_portable
 from xltune.settings import demo
 from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags, with_auto_stages
 from xltune.stages.inspect import inspect
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
 
     from xltune.loaded import LoadedModel
+    from xltune.loaded_portable import LoadedPortable
 
 Path = str | os.PathLike[str]
 
@@ -51,16 +53,21 @@ def run_settings(settings: Settings) -> dict[str, Any]:
     return results
 
 
-def load(folder: Path, *, revision: str | None = None) -> "LoadedModel":
+def load(folder: Path, *, revision: str | None = None) -> "LoadedModel | LoadedPortable":
     """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone.
 
-    `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit.
+    `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit. An export's
+    `portable` folder opens without TensorFlow.
     """
+    if is_portable(path := os.path.expanduser(folder)):
+        from xltune.loaded_portable import LoadedPortable
+
+        return LoadedPortable.at(path)
     runtime.tensorflow()
     from xltune.loaded import LoadedModel
 
     with logging_to_stderr():
-        return LoadedModel(os.path.expanduser(folder), revision)
+        return LoadedModel(path, revision)
 
 
 def read_results(folder: Path) -> "pandas.DataFrame":

@@ -44,7 +44,7 @@ class LoadedModel:
             origin = as_chosen(open_origin(folder, ModelFlags(model_revision=revision)), ModelFlags())
         except UserError as error:
             raise UserError(str(error).replace("--init_checkpoint=", "")) from None
-        if origin.record and not origin.record.identity:  # an export, which may lie in a run that has moved on
+        if origin.record and origin.record.is_export:  # which may lie in a run that has moved on
             for sentence in outdated_results(RunFolder(files.folder_of(path)), only=folder):
                 log.warning(sentence)
         self._origin, self._classifier = origin, _classifier(origin)

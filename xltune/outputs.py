@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from processors import UserError, files
+from xltune.distillation.transfer import AUGMENTED
 from xltune.evaluation.leaks import TRAINED_ROWS
 from xltune.inputs.splits import Splits
 from xltune.model.selection import Opened
@@ -55,8 +56,8 @@ def holding_folders(plan: Plan, workers: Workers) -> Iterator[None]:
         (settings.pretrained_dir, stages.do_pretrain),
         (settings.predict_dir, stages.do_predict),
         (settings.result_dir, plan.dump.may_dump or stages.do_label),
-        (settings.student_dir, stages.do_distill),
-        (_student_export(settings), stages.do_distill and stages.do_export and plan.source is not None),
+        (plan.student_dir, stages.do_distill),
+        (_student_export(plan), stages.do_distill and stages.do_export and plan.source is not None),
         (settings.export_dir, stages.do_export),
     ]
     folders = files.distinct([*shared, *(folder for folder, written in is_written if written)])
@@ -124,9 +125,10 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
         yield settings.labeled_dir, [], False
         yield index_folder(settings.labeled_dir), [], False
     if stages.do_distill:
-        yield from _run(settings.student_dir, *SCORE_FILES, COMPARISON, REPORT)
+        yield from _run(plan.student_dir, *SCORE_FILES, COMPARISON, REPORT)
+        yield settings.output_dir, [AUGMENTED, f"{AUGMENTED}.json"] if settings.distillation.may_augment else [], False
     if stages.do_distill and stages.do_export and plan.source:
-        yield _student_export(settings), EXPORT_FILES, True
+        yield _student_export(plan), EXPORT_FILES, True
     if stages.do_export:
         only_encoder = plan.source and not model
         yield settings.export_dir, ["huggingface"] if only_encoder else EXPORT_FILES, not only_encoder
@@ -198,5 +200,5 @@ def _clear_after_kill(folder: str) -> None:
                     files.remove_unfinished(place)
 
 
-def _student_export(settings: Settings) -> str:
-    return files.join(settings.student_dir, "export")
+def _student_export(plan: Plan) -> str:
+    return files.join(plan.student_dir, "export")

@@ -24,6 +24,7 @@ from xltune.outputs import holding_folders, with_writable_output
 from xltune.plan.plan import Plan, make_plan
 from xltune.plan.recall import repeating_commands
 from xltune.plan.stored import Stored, read_stored
+from xltune.plan.students import student_folders
 from xltune.preparation import Work, prepare
 from xltune.report import Baseline
 from xltune.results.agreement import keep_choice, report_outdated
@@ -126,9 +127,9 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
         label(trained, work.texts, settings.distillation, scorer, settings.labeled_dir)
         summary.written["Labelled shards"] = settings.labeled_dir
     if stages.do_distill and finished:
-        student = distill(settings, engine, scorer)
-        summary.results["student"], summary.comparison = student.scored.results, student.comparison
-        summary.written["Student"] = settings.student_dir
+        student = distill(settings, plan.student_dir, trained, engine, scorer)
+        summary.results["student"], summary.written["Student"] = student.scored.results, student.folder
+        summary.comparison = student.comparison and _students_of(settings, student.comparison.teacher)
     if is_chief and stages.do_export:
         summary.written |= _export(plan, run, origin, trained, student, work.to_check_export)
     if is_chief:
@@ -148,15 +149,32 @@ def _locks_model_dir(settings: Settings) -> bool:
 
 
 def _export(
-    plan: Plan, run: RunFolder, origin: Origin | None, trained: Trained | None, student: Student | None, dev: Store | None
+    plan: Plan,
+    run: RunFolder,
+    origin: Origin | None,
+    trained: Trained | None,
+    student: Student | None,
+    dev: Store | None,
 ) -> dict[str, str]:
     """The folder's model, and the student too if this call made one."""
     settings, written, quantize = plan.settings, {}, plan.settings.export.quantize
     if student:
-        written["Student's export"] = files.join(settings.student_dir, "export") if origin else settings.export_dir
-        export(student.scored.trained, student.record, written["Student's export"], student.scored.split.store, quantize=quantize)
+        written["Student's export"] = files.join(student.folder, "export") if origin else settings.export_dir
+        export(
+            student.scored.trained,
+            student.record,
+            written["Student's export"],
+            student.scored.split.store,
+            quantize=quantize,
+        )
     if trained and (settings.stages.do_train or not settings.stages.do_pretrain):
-        export(trained, run.record if plan.settings.stages.do_train else plan.source_run, settings.export_dir, dev, quantize=quantize)
+        export(
+            trained,
+            run.record if plan.settings.stages.do_train else plan.source_run,
+            settings.export_dir,
+            dev,
+            quantize=quantize,
+        )
     elif origin:
         export_without_head(origin.backbone, origin.weights, settings.export_dir)
     return written | ({"Export": settings.export_dir} if origin else {})
@@ -171,19 +189,22 @@ def _report(
         report(
             student.scored,
             student.record,
-            student.comparison,
-            folder=settings.student_dir,
+            student.comparison and _students_of(settings, student.comparison.teacher),
+            folder=student.folder,
             commands=commands,
             seed=seed,
         )
     if not scored:
         return {}
-    comparison = Comparison.read(settings.student_dir)
-    comparison = comparison if comparison and comparison.teacher == scored.trained.fingerprint else None
-    commands = repeating_commands(settings, None if scored.trained.model.backbone.is_student else run.record)
+    comparison = _students_of(settings, scored.trained.fingerprint)
+    commands = repeating_commands(settings, None if run.record and run.record.is_distilled else run.record)
     path = report(scored, run.record, comparison, rivals, folder=settings.output_dir, commands=commands, seed=seed)
     show_in_notebook(path)
     return {"Report": path}
+
+
+def _students_of(settings: Settings, teacher: str) -> Comparison | None:
+    return Comparison.of_students(student_folders(settings.output_dir), teacher, settings.export_dir)
 
 
 @contextlib.contextmanager

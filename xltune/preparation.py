@@ -16,7 +16,7 @@ from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.outputs import check_outputs
 from xltune.plan.plan import Plan
-from xltune.stages.distill import check_dump_has_dev, check_student
+from xltune.stages.distill import check_dump_has_dev, check_layers, check_student
 from xltune.stages.dump import DumpData, prepare_dump
 from xltune.stages.export import check_export
 from xltune.stages.label import check_unlabelled
@@ -51,7 +51,7 @@ def prepare(plan: Plan, opened: Opened | None, engine: Engine, scorer: Scorer) -
     if stages.do_distill:
         teacher_changes = bool(work.training and work.training.changes(plan.source_run))
         teacher = work.trained if work.to_dump and not settings.prediction.eval_all_ckpt else None
-        check_student(settings, engine, teacher_changes=teacher_changes, teacher=teacher)
+        check_student(settings, plan.student_dir, engine, teacher_changes=teacher_changes, teacher=teacher)
         if not work.to_dump:
             check_dump_has_dev(settings.result_dir)
     return work
@@ -68,6 +68,8 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
     engine.workers.wait()  # everyone has checked the folders before the chief writes to them
     if not (model and splits):
         return
+    if stages.do_distill:
+        check_layers(settings, model)
     if opened.selected:
         work.trained = as_trained(model, opened.selected, settings.prediction.predict_threshold)
         if not plan.task and work.texts.task:

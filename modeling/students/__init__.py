@@ -1,5 +1,7 @@
 """The students. A new student is one module here and one entry in `STUDENTS`.
 
+A transformer student is not here: it is an encoder of its teacher's family, with fewer layers.
+
 The registry names classes and does not import them, so that flags can be read without TensorFlow.
 """
 
@@ -9,6 +11,7 @@ from typing import Any
 STUDENTS = {
     "bilstm": "modeling.students.bilstm:BiLSTM",
     "cnn": "modeling.students.cnn:CNN",
+    "ngram": "modeling.students.ngram:NGram",
 }
 
 

@@ -1,4 +1,4 @@
-"""What the students share: an embedding table, and the maximum of their states over each text's tokens."""
+"""What the students share."""
 
 import abc
 import math
@@ -17,17 +17,28 @@ from modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs
 
 @dataclass(frozen=True, kw_only=True)
 class Student(Network):
-    """Dimensions are named as in `packing`."""
+    """A network that only distillation trains. It reads its teacher's tokens, each example as a whole."""
 
     family: ClassVar[str] = "student"
-    table: ClassVar[str] = "student/word_embeddings"
     title: ClassVar[str]
-    parts: ClassVar[int]  # of a state, each `hidden_size` wide: directions, or widths of filters
 
     architecture: str  # its name in the registry
     vocab_size: int
-    embedding_size: int
     hidden_size: int = 128
+
+    @property
+    def width(self) -> int:
+        return self.hidden_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceStudent(Student):
+    """An embedding table, and the maximum of some states over each text's tokens. Dimensions are as in `packing`."""
+
+    table: ClassVar[str] = "student/word_embeddings"
+    parts: ClassVar[int]  # of a state, each `hidden_size` wide: directions, or widths of filters
+
+    embedding_size: int
     pairs: bool = False
     dropout: float = 0.2
 
@@ -38,10 +49,6 @@ class Student(Network):
     @abc.abstractmethod
     def states(self, weights: Tensors, x: tf.Tensor, tokens: FlatTokens) -> tf.Tensor:
         """Embeddings [T, D] to [B, L, parts * hidden_size], with no value below -1."""
-
-    @property
-    def width(self) -> int:
-        return self.hidden_size
 
     @property
     def head_dropout(self) -> float:

@@ -6,12 +6,12 @@ from modeling.ops.layers import Tensors
 from modeling.ops.packing import FlatTokens
 from modeling.ops.primitives import primitive
 from modeling.specs import Specs, dense_specs
-from modeling.students.base import Student, glorot_kernel
+from modeling.students.base import SequenceStudent, glorot_kernel
 
 _DIRECTIONS = ("forward", "backward")
 
 
-class BiLSTM(Student):
+class BiLSTM(SequenceStudent):
     title = "BiLSTM"
     parts = len(_DIRECTIONS)
 

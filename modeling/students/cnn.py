@@ -5,12 +5,12 @@ import tensorflow as tf
 from modeling.ops.layers import Tensors
 from modeling.ops.packing import FlatTokens
 from modeling.specs import Specs, dense_specs
-from modeling.students.base import Student, glorot_kernel
+from modeling.students.base import SequenceStudent, glorot_kernel
 
 _FILTER_WIDTHS = (1, 3, 5)
 
 
-class CNN(Student):
+class CNN(SequenceStudent):
     title = "CNN"
     parts = len(_FILTER_WIDTHS)
 

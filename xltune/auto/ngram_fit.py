@@ -11,7 +11,7 @@ from modeling.ngrams import KERNEL, KEY_BASE, NO_TOKEN, SCALES, TOKENS
 from processors import Task
 from xltune.auto.linear import Linear, fit_linear, most_rows, usual_penalty
 
-_MOST_TOKENS = 8_000_000  # of the rows that are fitted
+MOST_TOKENS = 8_000_000  # of the rows that are fitted
 _MOST_NGRAMS, _MOST_WEIGHTS = 400_000, 2_000_000
 
 
@@ -22,7 +22,7 @@ class NGramModel:
     linear: Linear
 
     def logits(self, store: Store) -> np.ndarray:
-        return self.linear.logits(normalize(_presence(_keys(store), self.keys).multiply(self.scales).tocsr()))
+        return self.linear.logits(normalize(presence_of(ngrams_of(store), self.keys).multiply(self.scales).tocsr()))
 
     def weights(self, factor: float) -> dict[str, np.ndarray]:
         """For a graph that gives `factor` times the logits, without their bias."""
@@ -36,13 +36,13 @@ class NGramModel:
 
 
 def fit_ngrams(store: Store, task: Task, weights: np.ndarray, seed: int) -> NGramModel:
-    rows = store.sampled_rows(min(int(_MOST_TOKENS / store.lengths.mean()), most_rows(task)), seed)
+    rows = store.sampled_rows(min(int(MOST_TOKENS / store.lengths.mean()), most_rows(task)), seed)
     store, weights = store.subset(rows), weights[rows]
-    found, targets = _keys(store), store.columns()["label_ids"]
+    found, targets = ngrams_of(store), store.columns()["label_ids"]
     keys, counts = np.unique(np.concatenate(found), return_counts=True)
     most = min(_MOST_NGRAMS, _MOST_WEIGHTS // max(1, len(task.labels)))
     kept = np.sort(np.argsort(-counts, kind="stable")[:most])
-    presence = _presence(found, keys[kept])
+    presence = presence_of(found, keys[kept])
     scales = np.log((1 + len(store)) / (1 + counts[kept])) + 1
     if task.rules.has_labels and not task.rules.several_labels:
         scales *= np.sqrt(_leaning(presence, targets, len(task.labels)))
@@ -60,13 +60,13 @@ def _leaning(presence: scipy.sparse.csr_matrix, targets: np.ndarray, classes: in
     return np.abs(np.log(inside / inside.sum(1, keepdims=True) / outside * outside.sum(1, keepdims=True))).max(0)
 
 
-def _keys(store: Store) -> list[np.ndarray]:
-    """The distinct n-grams of each row."""
+def ngrams_of(store: Store) -> list[np.ndarray]:
+    """The keys of each row's distinct n-grams."""
     rows = (ids.astype(np.int64) for ids in store.token_ids())
     return [np.unique(np.concatenate([ids * KEY_BASE, ids[:-1] * KEY_BASE + ids[1:] - NO_TOKEN])) for ids in rows]
 
 
-def _presence(found: list[np.ndarray], known: np.ndarray) -> scipy.sparse.csr_matrix:
+def presence_of(found: list[np.ndarray], known: np.ndarray) -> scipy.sparse.csr_matrix:
     keys = np.concatenate(found)
     columns = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     starts = np.cumsum([0, *map(len, found)])

@@ -18,12 +18,11 @@ def baseline(kind: str, targets: np.ndarray, n_labels: int) -> dict[str, float]:
     return best
 
 
-def agreement(kind: TaskKind, logits: np.ndarray, others: np.ndarray, threshold: Threshold) -> float | None:
-    """The share of the examples on which two models give the same answer, or the correlation of their scores."""
+def agreement(kind: TaskKind, logits: np.ndarray, decisions: np.ndarray, threshold: Threshold) -> float | None:
+    """The share of the examples on which a model decides as another did, or the correlation of their scores."""
     if not kind.has_labels:
-        return kind.score(logits, others[:, 0]).get("eval_pearsonr")
-    same = kind.decide(logits, threshold) == kind.decide(others, threshold)
-    return float(same.reshape(len(same), -1).all(1).mean())
+        return kind.score(logits, decisions).get("eval_pearsonr")
+    return float((kind.decide(logits, threshold) == decisions).reshape(len(logits), -1).all(1).mean())
 
 
 def model_warnings(

@@ -14,7 +14,7 @@ from data.store import Batch
 from xltune.export.onnx_graph import Graph, Node, Value
 from xltune.portable.predictor import open_session
 
-_FEWEST_WEIGHTS = 16_384  # a smaller matrix saves too little to be worth its error
+_FEWEST_WEIGHTS = 32_768  # a smaller matrix saves too little to be worth its error
 _LARGEST_IN_TABLE = 127
 # Without VNNI, an x86 CPU adds each two products in 16 bits. With kernels of 7 bits that cannot overflow, so every CPU
 # gives the answers that were checked.
@@ -64,11 +64,18 @@ def quantized(graph: Graph, samples: Iterable[Batch]) -> Graph:
 
 
 def _is_large(value: Value) -> bool:
-    return not isinstance(value, str) and value.dtype == np.float32 and value.ndim == 2 and value.size >= _FEWEST_WEIGHTS
+    return (
+        not isinstance(value, str) and value.dtype == np.float32 and value.ndim == 2 and value.size >= _FEWEST_WEIGHTS
+    )
 
 
 def _is_lookup(node: Node) -> bool:
-    return node.operator == "Gather" and not node.attributes.get("axis") and _is_large(node.inputs[0]) and np.shape(node.inputs[0])[1] > 4
+    return (
+        node.operator == "Gather"
+        and not node.attributes.get("axis")
+        and _is_large(node.inputs[0])
+        and np.shape(node.inputs[0])[1] > 4
+    )
 
 
 def _is_product(node: Node) -> bool:

@@ -16,7 +16,12 @@ from xltune.export.onnx_graph import Graph, Value
 
 Rule = Callable[..., Any]
 _END = np.iinfo(np.int64).max
-_TYPES = {"float32": TensorProto.FLOAT, "int32": TensorProto.INT64, "int64": TensorProto.INT64, "bool": TensorProto.BOOL}
+_TYPES = {
+    "float32": TensorProto.FLOAT,
+    "int32": TensorProto.INT64,
+    "int64": TensorProto.INT64,
+    "bool": TensorProto.BOOL,
+}
 _RENAMED = {
     **{name: name for name in ("Abs", "Cos", "Equal", "Erf", "Exp", "Greater", "Less", "Mul", "Neg", "Pow", "Range")},
     **{name: name for name in ("Relu", "Reshape", "Shape", "Sigmoid", "Sin", "Size", "Softmax", "Sqrt", "Sub")},
@@ -77,7 +82,9 @@ def _gather(graph: Graph, op: tf.Operation, table: Value, indexes: Value, axis: 
 
 
 def _slice(graph: Graph, op: tf.Operation, x: Value, begin: Value, size: Value) -> str:
-    return graph.add("Slice", x, begin, graph.add("Where", graph.add("Less", size, 0), _END, graph.add("Add", begin, size)))
+    return graph.add(
+        "Slice", x, begin, graph.add("Where", graph.add("Less", size, 0), _END, graph.add("Add", begin, size))
+    )
 
 
 def _strided_slice(graph: Graph, op: tf.Operation, x: Value, begin: Value, end: Value, strides: np.ndarray) -> Value:
@@ -90,7 +97,8 @@ def _strided_slice(graph: Graph, op: tf.Operation, x: Value, begin: Value, end: 
         return graph.add("Gather", values, entry) if isinstance(values, str) else values[entry]
 
     new, numbers, ellipsis = map(entries_with, ("new_axis", "shrink_axis", "ellipsis"))
-    axis, new_axes = 0, []  # `axis` counts in the result, where the new axes are still to be added
+    axis = 0  # it counts in the result, where the new axes are still to be added
+    new_axes: list[int] = []
     for entry in range(len(strides)):
         old_axis = axis - len(new_axes)
         if entry in numbers:
@@ -115,7 +123,7 @@ def _roll(graph: Graph, op: tf.Operation, x: Value, shift: np.ndarray, axis: np.
 
 
 def _one_hot(graph: Graph, op: tf.Operation, indexes: Value, depth: np.ndarray, on: Value, off: Value) -> str:
-    return graph.add("Where", graph.add("Equal", graph.add("Unsqueeze", indexes, [-1]), np.arange(depth)), on, off)
+    return graph.add("Where", graph.add("Equal", graph.add("Unsqueeze", indexes, [-1]), np.arange(int(depth))), on, off)
 
 
 def _inverse_permutation(graph: Graph, op: tf.Operation, order: Value) -> str:
@@ -167,7 +175,9 @@ def _lstm(graph: Graph, gates: Value, recurrent: np.ndarray) -> str:
     size = len(recurrent)
     order = np.arange(4 * size).reshape(4, size)[[0, 3, 1, 2]].ravel()  # input, output, forget, cell
     biases = np.repeat(np.eye(8)[2], size)  # 1 for the forget gate
-    states = graph.add("LSTM", gates, np.eye(4 * size)[order][None], recurrent.T[order][None], biases[None], hidden_size=size)
+    states = graph.add(
+        "LSTM", gates, np.eye(4 * size)[order][None], recurrent.T[order][None], biases[None], hidden_size=size
+    )
     return graph.add("Squeeze", states, [1])
 
 
@@ -178,7 +188,9 @@ def _lookup(graph: Graph, keys: Value, known: np.ndarray) -> str:
 
 # These take the graph and the primitive's arguments.
 PRIMITIVES: dict[str, Rule] = {
-    "layer_norm": lambda graph, x, gamma, beta, epsilon: graph.add("LayerNormalization", x, gamma, beta, epsilon=float(epsilon)),
+    "layer_norm": lambda graph, x, gamma, beta, epsilon: graph.add(
+        "LayerNormalization", x, gamma, beta, epsilon=float(epsilon)
+    ),
     "gelu_erf": functools.partial(_gelu, form="none"),
     "gelu_tanh": functools.partial(_gelu, form="tanh"),
     "lstm": _lstm,

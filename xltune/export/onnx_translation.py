@@ -53,7 +53,9 @@ class Traced:
                 results = PRIMITIVES[call.name](graph, *arguments)
             else:
                 results = _results_of(graph, op, [values[tensor.name] for tensor in op.inputs])
-            values |= zip((t.name for t in op.outputs), results if isinstance(results, list) else [results], strict=False)
+            values |= zip(
+                (t.name for t in op.outputs), results if isinstance(results, list) else [results], strict=False
+            )
         for name, tensor in outputs.items():
             graph.add("Identity", values[tensor.name], name=name)
             graph.outputs[name] = ["texts", tensor.shape[1]]
@@ -88,5 +90,7 @@ def _computed(op: tf.Operation, inputs: list[Value]) -> list[np.ndarray]:
     for name, argument in zip(names, op.op_def.input_arg, strict=False):
         count = argument.number_attr and op.get_attr(argument.number_attr)
         arguments[name] = [next(remaining) for _ in range(count)] if count else next(remaining)
-    arguments |= {attribute.name: op.get_attr(attribute.name) for attribute in op.op_def.attr if attribute.name in names}
+    arguments |= {
+        attribute.name: op.get_attr(attribute.name) for attribute in op.op_def.attr if attribute.name in names
+    }
     return [np.asarray(result) for result in tf.nest.flatten(run(**arguments))]

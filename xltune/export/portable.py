@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import time
 from collections.abc import Mapping
 from importlib import resources
@@ -32,7 +31,9 @@ _ENCODER_BATCH, _STUDENT_BATCH = 512, 4096
 _TRIAL_TEXTS = ("A short text.", "Café №5 costs 2,000, 😀 到了", "")
 
 
-def write_portable(folder: str, trained: Trained, values: Mapping[str, np.ndarray], dev: Store | None, *, quantize: bool) -> None:
+def write_portable(
+    folder: str, trained: Trained, values: Mapping[str, np.ndarray], dev: Store | None, *, quantize: bool
+) -> None:
     """Writes nothing, and says why, for a model that cannot be expressed. `dev` has the labels to check int8 by."""
     try:
         tokenizer, description = _description(trained)
@@ -43,7 +44,9 @@ def write_portable(folder: str, trained: Trained, values: Mapping[str, np.ndarra
     model, facts = exact, {"precision": "float32"}
     is_worth_it = quantize and int8.has_large_weights(graph)
     if dev:
-        model, facts = _checked(trained, graph if is_worth_it else None, exact, _sample(trained, dev), description["batch_tokens"])
+        model, facts = _checked(
+            trained, graph if is_worth_it else None, exact, _sample(trained, dev), description["batch_tokens"]
+        )
     elif is_worth_it:
         log.warning("There are no dev rows to check int8 on, so the portable model is float32. Add --dev_file.")
 
@@ -86,7 +89,10 @@ def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> tuple[Gra
     seconds = _TRIAL_TEXTS[::-1] if trained.model.task.pairs else [None] * len(_TRIAL_TEXTS)
     examples = [Example("", *texts) for texts in zip(_TRIAL_TEXTS, seconds, strict=True)]
     tokens = encode(examples, trained.model.backbone.featurizer)[0]
-    batch = {name: tokens[name][..., : tokens["lengths"].max() if name != "lengths" else None].astype(np.int64) for name in INPUTS}
+    batch = {
+        name: tokens[name][..., : tokens["lengths"].max() if name != "lengths" else None].astype(np.int64)
+        for name in INPUTS
+    }
     ours, theirs = predictor.open_session(model).run(["logits"], batch)[0], traced.logits(batch)
     trained.check_finite(theirs)
     if not (gap := np.abs(ours - theirs).max()) <= 1e-3 * max(1.0, np.abs(theirs).max()):
@@ -97,13 +103,15 @@ def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> tuple[Gra
 def _sample(trained: Trained, dev: Store) -> Batch:
     """As many rows as are cheap to score, in a random order."""
     backbone = trained.model.backbone
-    weights = sum(math.prod(spec.shape) for name, spec in backbone.config.specs().items() if name != backbone.config.table)
-    rows = int(np.clip(_MOST_WORK / max(1, weights) / backbone.read_lengths(dev.lengths).mean(), _FEWEST_ROWS, _MOST_ROWS))
+    work = backbone.token_work * backbone.read_lengths(dev.lengths).mean()
+    rows = int(np.clip(_MOST_WORK / work, _FEWEST_ROWS, _MOST_ROWS))
     chosen = np.random.default_rng(0).permutation(len(dev))[:rows]
     return dev.rows(chosen, int(dev.lengths[chosen].max()))
 
 
-def _checked(trained: Trained, graph: Graph | None, exact: bytes, dev: Batch, batch_tokens: int) -> tuple[bytes, dict[str, Any]]:
+def _checked(
+    trained: Trained, graph: Graph | None, exact: bytes, dev: Batch, batch_tokens: int
+) -> tuple[bytes, dict[str, Any]]:
     """The int8 form of `graph` if it scores as well as the exact model, or else that; and what was measured."""
     task, count = trained.model.task, len(dev["lengths"])
 
@@ -119,7 +127,10 @@ def _checked(trained: Trained, graph: Graph | None, exact: bytes, dev: Batch, ba
         samples = _rows(dev, min(_RANGE_ROWS, (count + 1) // 2)).batches(batch_tokens)
         small = int8.quantized(graph, (batch for _, batch in samples)).serialized()
         small_logits, small_speed = _timed(small, _rows(dev, count), batch_tokens)
-        check |= {"int8": (after := score(small_logits)), "agreement": agreement(task.rules, small_logits, logits, trained.thresholds)}
+        check |= {
+            "int8": (after := score(small_logits)),
+            "agreement": agreement(task.rules, small_logits, trained.decide(logits), trained.thresholds),
+        }
         if before is not None and after is not None and after >= before - _MOST_LOSS - 1e-9:
             model, precision, speed = small, "int8", small_speed
     return model, {"precision": precision, "check": check, "texts_per_second": round(speed, 1)}
@@ -134,7 +145,8 @@ def _rows(dev: Batch, count: int) -> predictor.Rows:
 
 def _timed(model: bytes, rows: predictor.Rows, batch_tokens: int) -> tuple[np.ndarray, float]:
     """The logits, and the texts a second. A pass that is too short to time is repeated."""
-    session, seconds = predictor.open_session(model), []
+    session = predictor.open_session(model)
+    seconds: list[float] = []
     while len(seconds) < 3 and sum(seconds) < 1:
         began = time.perf_counter()
         logits = predictor.run_sorted(session, rows, "logits", batch_tokens)

@@ -19,7 +19,10 @@ def rows_trained_on(weights: Weights | None) -> np.ndarray:
     if not weights:
         return _NONE
     folder = files.folder_of(weights.path)
-    while files.name_of(folder) in ("huggingface", "export", "student") and read_trained_rows(folder) is None:
+    while (
+        files.name_of(folder).partition("-")[0] in ("huggingface", "export", "student")
+        and read_trained_rows(folder) is None
+    ):
         folder = files.folder_of(folder)
     if (stored := read_trained_rows(folder)) is not None:
         return stored

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from modeling.checkpoints import Weights
+from modeling.objectives.classifier import Head
 from processors import UserError, files
 from xltune.model.opening import Origin
 from xltune.model.text_model import TextModel
@@ -17,7 +18,7 @@ from xltune.model.warm_start import trained_weights
 from xltune.storage.run_record import NGRAMS, RunRecord
 
 log = logging.getLogger("xltune")
-_TRAINED_FIELDS = {"scale": 1.0, "offsets": (), "thresholds": (), "ngrams": 0}  # of a head, with their defaults
+_TRAINED_FIELDS = ("scale", "offsets", "thresholds", "ngrams")  # of a head
 
 
 def as_trained(model: TextModel, origin: Origin, threshold: float) -> Trained:
@@ -52,7 +53,8 @@ def uncalibrated(trained: Trained, run: RunRecord) -> Trained:
 
 
 def warn_if_uncalibrated(trained: Trained, run: RunRecord | None) -> None:
-    if not run or not run.identity or run.calibration_of(trained.step):  # an export has its calibration in its head
+    # An export and a student have their calibration in their head.
+    if not run or run.is_export or run.is_distilled or run.calibration_of(trained.step):
         return
     lack = f"step {trained.step} answers without calibration, tuned thresholds or n-grams"
     if run.calibration:
@@ -69,5 +71,5 @@ def write_ngrams(folder: str, weights: Mapping[str, np.ndarray]) -> str:
 
 
 def _with_head(model: TextModel, stored: Mapping[str, Any]) -> TextModel:
-    fields = {name: stored.get(name, default) for name, default in _TRAINED_FIELDS.items()}
+    fields = {name: stored.get(name, getattr(Head, name)) for name in _TRAINED_FIELDS}
     return dataclasses.replace(model, head=dataclasses.replace(model.head, **fields))

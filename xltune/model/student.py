@@ -19,11 +19,15 @@ def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: Distilla
         pairs=teacher.task.pairs,
         dropout=flags.student_dropout,
     )
+    return TextModel(dataclasses.replace(teacher.backbone, config=config), teacher.task, student_head(teacher))
+
+
+def student_head(teacher: TextModel) -> Head:
     # A student of scores learns them at the size that its teacher did.
     scores: dict[str, Any] = (
         {} if teacher.task.rules.has_labels else {"scale": teacher.head.scale, "offsets": teacher.head.offsets}
     )
-    head = Head(
+    return Head(
         kind=teacher.head.kind,
         outputs=teacher.head.outputs,
         kernel="student/logit/kernel",
@@ -32,4 +36,3 @@ def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: Distilla
         thresholds=teacher.head.thresholds,
         **scores,
     )
-    return TextModel(dataclasses.replace(teacher.backbone, config=config), teacher.task, head)

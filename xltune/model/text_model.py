@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -83,6 +84,12 @@ class Backbone:
     def read_lengths(self, lengths: np.ndarray) -> np.ndarray:
         """About how many tokens the encoder reads of examples of these lengths."""
         return np.minimum(lengths, self.record_length if self.truncation == "window" else self.max_seq_length)
+
+    @property
+    def token_work(self) -> int:
+        """The parameters outside the word table, which is about what a token costs in multiplications."""
+        specs = self.config.specs()
+        return max(1, sum(math.prod(spec.shape) for name, spec in specs.items() if name != self.config.table))
 
     def without_windows(self) -> "Backbone":
         return dataclasses.replace(self, truncation="head", max_text_length=None) if self.max_text_length else self

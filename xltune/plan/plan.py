@@ -40,6 +40,7 @@ class Plan:
     pretraining: TrainingFlags
     has_baselines: bool
     dump: DumpPlan
+    student_dir: str
     warnings: tuple[str, ...]
 
 
@@ -75,6 +76,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
         has_baselines=settings.stages.do_eval
         and (is_own_table or settings.calibrates or bool(stored.run and stored.run.calibration)),
         dump=dump,
+        student_dir=stored.student_dir,
         warnings=tuple(_warnings(settings, stored, source, dump)),
     )
 
@@ -129,6 +131,8 @@ def _warnings(settings: Settings, stored: Stored, source: ModelSource | None, du
         yield f"{', '.join(f'--{name}' for name in idle)}: no effect on pretraining, which has {own}."
     if not stages.do_distill:
         return
+    if idle := [f"--{name}" for name in settings.distillation.idle if name in given]:
+        yield f"{', '.join(idle)}: no effect with --student={settings.distillation.student}."
     offers_text = {"unlabeled_file", "label_records"} & set(given)
     if offers_text and not (stages.do_label or stored.has_shards):
         yield f"The student learns from --{min(offers_text)} only once it is labelled. Add --do_label."

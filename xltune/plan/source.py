@@ -65,8 +65,8 @@ def choose_source(settings: Settings, stored: Stored, selection: Selection) -> M
     path = flags.init_checkpoint or _implied_checkpoint(settings, stored)
     if not path and not flags.names_model:
         remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
-        if stored.has_student:
-            remedy = f"For its student, use --output_dir={settings.student_dir}"
+        if stored.student:
+            remedy = f"For its student, use --output_dir={stored.student}"
         raise UserError(f"There is no model: {settings.model_dir} holds no checkpoint. {remedy}.")
     began_with = next((run.hub for run in (stored.run, stored.pretraining) if run and run.hub), None)
     if began_with and began_with["name"] == path and not flags.model_revision:  # the hub's main may have moved on

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from processors import files
+from xltune.plan.students import student_folder, student_folders
 from xltune.settings.parsing import Settings
 from xltune.storage.run_record import MANIFEST, RunRecord, checkpoint_steps, has_lost_its_record, read_record
 
@@ -13,7 +14,8 @@ class Stored:
     has_checkpoints: bool = False  # a folder of the original scripts has these, but no record
     has_lost_record: bool = False
     pretraining: RunRecord | None = None
-    has_student: bool = False
+    student: str | None = None  # the folder of one
+    student_dir: str = ""  # where the call's kind of student is, or will be
     has_shards: bool = False
     has_dump: bool = False
     dump_is_behind: bool = False  # the run has trained since
@@ -29,7 +31,8 @@ def read_stored(settings: Settings) -> Stored:
         has_checkpoints=bool(steps),
         has_lost_record=has_lost_its_record(settings.model_dir),
         pretraining=read_record(settings.pretrained_dir),
-        has_student=bool(checkpoint_steps(settings.student_dir)),
+        student=next(filter(checkpoint_steps, student_folders(settings.output_dir)), None),
+        student_dir=student_folder(settings) if settings.stages.do_distill else "",
         has_shards=bool(files.names_in(settings.labeled_dir)),
         has_dump=bool(manifest),
         dump_is_behind=bool(manifest) and newest not in (None, manifest.get("run_at")),

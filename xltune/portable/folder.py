@@ -11,6 +11,10 @@ COPIED = ("predictor.py", "serve.py", "page.html", "score_with_beam.py", "requir
 FILES = (MODEL, TOKENIZER, DESCRIPTION, *COPIED)
 
 
+def is_portable(folder: str) -> bool:
+    return "model_sha256" in files.read_stamp(files.join(folder, DESCRIPTION)) if files.is_folder(folder) else False
+
+
 def description_in(export: str) -> dict[str, Any]:
     """The content of an export's portable/model.json. Empty if it has none."""
     return files.read_stamp(files.join(export, NAME, DESCRIPTION))

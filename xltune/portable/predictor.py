@@ -1,9 +1,9 @@
 """Classifies texts with the model in a portable folder. It needs onnxruntime, tokenizers and numpy.
 
-    from predictor import Predictor
+from predictor import Predictor
 
-    model = Predictor("path/to/portable")
-    model.predict(["my card has not arrived"])
+model = Predictor("path/to/portable")
+model.predict(["my card has not arrived"])
 """
 
 import hashlib
@@ -13,7 +13,7 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnxruntime
@@ -24,6 +24,7 @@ Texts = Iterable[str] | Iterable[tuple[str, str]]
 Batch = dict[str, np.ndarray]
 FILES = ("model.json", "tokenizer.json", "model.onnx")
 _CHUNK_TEXTS, _CHUNK_TOKENS = 8192, 4_000_000  # the most that are tokenised, and sorted by length, together
+_Kind = TypeVar("_Kind", bound="Predictor")
 
 
 class Predictor:
@@ -38,7 +39,7 @@ class Predictor:
         self._open({name: (self._folder / name).read_bytes() for name in FILES if name != "model.onnx"}, threads)
 
     @classmethod
-    def from_contents(cls, contents: Mapping[str, bytes], threads: int | None = None) -> "Predictor":
+    def from_contents(cls: type[_Kind], contents: Mapping[str, bytes], threads: int | None = None) -> _Kind:
         """From the bytes of each of `FILES`, for a folder that is not on a local disk."""
         model = cls.__new__(cls)
         model._open(contents, threads)
@@ -120,7 +121,9 @@ class Predictor:
         parts = list(item) if isinstance(item, tuple | list | np.ndarray) else []
         if len(parts) == (2 if pairs else 1) and all(isinstance(part, str) for part in parts):
             return parts if pairs else parts[0]
-        raise self._refusal(f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}.")
+        raise self._refusal(
+            f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
+        )
 
     def _refusal(self, message: str) -> Exception:
         return ValueError(message)
@@ -157,7 +160,10 @@ class Rows:
             members, order = np.split(order, [max(1, tokens // width)])
             lengths = self.lengths[members]
             places = self._starts[members, None] + np.minimum(np.arange(width), lengths[:, None] - 1)
-            yield members, {"input_ids": self.input_ids[places], "segment_ids": self.segment_ids[places], "lengths": lengths}
+            yield (
+                members,
+                {"input_ids": self.input_ids[places], "segment_ids": self.segment_ids[places], "lengths": lengths},
+            )
 
 
 class Reader:
@@ -169,7 +175,10 @@ class Reader:
         self._encode = native.compile().encode_batch if hasattr(native, "compile") else native.encode_batch_fast
         self._reading = reading
         self._replacements = {int(token): others for token, others in reading["replacements"].items()}
-        self._room = {name: reading["length"] - sum(isinstance(part, int) for part, _ in reading[name]) for name in ("single", "pair")}
+        self._room = {
+            name: reading["length"] - sum(isinstance(part, int) for part, _ in reading[name])
+            for name in ("single", "pair")
+        }
 
     def read(self, items: list[Any]) -> Rows:
         """Each item is a text, or a list of two. A second text without tokens counts as absent."""
@@ -179,21 +188,27 @@ class Reader:
         ids: list[int] = []
         segments, sizes, ends = [], [], []  # of the parts, and where each example ends
         for number, first in enumerate(firsts):
-            form = "pair" if (second := seconds.get(number)) else "single"
-            if len(first) + len(second or ()) > self._room[form]:
-                first, second = self._shortened(first, second or [], self._room[form])
+            form = "pair" if (second := seconds.get(number, [])) else "single"
+            if len(first) + len(second) > self._room[form]:
+                first, second = self._shortened(first, second, self._room[form])
             for part, segment in self._reading[form]:
                 piece = first if part == "A" else second if part == "B" else (part,)
                 ids += piece
                 segments.append(segment)
                 sizes.append(len(piece))
             ends.append(len(ids))
-        return Rows(np.array(ids, np.int64), np.repeat(np.array(segments, np.int64), sizes), np.diff(np.array([0, *ends], np.int64)))
+        return Rows(
+            np.array(ids, np.int64),
+            np.repeat(np.array(segments, np.int64), sizes),
+            np.diff(np.array([0, *ends], np.int64)),
+        )
 
     def token_ids(self, texts: list[str]) -> list[list[int]]:
         """Without special tokens."""
         cleaned = [
-            text.strip() if text.isascii() else unicodedata.normalize("NFC", text.encode(errors="replace").decode().strip())
+            text.strip()
+            if text.isascii()
+            else unicodedata.normalize("NFC", text.encode(errors="replace").decode().strip())
             for text in texts
         ]
         rows = [encoding.ids for encoding in self._encode(cleaned, add_special_tokens=False)]

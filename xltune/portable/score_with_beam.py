@@ -43,7 +43,9 @@ def example_class() -> Any:
         message = file.message_type.add(name=title)
         for name, number, kind, repeats in fields:
             of_type = {"type": field.TYPE_MESSAGE, "type_name": kind} if isinstance(kind, str) else {"type": kind}
-            message.field.add(name=name, number=number, label=field.LABEL_REPEATED if repeats else field.LABEL_OPTIONAL, **of_type)
+            message.field.add(
+                name=name, number=number, label=field.LABEL_REPEATED if repeats else field.LABEL_OPTIONAL, **of_type
+            )
     return message_factory.GetMessages([file])["Example"]
 
 
@@ -55,13 +57,18 @@ class ReadRecord(beam.DoFn):
         self._example = example_class()
 
     def process(self, record: bytes) -> Iterator[Row]:
-        row = {}
+        row: Row = {}
         for entry in self._example.FromString(record).features.entries:
             if entry.name in ("id", *self._needed):
-                values = [*(text.decode() for text in entry.feature.texts.value), *map(str, entry.feature.numbers.value)]
+                values = [
+                    *(text.decode() for text in entry.feature.texts.value),
+                    *map(str, entry.feature.numbers.value),
+                ]
                 row |= {entry.name: values[0]} if len(values) == 1 else {}
         if missing := [name for name in self._needed if name not in row]:
-            raise ValueError(f"A record has no feature `{missing[0]}` with one text. Records of token ids cannot be scored.")
+            raise ValueError(
+                f"A record has no feature `{missing[0]}` with one text. Records of token ids cannot be scored."
+            )
         yield row
 
 
@@ -101,11 +108,17 @@ def matches(pattern: str) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
+    )
     parser.add_argument("--input", required=True, help="a file or a glob")
     parser.add_argument("--output", required=True, help="the start of the names of the .jsonl files to write")
-    parser.add_argument("--format", choices=("text", "tfrecord"), help="needed unless the files end in .txt or .tfrecord")
-    parser.add_argument("--model", default=str(Path(__file__).absolute().parent), help="a copy of this folder that workers can read")
+    parser.add_argument(
+        "--format", choices=("text", "tfrecord"), help="needed unless the files end in .txt or .tfrecord"
+    )
+    parser.add_argument(
+        "--model", default=str(Path(__file__).absolute().parent), help="a copy of this folder that workers can read"
+    )
     flags, others = parser.parse_known_args()
     if not (paths := matches(flags.input)):
         sys.exit(f"No file matches --input={flags.input}.")
@@ -113,7 +126,9 @@ def main() -> None:
         sys.exit(f"{taken[0]} exists already. Give another --output, or delete those files.")
     endings = {path.lower().removesuffix(".gz").rpartition(".")[2].replace("txt", "text") for path in paths}
     if not flags.format and endings not in ({"text"}, {"tfrecord"}):
-        sys.exit("The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, or --format=text if each line is one text.")
+        sys.exit(
+            "The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, or --format=text if each line is one text."
+        )
     pairs = json.loads(read(flags.model, "model.json"))["pairs"]
 
     # The module travels with the pipeline, so that workers need only the packages of requirements.txt.

@@ -127,7 +127,11 @@ def make_app(model: Predictor, most_bytes: int = MOST_BYTES) -> FastAPI:
             raise HTTPException(422, 'Send either "text" or "texts".')
         texts = [question.text] if question.texts is None else question.texts
         if any(isinstance(text, str) == about["pairs"] for text in texts):
-            wanted = 'pairs, as in {"text": ["first", "second"]}' if about["pairs"] else 'single texts. Send several as "texts"'
+            wanted = (
+                'pairs, as in {"text": ["first", "second"]}'
+                if about["pairs"]
+                else 'single texts. Send several as "texts"'
+            )
             raise HTTPException(422, f"This model takes {wanted}.")
         logits = await batcher.logits(texts)
         answers = [Answer(**result) for result in model.results(logits)]

@@ -14,6 +14,7 @@ from xltune.report.calibration import Calibration
 
 _MAX_LINE_POINTS = 200
 _MAX_MARKED_POINTS = 30
+_COLOURS = ("main", "wrong", "green", "violet", "quiet")
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,23 @@ class Axis:
             if self.step >= unit:
                 return f"{value / unit:g}{suffix}"
         return f"{value:,.{max(0, -math.floor(math.log10(self.step) + 1e-9))}f}"
+
+
+class LogAxis(Axis):
+    """For values that differ by factors. `low` and `high` are powers of ten."""
+
+    @classmethod
+    def around(cls, values: np.ndarray) -> "LogAxis":
+        low = math.floor(math.log10(values.min()))
+        return cls(low, max(low + 1, math.ceil(math.log10(values.max()))), 1)
+
+    def place(self, values: np.ndarray) -> np.ndarray:
+        return super().place(np.log10(values))
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        values = 10.0 ** np.arange(self.low, self.high + 1)
+        return [(round(float(self.place(value)), 2), Axis(0, value, value)._name(value)) for value in values]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +117,17 @@ def reliability(bins: Calibration) -> Chart:
         for at, stated, true, count in zip(placed, bins.stated, bins.observed, bins.counts, strict=True)
     ]
     return Chart(x=axis, y=axis, series=[Series(line=_line(placed), dots=dots)], diagonal=True)
+
+
+def trade_off(names: Sequence[str], costs: Sequence[float], scores: Sequence[float]) -> Chart:
+    """A dot for each model, at its score and its speed or size."""
+    x, y = LogAxis.around(np.array(costs)), Axis.covering(np.array(scores), min_step=0.005)
+    dots = zip(names, _placed(x, y, np.array(costs), np.array(scores)), scores, strict=True)
+    series = [
+        Series(name=name, colour=_COLOURS[number % len(_COLOURS)], dots=[(*at, 6.0, f"{name}: {score:.4g}")])
+        for number, (name, at, score) in enumerate(dots)
+    ]
+    return Chart(x=x, y=y, series=series)
 
 
 def scatter(targets: np.ndarray, predictions: np.ndarray) -> Chart:

@@ -17,7 +17,9 @@ class Contender:
     score: float  # in the report's headline metric
     agreement: float | None  # with the teacher: a share of the examples, or a correlation for regression
     parameters: int
-    texts_per_second: float | None
+    texts_per_second: float | None  # on the run's engine
+    portable_megabytes: float | None = None  # these two are of its portable export, if it has one
+    portable_texts_per_second: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,7 @@ class Report:
     train_loss: Sequence[tuple[int, float]] = ()  # by step
     dev_history: Sequence[tuple[int, Mapping[str, float]]] = ()  # by step
     notes: Sequence[str] = ()
-    comparison: Sequence[Contender] = ()  # empty, or the teacher and then the student
+    comparison: Sequence[Contender] = ()  # empty, or the teacher and then its students
     command: str
     seed: int
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from xltune.evaluation import metrics
 from xltune.report import bootstrap, charts, classes, heatmap, lengths, mistakes, wording
 from xltune.report.calibration import calibration
-from xltune.report.contents import Report
+from xltune.report.contents import Contender, Report
 
 _MAX_TABLE_CLASSES = 7
 
@@ -43,11 +44,29 @@ def render(report: Report) -> str:
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         finite=finite,
+        trade_offs=_trade_offs(report.comparison),
         **_score_sections(report, finite),
         **(_example_sections(report) if finite else {}),
     )
     # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
     return page.encode("utf-8", "replace").decode()
+
+
+def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
+    """Score against speed and against size, each with its axis's title. If all were exported, they are as shipped."""
+    costs: dict[str, list[Any]] = {
+        "Texts a second, portable": [model.portable_texts_per_second for model in models],
+        "Megabytes, portable": [model.portable_megabytes for model in models],
+    }
+    if not all(map(all, costs.values())):
+        costs = {
+            "Texts a second": [model.texts_per_second for model in models],
+            "Parameters": [model.parameters for model in models],
+        }
+    names, scores = [wording.clip(model.name, 30) for model in models], [model.score for model in models]
+    return [
+        (title, charts.trade_off(names, values, scores)) for title, values in costs.items() if values and all(values)
+    ]
 
 
 def _score_sections(report: Report, finite: bool) -> dict[str, Any]:

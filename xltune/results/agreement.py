@@ -40,8 +40,8 @@ def keep_choice(path: str, trained: Trained, *, is_locked: bool) -> None:
                 trained.weights.path,
             )
         return
-    is_export = not folder.record.identity  # its SavedModel and Hugging Face folder could not follow a change
-    if is_export or (choice == stored_choice(folder) and not trained.chosen_on):
+    # The other forms of the model in an export could not follow a change.
+    if folder.record.is_export or (choice == stored_choice(folder) and not trained.chosen_on):
         return
     try:
         with contextlib.nullcontext() if is_locked else locked(path):

@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from processors import files
+from xltune.evaluation import metrics
 from xltune.evaluation.scores import Scored
-from xltune.model.text_model import TextModel
+from xltune.model.text_model import Backbone, TextModel
+from xltune.portable.folder import description_in
 from xltune.report import Contender
 
 COMPARISON = "comparison.json"
@@ -28,6 +30,27 @@ class Comparison:
             return None
         return cls(stored["teacher"], stored["metric"], [Contender(**fields) for fields in stored["models"]])
 
+    @classmethod
+    def of_students(cls, folders: Iterable[str], teacher: str, export: str) -> "Comparison | None":
+        """That teacher beside each of its students. Students of one kind are told apart by their folders.
+
+        `export` is where the teacher's export would be.
+        """
+        found = {folder: one for folder in folders if (one := cls.read(folder)) and one.teacher == teacher}
+        if not found:
+            return None
+        names = [one.models[1].name for one in found.values()]
+        students = [
+            dataclasses.replace(
+                _with_portable(one.models[1], description_in(files.join(folder, "export"))),
+                name=name if names.count(name) == 1 else files.name_of(folder),
+            )
+            for (folder, one), name in zip(found.items(), names, strict=True)
+        ]
+        first, exported = next(iter(found.values())), description_in(export)
+        own = _with_portable(first.models[0], exported if exported.get("fingerprint") == teacher else {})
+        return dataclasses.replace(first, models=[own, *students])
+
     def write(self, folder: str) -> None:
         files.write_json(files.join(folder, COMPARISON), dataclasses.asdict(self))
 
@@ -37,22 +60,30 @@ class Comparison:
             agreement = "" if one.agreement is None else f"{one.agreement:.3f}"
             speed = f"{one.texts_per_second or 0:,.0f}"
             rows.append((one.name, f"{one.score:.4f}", agreement, f"{one.parameters:,}", speed))
-        return "\n".join(f"  {name:<16}" + "".join(f"{cell:>13}" for cell in cells) for name, *cells in rows)
+        return "\n".join(f"  {name:<20}" + "".join(f"{cell:>13}" for cell in cells) for name, *cells in rows)
+
+
+def _with_portable(model: Contender, description: Mapping[str, Any]) -> Contender:
+    size, speed = description.get("megabytes"), description.get("texts_per_second")
+    return dataclasses.replace(model, portable_megabytes=size, portable_texts_per_second=speed)
+
+
+def student_title(backbone: Backbone) -> str:
+    if backbone.is_student:
+        return backbone.title
+    return f"{getattr(backbone.config, backbone.family.layers_field)}-layer student"
 
 
 def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, speed: float) -> Comparison:
     """The student was scored on the dump's dev split, which holds the teacher's logits."""
     task, trained, their_logits = teacher.task, student.trained, student.split.store.columns()["logit"]
-    theirs, ours = trained.decide(their_logits), trained.decide(student.logits)
-    if task.rules.has_labels:
-        agreement: float | None = float((theirs == ours).reshape(len(ours), -1).all(1).mean())
-    else:
-        agreement = task.rules.score(student.logits, theirs).get("eval_pearsonr")
+    theirs = task.rules.decide(their_logits, teacher.thresholds(trained.threshold))
+    agreement = metrics.agreement(task.rules, student.logits, theirs, trained.thresholds)
 
     def contender(name: str, model: TextModel, logits: np.ndarray, agreement: float | None, speed: float) -> Contender:
         return Contender(
             name=name,
-            score=task.rules.score(logits, student.targets, trained.thresholds).get(task.metric, 0.0),
+            score=task.rules.score(logits, student.targets, model.thresholds(trained.threshold)).get(task.metric, 0.0),
             agreement=agreement,
             parameters=sum(math.prod(spec.shape) for spec in model.network.specs.values()),
             texts_per_second=speed,
@@ -60,6 +91,6 @@ def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, sp
 
     models = [
         contender(f"{teacher.backbone.title} teacher", teacher, their_logits, None, manifest["texts_per_second"]),
-        contender(trained.model.backbone.title, trained.model, student.logits, agreement, speed),
+        contender(student_title(trained.model.backbone), trained.model, student.logits, agreement, speed),
     ]
     return Comparison(manifest["teacher"], task.metric, models)

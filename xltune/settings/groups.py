@@ -291,16 +291,53 @@ class DistillationFlags:
 
     label_records: str | None = flag(None, "TFRecord shards of token ids to label, in place of texts.", path=True)
     label_embeddings: bool = flag(False, "Also write each example's pooled embedding.")
-    student: str = flag("bilstm", "The student's architecture. A CNN is faster.", choices=STUDENTS)
-    student_hidden_size: int = flag(64, "Units a direction, or filters a width.", least=1)
-    student_dropout: float = flag(0.1, "The student's dropout.", least=0, below=1)
+    student: str = flag(
+        "bilstm",
+        "The kind of student. `ngram` is the smallest and fastest, and `transformer` the closest to the teacher. "
+        "`auto`, which `--auto` sets, takes the first of those two that is good enough.",
+        choices=(*STUDENTS, "transformer", "auto"),
+    )
+    student_layers: int | None = flag(
+        None, "How many of the teacher's layers a `transformer` student has. Default: a third.", least=1
+    )
+    student_hidden_size: int = flag(64, "A BiLSTM's units a direction, or a CNN's filters a width.", least=1)
+    student_dropout: float = flag(0.1, "The dropout of a BiLSTM or a CNN.", least=0, below=1)
+    augment_to: int | None = flag(
+        None,
+        "Add variations of the texts, labelled by the teacher, until the student has this many rows. Default: up to "
+        "20,000 for `ngram` and `transformer`, and none for the others.",
+        least=0,
+    )
     distill_alpha: float = flag(0.1, "The hard labels' share of the loss; 1 ignores the teacher.", least=0, most=1)
     distill_temperature: float | None = flag(
         None, "Match probabilities softened by this. Default: squared error on logits; 2 for multi-label.", above=0
     )
-    distill_steps: int | None = flag(None, "Updates to make. Default: 3 epochs, and at least 600.", least=1)
-    distill_batch_size: int = flag(64, "Examples an update.", least=1)
-    distill_learning_rate: float = flag(1e-3, "The peak rate.", least=0)
+    distill_steps: int | None = flag(
+        None, "Updates to make. Default: 3 epochs, and at least 600, or 100 for a transformer.", least=1
+    )
+    distill_batch_size: int | None = flag(None, "Examples an update. Default: 64, or 32 for a transformer.", least=1)
+    distill_learning_rate: float | None = flag(
+        None, "The peak rate. Default: 0.001. For a transformer it is 0.0003, or less for a wide one.", least=0
+    )
+
+    @property
+    def may_augment(self) -> bool:
+        return self.student in ("ngram", "transformer", "auto") if self.augment_to is None else self.augment_to > 0
+
+    @property
+    def idle(self) -> tuple[str, ...]:
+        """The flags that mean nothing to this kind of student."""
+        sizes = ("student_hidden_size", "student_dropout")
+        if self.student == "ngram":
+            steps = (
+                "distill_alpha",
+                "distill_temperature",
+                "distill_steps",
+                "distill_batch_size",
+                "distill_learning_rate",
+            )
+            return ("student_layers", *sizes, *steps)
+        return sizes if self.student in ("transformer", "auto") else ("student_layers",)
 
 
 @dataclass(frozen=True, kw_only=True)

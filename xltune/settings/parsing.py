@@ -74,10 +74,6 @@ class Settings:
         return files.join(self.model_dir, "pretrained")
 
     @property
-    def student_dir(self) -> str:
-        return files.join(self.output_dir, "student")
-
-    @property
     def labeled_dir(self) -> str:
         return files.join(self.result_dir, "labeled")
 
@@ -132,6 +128,8 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
     buckets = given.get("seq_bucket_lengths", ())
     if list(buckets) != sorted(set(buckets)):
         raise UserError(f"--seq_bucket_lengths={','.join(map(str, buckets))} must rise, as in 64,128.")
+    if "student_layers" in given and "student" not in given:
+        given = {**given, "student": "transformer"}
     parts = {
         field: group(**{name: value for name, value in given.items() if FLAGS[name].group is group})
         for field, group in GROUPS.items()

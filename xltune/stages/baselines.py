@@ -1,7 +1,6 @@
 """The simple models that a run has to beat, on its own split: TF-IDF and the frozen encoder."""
 
 import logging
-import math
 import random
 
 import numpy as np
@@ -70,8 +69,7 @@ def _frozen_encoder(
     is_product = origin.backbone.pools_by_product
     backbone = origin.backbone if is_product else with_flags(origin.backbone, ModelFlags(pooling="mean"))
     specs = backbone.config.specs()
-    parameters = sum(math.prod(spec.shape) for name, spec in specs.items() if name != backbone.config.table)
-    tokens = min(_CHEAP / parameters, _MOST_TOKENS) - backbone.read_lengths(dev.store.lengths).sum()
+    tokens = min(_CHEAP / backbone.token_work, _MOST_TOKENS) - backbone.read_lengths(dev.store.lengths).sum()
     rows = probe_rows or int(tokens / backbone.read_lengths(train.store.lengths).mean())  # a probe needs them anyway
     if not probe_rows and rows < min(len(train.store), max(200, _FEWEST_ROWS_A_LABEL * len(task.labels))):
         return None

@@ -48,9 +48,12 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
         )
     else:
         chosen = _choose_afresh(settings, earlier, began)
-    if settings.data.unlabeled_file is not None and not (settings.stages.do_label or settings.stages.do_pretrain):
-        log.warning("--auto does not learn from --unlabeled_file. That file is for --do_label and --do_pretrain.")
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
+    has_pool = settings.data.unlabeled_file is not None
+    if settings.stages.do_distill:
+        given = with_fallback(given, {"student": "auto"} | ({"do_label": True} if has_pool else {}))
+    elif has_pool and not (settings.stages.do_label or settings.stages.do_pretrain):
+        log.warning("--auto does not learn from --unlabeled_file. That file is for --do_distill and --do_pretrain.")
     if stored.run and not settings.names_training_data:
         return build_settings(given)  # a plain call recalls the rest from the run
     plain = build_settings(with_fallback(given, parse_flags(chosen)))

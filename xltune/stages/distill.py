@@ -1,56 +1,56 @@
-"""`--do_distill`: a small student, trained from the result folder alone."""
+"""`--do_distill`: a small student, trained from the result folder."""
 
 import dataclasses
-import io
 import logging
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from data import records
 from data.cache import Split
-from data.records.tokens import TOKEN_FEATURES, is_real, labels_of, weights_of
-from data.store import Batch, Store
+from data.store import Store
 from modeling.checkpoints import Weights
-from modeling.objectives.classifier import Distillation
 from processors import UserError, files
+from xltune.distillation import recipes, transfer
+from xltune.distillation.layers import lowest_layers, starting_layers
+from xltune.distillation.ngrams import Solved, solve_ngram_student
+from xltune.distillation.teacher import Teacher
 from xltune.evaluation.scorer import Scorer
-from xltune.evaluation.scores import Scored, choice_notes, evaluation_of, score
+from xltune.evaluation.scores import CALIBRATED_ON_DEV, Scored, choice_notes, evaluation_of, score
 from xltune.model.student import student_of
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.results import dump as dumps
 from xltune.results.comparison import Comparison, compare
 from xltune.results.scores import write_scores
-from xltune.results.shards import read_stamp
-from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.settings.parsing import Settings
 from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
+from xltune.storage.run_record import RunRecord, versions
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, check_same_run, fit
 from xltune.training.job import as_identity, build_job, check_batch
-from xltune.training.state import Job
+from xltune.training.state import write_checkpoint
 
 log = logging.getLogger("xltune")
-_EPOCHS, _FEWEST_STEPS, _WARMUP = 3, 600, 0.05
-_MULTILABEL_TEMPERATURE = 2.0  # squared error would be spent on the logits of the many absent labels
 
 
 @dataclass(frozen=True)
 class Student:
+    folder: str
     scored: Scored
     record: RunRecord
     comparison: Comparison | None  # only the chief measures it
 
 
-def check_student(settings: Settings, engine: Engine, *, teacher_changes: bool, teacher: Trained | None) -> None:
+def check_student(
+    settings: Settings, path: str, engine: Engine, *, teacher_changes: bool, teacher: Trained | None
+) -> None:
     """`teacher` is the one about to be dumped, if that is already known."""
-    flags, folder = settings.distillation, RunFolder(settings.student_dir)
-    check_batch("distill_batch_size", flags.distill_batch_size, engine, settings.control.grad_accum_steps)
+    flags, folder = recipes.with_defaults(settings.distillation), RunFolder(path)
+    if flags.student != "ngram":
+        check_batch("distill_batch_size", flags.distill_batch_size or 1, engine, settings.control.grad_accum_steps)
     check_same_run(folder, _identity(settings), flags.distill_steps)
     if folder.record and teacher_changes:
         raise UserError(
@@ -68,100 +68,129 @@ def check_dump_has_dev(folder: str) -> None:
         raise UserError(f"The dump in {folder} has no dev split to score a student on. Dump with --dev_file.")
 
 
-def distill(settings: Settings, engine: Engine, scorer: Scorer) -> Student:
-    flags, source = settings.distillation, settings.result_dir
-    manifest, teacher = dumps.open_dump(source)
+def check_layers(settings: Settings, teacher: TextModel) -> None:
+    if settings.distillation.student_layers and not teacher.backbone.is_student:
+        lowest_layers(teacher, settings.distillation.student_layers)
+
+
+def distill(settings: Settings, path: str, trained: Trained | None, engine: Engine, scorer: Scorer) -> Student:
+    """`trained` is the call's model, if it has one."""
+    teacher = Teacher.dumped_in(settings.result_dir, settings.model_dir, trained)
+    manifest, workers = teacher.manifest, scorer.workers
     threshold = settings.given.get("predict_threshold", manifest["flags"].get("predict_threshold", 0.0))
-    student = student_of(teacher, manifest["shapes"]["embed_table"], flags)
-    dumped = {split: files.join(source, name) for split, name in dumps.SPLIT_FILES.items()}
-    shards = _labelled_shards(settings.labeled_dir, manifest["teacher"]) if flags.distill_alpha < 1 else []
-    train = Store(_read(teacher, [dumped["train"]], shards), "the student's training data")
-    dev = Store(_read(teacher, [dumped["valid"]], []), "the dev split")
+    check_same_run(folder := RunFolder(path), {"teacher": teacher.fingerprint})
+    train, dev = _transfer_set(settings, teacher, scorer), transfer.dev_rows(teacher)
     record = RunRecord(
-        model=student.describe(),
+        model={},
         flags=manifest["flags"] | {"predict_threshold": threshold},
         columns=manifest["columns"],
         held_out=manifest.get("held_out"),
-        identity={"teacher": manifest["teacher"], "training data": train.fingerprint, **_identity(settings)},
-        select_metric=checked_metric(settings.control.select_metric, teacher.task),
+        identity={"teacher": teacher.fingerprint, "training data": train.fingerprint, **_identity(settings)},
+        select_metric=checked_metric(settings.control.select_metric, teacher.model.task),
     )
-
-    def start() -> Weights:
-        values = {name: spec.draw(name, settings.training.seed) for name, spec in student.network.specs.items()}
-        values[student.network.lookup_table] = np.load(io.BytesIO(files.read_bytes(files.join(source, dumps.TABLE))))
-        return Weights(source, {name: value.shape for name, value in values.items()}, values.__getitem__)
-
-    folder, evaluation = RunFolder(settings.student_dir), evaluation_of(student, dev, threshold, scorer)
-    run = Run("Distilling", _job(settings, student, train, scorer), student.backbone, record, start, evaluation)
-    fit(run, folder, settings.control, engine, scorer)
+    check_same_run(folder, record.identity)
+    workers.wait()  # everyone has read the folder before the chief writes to it
+    if workers.is_chief and not folder.record and (solved := _ngram_student(settings, teacher, train, dev)):
+        _write_solved(folder, solved, record)
+    workers.wait()
+    folder = RunFolder(path)
+    is_solved = bool(folder.record and not folder.record.steps)
+    if not is_solved:
+        run = _run(settings, teacher, train, dev, record, scorer)
+        fit(run, folder, settings.control, engine, scorer)
 
     weights = folder.selected()
     assert weights and folder.record
-    trained, comparison = Trained(student, weights, threshold), None
-    notes = choice_notes(folder, trained, dev) + manifest.get("notes", [])
-    scored = score(trained, Split(dev, dev.lengths), scorer, notes)
-    if scorer.workers.is_chief:
+    student, comparison = Trained(TextModel.read(path, folder.record.model), weights, threshold), None
+    notes = choice_notes(folder, student, dev) + manifest.get("notes", [])
+    notes += [CALIBRATED_ON_DEV] if is_solved else []
+    scored = score(student, Split(dev, dev.lengths), scorer, notes)
+    if workers.is_chief:
         for note in scored.notes:
             log.warning("Student: %s", note)
-        comparison = compare(teacher, manifest, scored, scorer.texts_per_second(trained, evaluation.batches))
+        speed = scorer.texts_per_second(student, scorer.batches(dev, student.model.backbone, "eval_batch_size"))
+        comparison = compare(teacher.model, manifest, scored, speed)
         scored.results["teacher_agreement"] = comparison.models[1].agreement or 0.0
-        write_scores(folder.path, scored.results)
-        comparison.write(folder.path)
-    scorer.workers.wait()
-    return Student(scored, folder.record, comparison)
+        write_scores(path, scored.results)
+        comparison.write(path)
+    workers.wait()
+    return Student(path, scored, folder.record, comparison)
 
 
 def _identity(settings: Settings) -> dict[str, Any]:
     """The flags that tell one student from another."""
-    flags = as_identity(settings.distillation, without=("label_records", "label_embeddings", "distill_steps"))
-    return {"--seed": settings.training.seed, **flags}
+    others = ("label_records", "label_embeddings", "distill_steps")
+    return {
+        "--seed": settings.training.seed,
+        **as_identity(recipes.with_defaults(settings.distillation), without=others),
+    }
 
 
-def _job(settings: Settings, student: TextModel, train: Store, scorer: Scorer) -> Job:
-    flags, several_labels = settings.distillation, student.task.rules.several_labels
-    temperature = flags.distill_temperature or (_MULTILABEL_TEMPERATURE if several_labels else None)
-    loss = Distillation(alpha=flags.distill_alpha, temperature=temperature)
-    recipe = TrainingFlags(
-        train_batch_size=flags.distill_batch_size,
-        learning_rate=flags.distill_learning_rate,
-        train_steps=flags.distill_steps or max(_FEWEST_STEPS, _EPOCHS * len(train) // flags.distill_batch_size),
-        warmup_proportion=_WARMUP,
-        adam_epsilon=1e-8,
-        seed=settings.training.seed,
-    )
-    return build_job(
-        dataclasses.replace(student.network, distillation=loss),
+def _transfer_set(settings: Settings, teacher: Teacher, scorer: Scorer) -> Store:
+    flags = settings.distillation
+    if flags.student == "transformer":  # what can be refused is refused before any labelling
+        lowest_layers(teacher.needed_for("--student=transformer").model, flags.student_layers)
+    if flags.distill_alpha == 1 and flags.student != "ngram":
+        return transfer.training_rows(teacher, [])
+    shards = transfer.labelled_shards(settings.labeled_dir, teacher)
+    real, wanted = transfer.training_rows(teacher, shards), flags.augment_to or 0
+    if flags.may_augment and flags.augment_to is None:
+        wanted = transfer.affordable_size(teacher, real)
+        if wanted > len(real) and not teacher.trained:
+            log.warning("The teacher's checkpoint is not at hand to label variations, so the student learns less.")
+            return real
+    if wanted <= len(real):
+        return real
+    path = files.join(settings.output_dir, transfer.AUGMENTED)
+    transfer.write_variations(path, teacher, real, wanted - len(real), settings.training.seed, scorer)
+    return transfer.training_rows(teacher, [*shards, path])
+
+
+def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Store) -> Solved | None:
+    """None if the student is to be of another kind."""
+    kind = settings.distillation.student
+    has_choice = kind == "auto" and teacher.trained is not None
+    if kind not in ("ngram", "auto") or (has_choice and teacher.model.task.pairs):
+        return None
+    if teacher.model.task.pairs:
+        log.warning("N-grams cannot see how a pair's texts relate. --student=transformer can.")
+    log.info("Fitting n-grams to the teacher's logits on %s examples", f"{len(train):,}")
+    solved = solve_ngram_student(teacher, train, dev, settings.training.seed)
+    return None if has_choice and not recipes.ngrams_suffice(teacher, solved, dev) else solved
+
+
+def _write_solved(folder: RunFolder, solved: Solved, record: RunRecord) -> None:
+    folder.record = dataclasses.replace(record, model=solved.model.describe(), versions=versions())
+    solved.model.backbone.write_files(folder.path)
+    folder.write_record()
+    values = solved.weights | {"global_step": np.array(0, np.int64)}
+    folder.checkpoints.save(0, lambda prefix: write_checkpoint(prefix, values))
+
+
+def _run(settings: Settings, teacher: Teacher, train: Store, dev: Store, record: RunRecord, scorer: Scorer) -> Run:
+    flags, seed = recipes.with_defaults(settings.distillation), settings.training.seed
+    if flags.student in ("transformer", "auto"):
+        student = lowest_layers(teacher.model, flags.student_layers)
+        start = partial(starting_layers, student, teacher.needed_for("--student=transformer"), train, seed, scorer)
+    else:
+        student = student_of(teacher.model, teacher.manifest["shapes"]["embed_table"], flags)
+        start = partial(_starting_table, student, teacher, seed)
+    job = build_job(
+        dataclasses.replace(student.network, distillation=recipes.loss_of(flags, student)),
         train,
-        recipe,
+        recipes.training_flags(flags, student, len(train), seed),
         backbone=student.backbone,
         padding=scorer.padding(student.backbone),
         accumulation=settings.control.grad_accum_steps,
     )
+    record, evaluation = (
+        dataclasses.replace(record, model=student.describe()),
+        evaluation_of(student, dev, record.threshold, scorer),
+    )
+    return Run("Distilling", job, student.backbone, record, start, evaluation)
 
 
-def _labelled_shards(folder: str, teacher: str) -> list[str]:
-    names = [name for name in files.names_in(folder) if not name.startswith(".")]
-    for name in names:
-        if read_stamp(folder, name).get("teacher") != teacher:
-            raise UserError(
-                f"{files.join(folder, name)} was not labelled by the dumped teacher, or has changed since. "
-                "Run --do_dump and --do_label again, or delete the shard."
-            )
-    return [files.join(folder, name) for name in names]
-
-
-def _read(teacher: TextModel, dumped: Sequence[str], shards: Sequence[str]) -> Iterator[Batch]:
-    """Only the dump has true labels and weights: whatever else a labelled shard holds is its owner's business."""
-    for path in (*dumped, *shards):
-        labelled = path in dumped
-        for chunk in records.read_chunks(
-            path, (*TOKEN_FEATURES, "logit", *(("label_ids", "weight") if labelled else ()))
-        ):
-            logits = chunk.require("logit").dense()
-            batch = teacher.backbone.schema.tokens(chunk) | {
-                "logit": logits,
-                "label_ids": labels_of(chunk, teacher.task) if labelled else teacher.task.rules.decide(logits),
-                "has_label": np.full(len(chunk), labelled, np.float32),
-                "weight": weights_of(chunk),
-            }
-            yield {name: values[is_real(chunk)] for name, values in batch.items()}
+def _starting_table(student: TextModel, teacher: Teacher, seed: int) -> Weights:
+    values = {name: spec.draw(name, seed) for name, spec in student.network.specs.items()}
+    values[student.network.lookup_table] = teacher.table()
+    return Weights(teacher.folder, {name: value.shape for name, value in values.items()}, values.__getitem__)

@@ -7,7 +7,8 @@ from typing import Any
 
 from data.cache import Split
 from data.store import Store
-from processors import files
+from modeling.students.ngram import NGram
+from processors import UserError, files
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.splits import Splits
 from xltune.model.trained import Trained
@@ -44,6 +45,8 @@ def prepare_dump(
         train = splits.for_training()
         return DumpData(train, splits.dev() if with_dev or splits.texts.has("dev") else None, splits.texts.columns)
 
+    if trained and isinstance(trained.model.backbone.config, NGram):
+        raise UserError("An n-gram student has no embedding table to dump. Use its teacher's folder.")
     if not plan.always:
         manifest = dumps.read_manifest(folder)
         other_data = plan.if_data_changed and manifest["data"] != opened(False).fingerprints

@@ -27,7 +27,7 @@ EXPORT_FILES += [f"{portable.NAME}/{name}" for name in portable.FILES]
 
 def check_export(folder: str, model_dir: str) -> None:
     target = RunFolder(folder)
-    holds_run = target.checkpoints.steps() and (not target.record or target.record.identity)
+    holds_run = target.checkpoints.steps() and not (target.record and target.record.is_export)
     if holds_run or len(files.distinct([folder, model_dir])) == 1:
         raise UserError(f"--export_dir={folder} is a run folder. Give the export a folder of its own.")
 

@@ -10,7 +10,7 @@ from processors import files
 from xltune import console
 from xltune.evaluation.scores import Scored
 from xltune.report import Baseline, Report, render
-from xltune.results.comparison import Comparison
+from xltune.results.comparison import Comparison, student_title
 from xltune.settings.parsing import command
 from xltune.storage.run_record import RunRecord
 
@@ -29,14 +29,14 @@ def report(
     backbone, task, split = scored.trained.model.backbone, scored.trained.model.task, scored.split
     flags = {name: value for one in commands for name, value in one.items()}
     source = flags.get("train_file") or flags.get("dev_file")
-    same_dev = record is not None and (backbone.is_student or record.dev_fingerprint == split.store.fingerprint)
+    same_dev = record is not None and (record.is_distilled or record.dev_fingerprint == split.store.fingerprint)
     history = record.history if record and same_dev else []
     start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
     ngrams = ", with n-grams, which the training curves leave out" if scored.trained.model.head.ngrams else ""
     page = render(
         Report(
             title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
-            model=backbone.title + start + ngrams,
+            model=(student_title(backbone) if record and record.is_distilled else backbone.title) + start + ngrams,
             kind=task.kind,
             labels=task.labels,
             metric=task.metric,

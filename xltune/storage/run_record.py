@@ -44,6 +44,15 @@ class RunRecord:
     def threshold(self) -> float:
         return self.flags.get("predict_threshold", 0.0)
 
+    @property
+    def is_export(self) -> bool:
+        """An export cannot be trained on, so it has nothing that a call must share with it."""
+        return not self.identity
+
+    @property
+    def is_distilled(self) -> bool:
+        return "teacher" in self.identity
+
     def calibration_of(self, step: int) -> str | None:
         """A fingerprint of what calibration changed about this checkpoint's answers."""
         if self.calibration.get("step") != step:
