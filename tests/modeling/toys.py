@@ -9,7 +9,7 @@ from modeling.network import Encoder
 from modeling.ops.layers import embed
 from modeling.pooling import Pooler
 from modeling.specs import Spec
-from modeling.students.base import Student, glorot_kernel
+from modeling.students.base import SequenceStudent, glorot_kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class BagConfig(Encoder):
 BAG = replace(BERT, title="Bag", config_class=BagConfig, activation_field=None, telltale_keys=(), tf1_defaults={})
 
 
-class OneLayer(Student):
+class OneLayer(SequenceStudent):
     title = "One layer"
     parts = 1
 

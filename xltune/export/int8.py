@@ -1,7 +1,11 @@
 """Rewrites a float32 graph so that its large weights are int8, and its large products are computed in integers.
 
-The range of each product's input is fixed beforehand, from sample texts. ONNX Runtime's own dynamic quantisation takes
-the range from each batch, so a text's answer would depend on the texts beside it.
+ONNX Runtime's own dynamic quantisation takes the range of a product's input from each batch, so a text's answer would
+depend on the texts beside it. Neither of the two forms here does that:
+
+- The fast form fixes each range beforehand, from sample texts.
+- The careful form scales each token by its own largest value, and first moves half of each channel's size into the
+  kernel (Xiao et al. 2023). Larger encoders need it, since a few of their values are far beyond the rest.
 """
 
 import dataclasses
@@ -14,6 +18,8 @@ from data.store import Batch
 from xltune.export.onnx_graph import Graph, Node, Value
 from xltune.portable.predictor import open_session
 
+Ranges = Mapping[str, np.ndarray]  # of each input [2, channels]: the lowest and the highest values, with 0 between them
+_PRODUCT = "com.microsoft:MatMulIntegerToFloat"
 _FEWEST_WEIGHTS = 32_768  # a smaller matrix saves too little to be worth its error
 _LARGEST_IN_TABLE = 127
 # Without VNNI, an x86 CPU adds each two products in 16 bits. With kernels of 7 bits that cannot overflow, so every CPU
@@ -32,13 +38,9 @@ def rounded(matrix: np.ndarray, axis: int = 1, largest: int = _LARGEST_IN_TABLE)
     return np.rint(matrix / scales).astype(np.int8), scales
 
 
-def quantized(graph: Graph, samples: Iterable[Batch]) -> Graph:
-    ranges, new = _ranges(graph, samples), dataclasses.replace(graph, nodes=[], prefix="q")
-    readers: dict[str, list[Node]] = {}
-    for node in graph.nodes:
-        for value in node.inputs:
-            if isinstance(value, str):
-                readers.setdefault(value, []).append(node)
+def quantized(graph: Graph, ranges: Ranges, *, careful: bool) -> Graph:
+    new, readers = dataclasses.replace(graph, nodes=[], prefix="q"), _readers(graph)
+    balances = _balances(graph, ranges) if careful else {}
     inputs: dict[str, tuple[Value, ...]] = {}  # several products may read one input
     kernels: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # and ALBERT's layers share their kernels
     done: set[str] = set()
@@ -49,18 +51,66 @@ def quantized(graph: Graph, samples: Iterable[Batch]) -> Graph:
             new.add("Mul", rows, new.add("Gather", scales, node.inputs[1]), name=node.outputs[0])
         elif _is_product(node):
             source, kernel = str(node.inputs[0]), np.asarray(node.inputs[1])
-            if source not in inputs:
-                inputs[source] = _as_bytes(new, source, *ranges[source])
+            if source not in inputs and careful:
+                inputs[source] = _scaled_by_token(new, new.add("Mul", source, 1 / balances[source]))
+            elif source not in inputs:
+                inputs[source] = _as_bytes(new, source, *(float(pick(ranges[source])) for pick in (np.min, np.max)))
             if id(kernel) not in kernels:
-                values, scales = rounded(kernel, 0, _LARGEST_IN_KERNEL)
+                balanced = kernel * balances[source][:, None] if careful else kernel
+                values, scales = rounded(balanced, 0, _LARGEST_IN_KERNEL)
                 kernels[id(kernel)] = values, scales[0]
-            (x, step, zero), (values, scales) = inputs[source], kernels[id(kernel)]
-            bias, result = _with_bias(node, readers)
-            new.add("com.microsoft:MatMulIntegerToFloat", x, values, step, scales, zero, "", bias, name=result)
-            done.add(result)
+            (x, step, zero, *token_scales), (values, scales) = inputs[source], kernels[id(kernel)]
+            if careful:
+                new.add("Mul", new.add(_PRODUCT, x, values, step, scales, zero), *token_scales, name=node.outputs[0])
+            else:
+                bias, result = _with_bias(node, readers)
+                done.add(new.add(_PRODUCT, x, values, step, scales, zero, "", bias, name=result))
         elif node.outputs[0] not in done:
             new.nodes.append(node)
     return new
+
+
+def ranges_of(graph: Graph, samples: Iterable[Batch]) -> Ranges:
+    """What each large product reads on these batches."""
+    widths = {source: len(kernels[0]) for source, kernels in _kernels_by_input(graph).items()}
+    if not widths:
+        return {}
+    probe = Graph(graph.inputs, {"ends": [2, sum(widths.values())]}, list(graph.nodes), "probe")
+    flat = [probe.add("Flatten", source, axis=-1) for source in widths]
+    ends = [probe.add("Concat", *(probe.add(end, x, [0]) for x in flat), axis=1) for end in ("ReduceMin", "ReduceMax")]
+    probe.add("Concat", *ends, axis=0, name="ends")
+    session = open_session(probe.serialized())
+    found = np.concatenate([session.run(None, batch)[0] for batch in samples])
+    both = np.stack([found.min(0, initial=0), found.max(0, initial=0)])
+    return dict(zip(widths, np.split(both, np.cumsum(list(widths.values()))[:-1], 1), strict=True))
+
+
+def _kernels_by_input(graph: Graph) -> dict[str, list[np.ndarray]]:
+    found: dict[str, list[np.ndarray]] = {}
+    for node in filter(_is_product, graph.nodes):
+        found.setdefault(str(node.inputs[0]), []).append(np.asarray(node.inputs[1]))
+    return found
+
+
+def _balances(graph: Graph, ranges: Ranges) -> dict[str, np.ndarray]:
+    """What to divide each input's channels by, so that they are as large as the kernels' rows then are."""
+    by_input, found = _kernels_by_input(graph), {}
+    for source, kernels in by_input.items():
+        sharing = [other for other, theirs in by_input.items() if theirs[0] is kernels[0]]
+        of_input = np.max([np.abs(ranges[other]).max(0) for other in sharing], 0)
+        of_kernel = np.max([np.abs(kernel).max(1) for kernel in kernels], 0)
+        # A channel that the samples left near zero may not stay there.
+        found[source] = np.sqrt(np.maximum(of_input, np.median(of_input) + 1e-6) / np.maximum(of_kernel, 1e-4))
+    return found
+
+
+def _readers(graph: Graph) -> dict[str, list[Node]]:
+    readers: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        for value in node.inputs:
+            if isinstance(value, str):
+                readers.setdefault(value, []).append(node)
+    return readers
 
 
 def _is_large(value: Value) -> bool:
@@ -97,15 +147,7 @@ def _as_bytes(graph: Graph, source: str, lowest: float, highest: float) -> tuple
     return graph.add("QuantizeLinear", source, step, zero), step, zero
 
 
-def _ranges(graph: Graph, samples: Iterable[Batch]) -> dict[str, tuple[float, float]]:
-    """The lowest and the highest value, with 0 between them, that each large product reads."""
-    sources = list(dict.fromkeys(str(node.inputs[0]) for node in graph.nodes if _is_product(node)))
-    if not sources:
-        return {}
-    probe = Graph(graph.inputs, {"ends": [2 * len(sources)]}, list(graph.nodes), "probe")
-    ends = [probe.add(f"Reduce{end}", source, keepdims=0) for source in sources for end in ("Min", "Max")]
-    probe.add("Concat", *(probe.add("Unsqueeze", end, [0]) for end in ends), axis=0, name="ends")
-    session = open_session(probe.serialized())
-    found = np.array([session.run(None, batch)[0] for batch in samples]).reshape(-1, len(sources), 2)
-    lowest, highest = found[..., 0].min(0, initial=0), found[..., 1].max(0, initial=0)
-    return dict(zip(sources, zip(lowest.tolist(), highest.tolist(), strict=True), strict=True))
+def _scaled_by_token(graph: Graph, source: str) -> tuple[Value, ...]:
+    """As `_as_bytes`, and then what each token was divided by."""
+    largest = graph.add("Max", graph.add("ReduceMax", graph.add("Abs", source), [-1]), 1e-9)
+    return *_as_bytes(graph, graph.add("Div", source, largest), -128 / 127, 1.0), largest

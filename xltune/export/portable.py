@@ -23,6 +23,7 @@ from xltune.portable.folder import COPIED, DESCRIPTION, MODEL, TOKENIZER
 
 log = logging.getLogger("xltune")
 _MOST_LOSS = 0.005  # of the headline score
+_MOST_ERROR = 0.12  # of the logits' spread
 _MOST_ROWS, _FEWEST_ROWS = 2000, 200
 _MOST_WORK = 3e12  # tokens times parameters: about a minute on two cores
 _RANGE_ROWS = 200  # they fix the ranges of int8 values
@@ -125,14 +126,19 @@ def _checked(
     if graph:
         # Half of the rows have no say in the ranges, so that the check also sees values beyond them.
         samples = _rows(dev, min(_RANGE_ROWS, (count + 1) // 2)).batches(batch_tokens)
-        small = int8.quantized(graph, (batch for _, batch in samples)).serialized()
-        small_logits, small_speed = _timed(small, _rows(dev, count), batch_tokens)
-        check |= {
-            "int8": (after := score(small_logits)),
-            "agreement": agreement(task.rules, small_logits, trained.decide(logits), trained.thresholds),
-        }
-        if before is not None and after is not None and after >= before - _MOST_LOSS - 1e-9:
-            model, precision, speed = small, "int8", small_speed
+        ranges = int8.ranges_of(graph, (batch for _, batch in samples))
+        for careful in (False, True) if ranges else (False,):
+            small = int8.quantized(graph, ranges, careful=careful).serialized()
+            small_logits, small_speed = _timed(small, _rows(dev, count), batch_tokens)
+            after = score(small_logits)
+            same = agreement(task.rules, small_logits, trained.decide(logits), trained.thresholds)
+            check |= {"int8": after, "agreement": same, "form": "careful" if careful else "fast"}
+            # A few dev rows can miss a real loss, so the fast form must also stay close to the exact logits.
+            is_close = np.linalg.norm(small_logits - logits) <= _MOST_ERROR * np.linalg.norm(logits - logits.mean(0))
+            holds_score = before is not None and after is not None and after >= before - _MOST_LOSS - 1e-9
+            if holds_score and (is_close or careful or not ranges):
+                model, precision, speed = small, "int8", small_speed
+                break
     return model, {"precision": precision, "check": check, "texts_per_second": round(speed, 1)}
 
 

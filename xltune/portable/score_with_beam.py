@@ -1,6 +1,6 @@
 """Scores text files or TFRecords with the model in this folder, as an Apache Beam pipeline.
 
-    pip install -r requirements.txt apache-beam
+    pip install -r requirements.txt "apache-beam[tfrecord]"
     python score_with_beam.py --input='tickets/*.txt' --output=scored/tickets
 
 A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example records

@@ -3,6 +3,7 @@
 A default of None means that the value is found elsewhere: in the model's family, the checkpoint or the run folder.
 """
 
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Literal
 
@@ -295,7 +296,7 @@ class DistillationFlags:
         "bilstm",
         "The kind of student. `ngram` is the smallest and fastest, and `transformer` the closest to the teacher. "
         "`auto`, which `--auto` sets, takes the first of those two that is good enough.",
-        choices=(*STUDENTS, "transformer", "auto"),
+        choices=ChainMap(dict.fromkeys(("transformer", "auto"), ""), STUDENTS),
     )
     student_layers: int | None = flag(
         None, "How many of the teacher's layers a `transformer` student has. Default: a third.", least=1

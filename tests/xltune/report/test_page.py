@@ -1,19 +1,12 @@
-import html
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
+from tests.support.browser import needs_browser, shown, words
 from xltune.report import Contender, render
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-def words(page):
-    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
 
 
 def test_the_page_states_the_run(report):
@@ -85,7 +78,7 @@ def test_outputs_of_different_lengths_are_refused(report):
         report("regression", [[1]], [1.0], ids=["a", "b"])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@needs_browser
 @pytest.mark.parametrize("n", [2, 9], ids=["table", "heatmap"])
 def test_markup_stays_text_in_a_browser(report, outputs, tmp_path, n):
     markup = '"></title><script>1</script><img>'
@@ -103,27 +96,8 @@ def test_markup_stays_text_in_a_browser(report, outputs, tmp_path, n):
     )
     path = tmp_path / "report.html"
     path.write_text(page, encoding="utf-8")
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--enable-logging=stderr",
-        "--dump-dom",
-    ]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", path.as_uri()]
-    browser = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", timeout=60, check=True)
-
-    # Older browsers write attribute values back with their angle brackets.
-    elements = re.sub(r'aria-label="[^"]*"', "", browser.stdout)
+    elements = shown(path.as_uri(), tmp_path / "profile")
     assert not re.search("<script|<img", elements)
     assert f"text {markup}" in words(elements)
     assert "Labelled <script>0</script>" in words(elements)
     assert "default-src 'none'" in elements
-    # The console is where a style that the policy blocks, or a malformed SVG attribute, would show.
-    assert ":CONSOLE" not in browser.stderr

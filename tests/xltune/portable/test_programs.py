@@ -1,0 +1,90 @@
+import json
+import re
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import xltune
+from tests.support import ROOT, read_json
+from tests.support.browser import needs_browser, shown, words
+from tests.support.reviews import reviews, run, write_examples
+from tests.support.serving import PORTABLE_PYTHON, ask, serving
+
+MARKUP = '"><img src=x onerror=alert(1)><b>'
+TYPING = f"""<script>element("first").value = {json.dumps("lovely " + MARKUP)}; element("form").requestSubmit();</script>"""
+TEXTS = list(reviews(96, seed=3).text)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Its second label is markup, and its page types a text by itself."""
+    stored = shutil.copytree(ROOT / "tests/stored/format_1/run", tmp_path_factory.mktemp("served") / "run")
+    run(output_dir=stored, do_export=True)
+    portable = stored / "export/portable"
+    (portable / "model.json").write_text(json.dumps(read_json(portable / "model.json") | {"labels": ["so-so", MARKUP, "bad"]}))
+    (portable / "page.html").write_text((portable / "page.html").read_text().replace("</body>", f"{TYPING}</body>"))
+    return portable
+
+
+@pytest.fixture(scope="module")
+def address(folder):
+    with serving(folder, "--max_bytes=20000") as found:
+        yield found
+
+
+def test_the_server_answers_one_text_or_many_on_loopback(address, folder):
+    model = xltune.load(folder)
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+", address)
+    assert ask(f"{address}/health")[1]["labels"] == model.labels
+    assert "/predict" in ask(f"{address}/openapi.json")[1]["paths"]
+    status, answer = ask(f"{address}/predict", {"text": TEXTS[0], "probabilities": True})
+    assert (status, answer["prediction"]) == (200, "bad")
+    assert list(answer["probabilities"].values()) == pytest.approx(model.predict_proba(TEXTS[:1])[0], abs=1e-6)
+    results = ask(f"{address}/predict", {"texts": TEXTS})[1]["results"]
+    assert [result["prediction"] for result in results] == model.predict(TEXTS)
+    assert ask(f"{address}/predict", {"texts": []}) == (200, {"results": []})
+
+
+def test_concurrent_clients_get_their_own_answers(address, folder):
+    with ThreadPoolExecutor(32) as clients:
+        answers = list(clients.map(lambda text: ask(f"{address}/predict", {"text": text})[1], TEXTS))
+    expected = xltune.load(folder).predict_proba(TEXTS).max(1)
+    assert [answer["confidence"] for answer in answers] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("body", [{}, {"text": 5}, {"text": ["a", "b"]}, {"txt": "a"}, {"text": "a", "texts": ["a"]}])
+def test_a_wrong_request_is_told_what_to_send(address, body):
+    status, answer = ask(f"{address}/predict", body)
+    assert status == 422 and "Send" in answer["detail"]
+
+
+def test_a_large_body_is_refused_before_it_is_sent(address):
+    with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=20) as connection:
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 20001\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+@needs_browser
+def test_the_page_classifies_a_text_and_markup_stays_text(address, tmp_path):
+    elements = re.sub(r"<script>.*?</script>", "", shown(address, tmp_path), flags=re.DOTALL)
+    assert f"lovely {MARKUP} {MARKUP} {MARKUP}" in words(elements)  # the text, the answer and the likeliest label
+    assert not re.search("<img|<b>", elements)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not PORTABLE_PYTHON, reason="needs XLTUNE_PORTABLE_PYTHON, as `make portable` prints it")
+@pytest.mark.parametrize("ending", ["txt", "tfrecord"])
+def test_beam_scores_every_text_of_every_file(folder, tmp_path, ending):
+    for part in (0, 1):
+        if ending == "txt":
+            (tmp_path / f"{part}.txt").write_text("\r\n".join(TEXTS[part::2]) + "\r\n\r\n", "utf-8-sig")
+        else:
+            write_examples(tmp_path / f"{part}.tfrecord", [{"text": [text.encode()]} for text in TEXTS[part::2]])
+    flags = [f"--input={tmp_path}/*.{ending}", f"--output={tmp_path}/scored/out"]
+    subprocess.run([PORTABLE_PYTHON, folder / "score_with_beam.py", *flags], check=True, timeout=200)
+    rows = [json.loads(line) for path in (tmp_path / "scored").iterdir() for line in path.read_text().splitlines()]
+    expected = zip(TEXTS, xltune.load(folder).predict(TEXTS), strict=True)
+    assert sorted((row["text"], row["prediction"]) for row in rows) == sorted(expected)
