@@ -25,9 +25,9 @@ Path = str | os.PathLike[str]
 def run(**flags: Any) -> dict[str, Any]:
     """Does what the command does with the same flags, and returns the scores.
 
-    They are those of `eval_results.json`, with the student's under "student", pretraining's under "pretrained", and
-    the findings of `do_inspect` under "inspection". The `_file` flags also take pandas DataFrames. A mistake of the
-    caller's raises `UserError`.
+    They are those of `eval_results.json`. Other work adds a key of its own: "predictions" (a list with each row's
+    answer), "student", "pretrained", "folds", "comparison" or "inspection". The `_file` flags also take pandas
+    DataFrames. A mistake of the caller's raises `UserError`.
     """
     return run_settings(checked_settings(flags))
 
@@ -45,6 +45,11 @@ def run_settings(settings: Settings) -> dict[str, Any]:
         if settings.stages.do_inspect:
             results["inspection"] = inspect(settings, read_stored(settings))
             print(json.dumps(results["inspection"], indent=2), flush=True)
+        if settings.iterating.compare:
+            runtime.tensorflow()
+            from xltune.compare import compare
+
+            results["comparison"] = compare(settings)
         if settings.needs_model:
             runtime.tensorflow()
             from xltune.pipeline import run_stages

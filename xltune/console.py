@@ -40,11 +40,20 @@ def logging_to_stderr() -> Iterator[None]:
         log.propagate = propagate
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
+def quiet() -> contextlib.AbstractContextManager[None]:
     """For trials, whose progress and findings the real work will show."""
+    return _logging_from(logging.ERROR)
+
+
+def warnings_only() -> contextlib.AbstractContextManager[None]:
+    """Unless the user has set a level."""
+    return _logging_from(log.level or logging.WARNING)
+
+
+@contextlib.contextmanager
+def _logging_from(least: int) -> Iterator[None]:
     level = log.level
-    log.setLevel(logging.ERROR)
+    log.setLevel(least)
     try:
         yield
     finally:

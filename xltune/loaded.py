@@ -1,123 +1,144 @@
 """A trained model or a plain encoder, ready for texts."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from data.batching import USUAL_LENGTH, Padding, SortedBatches, in_chunks, in_input_order
-from data.cache import encode
-from data.store import Store
-from modeling.model import InferenceModel
 from modeling.objectives.embedding import Embedder
-from processors import Example, UserError, files
-from processors.rows import cell_text
-from xltune.engines.strategy import StrategyEngine
+from processors import Task, UserError, files
+from processors.kinds.base import Threshold
+from xltune import runtime
+from xltune.evaluation.runner import Runner
+from xltune.explanation import Parts, Word, explain
 from xltune.model.calibrated import as_trained, warn_if_uncalibrated
 from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
 from xltune.model.selection import as_chosen
-from xltune.model.text_model import TextModel, new_head
+from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.trained import Trained
 from xltune.model.warm_start import encoder_weights, no_trained_head
 from xltune.settings.groups import ModelFlags
 from xltune.storage.choice import outdated_results
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import read_record
-from xltune.training.model_fn import Compute
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
-_CHUNK, _CHUNK_TOKENS = 8192, 8192 * USUAL_LENGTH  # the most that are tokenised, and sorted by length, together
 log = logging.getLogger("xltune")
 
 
 class LoadedModel:
-    """Each method takes a list of texts, or of (first, second) pairs, and keeps their order."""
+    """Each method takes a list of texts, or of (first, second) pairs, and keeps their order.
+
+    A pickle holds the whole model, so it opens without the folder.
+    """
 
     def __init__(self, folder: str, revision: str | None = None) -> None:
-        path = files.without_end_separator(folder)
-        parent, name = files.folder_of(path), files.name_of(path)
-        if name in ("saved_model", "huggingface") and read_record(parent):
-            folder = parent
-        try:
-            origin = as_chosen(open_origin(folder, ModelFlags(model_revision=revision)), ModelFlags())
-        except UserError as error:
-            raise UserError(str(error).replace("--init_checkpoint=", "")) from None
-        if origin.record and origin.record.is_export:  # which may lie in a run that has moved on
-            for sentence in outdated_results(RunFolder(files.folder_of(path)), only=folder):
-                log.warning(sentence)
-        self._origin, self._classifier = origin, _classifier(origin)
-        self._network: InferenceModel
-        if self._classifier:
-            model = self._classifier.model
-            self._backbone, self._network, self._weights = model.backbone, model.network, self._classifier.weights
+        origin = open_folder(folder, revision)
+        self._knows_pairs = bool(origin.head)  # only a run says whether it was trained on pairs
+        if trained := classifier_of(origin):
+            self._start(trained.model, trained.weights, trained.threshold)
         elif origin.weights:
-            self._backbone = with_own_pooling(origin.backbone)
-            self._network = Embedder(self._backbone.config)
-            self._weights = encoder_weights(self._network.specs, origin.weights)
+            backbone = with_own_pooling(origin.backbone)
+            self._start(backbone, encoder_weights(Embedder(backbone.config).specs, origin.weights), 0.0)
         else:
             raise no_trained_head(origin)
-        one_device = tf.distribute.get_strategy()
-        self._engine = StrategyEngine(one_device, one_device, Compute())
-        # An empty run reads the weights now, since the folder may change.
-        list(self._engine.predict(self._network, self._weights, []))
 
     @property
     def labels(self) -> list[str]:
         """In the order of the columns of `predict_proba`. Empty for regression, and for a plain encoder."""
-        return list(self._classifier.model.task.labels) if self._classifier else []
+        return list(self._model.task.labels) if self._model else []
 
     def predict(self, texts: Texts) -> list[Any]:
         """For each text a label, a score (regression) or a list of labels (multi-label)."""
-        return self._trained.answers(self.logits(texts))
+        task, threshold = self._decision_rule()
+        return task.rules.answers(task.rules.decide(self.logits(texts), threshold), task.labels)
 
     def predict_proba(self, texts: Texts) -> np.ndarray:
         """[texts, labels]."""
-        return self._trained.model.task.rules.probabilities(self.logits(texts))
+        return self._decision_rule()[0].rules.probabilities(self.logits(texts))
 
     def logits(self, texts: Texts) -> np.ndarray:
         """[texts, labels], or [texts, 1] for regression."""
-        return self._run(texts, "logits", self._trained.model.head.outputs)
+        return self._outputs(texts, "logits", max(1, len(self._decision_rule()[0].labels)))
 
     def embed(self, texts: Texts) -> np.ndarray:
         """[texts, width]: the pooled vector that the head reads. A plain encoder pools as it was made to."""
-        return self._run(texts, "pooled", self._backbone.config.width)
+        return self._outputs(texts, "pooled", self._runner.backbone.config.width)
 
-    @property
-    def _trained(self) -> Trained:
-        if self._classifier is None:
+    def explain(self, texts: Texts) -> list[list[Word]]:
+        """For each text (word, weight) pairs, the weightiest first. Of a long text, only the words that matter most.
+
+        A weight is how far the log odds of the prediction, or the predicted score, fall when the word is deleted.
+        """
+        task, threshold = self._decision_rule()
+        return list(explain(self._items(texts), self._runner.logits, task.rules, threshold))
+
+    def __getstate__(self) -> dict[str, Any]:
+        backbone = self._runner.backbone
+        return {
+            "description": (self._model or backbone).describe(),
+            "vocabulary": backbone.vocabulary,
+            "weights": self._runner.weights(),
+            "threshold": self._threshold,
+            "knows_pairs": self._knows_pairs,
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        runtime.tensorflow()
+        description, self._knows_pairs = state["description"], state["knows_pairs"]
+        backbone = Backbone.described(description, state["vocabulary"])
+        model = TextModel.described(description, backbone) if "task" in description else backbone
+        self._start(model, state["weights"], state["threshold"])
+
+    def _start(self, model: TextModel | Backbone, weights: Mapping[str, np.ndarray], threshold: float) -> None:
+        self._model, self._threshold = model if isinstance(model, TextModel) else None, threshold
+        if isinstance(model, TextModel):
+            self._runner = Runner(model.backbone, model.network, weights)
+        else:
+            self._runner = Runner(model, Embedder(model.config), weights)
+
+    def _decision_rule(self) -> tuple[Task, Threshold]:
+        if self._model is None:
             raise UserError(
                 "This model has no trained head, so it can only `embed`. Load a fine-tuned run or an export."
             )
-        return self._classifier
+        return self._model.task, self._model.thresholds(self._threshold)
 
-    def _run(self, texts: Texts, key: str, width: int) -> np.ndarray:
+    def _outputs(self, texts: Texts, key: str, width: int) -> np.ndarray:
+        return np.concatenate([np.zeros((0, width), np.float32), *self._runner.outputs(self._items(texts), key)])
+
+    def _items(self, texts: Texts) -> Iterator[Parts]:
         if isinstance(texts, str) or hasattr(texts, "columns"):
             raise UserError("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
-        backbone, parts = self._backbone, [np.zeros((0, width), np.float32)]
-        size, chunk = 256 if backbone.is_student else 32, max(1, min(_CHUNK, _CHUNK_TOKENS // backbone.record_length))
-        row_length = min(backbone.max_seq_length, USUAL_LENGTH)
-        for examples in in_chunks(map(self._example, enumerate(texts)), chunk):
-            store = Store([encode(examples, backbone.featurizer)[0]])
-            batches = SortedBatches(store, size=size, padding=Padding(), row_length=row_length)
-            outputs = self._engine.predict(self._network, self._weights, batches.batches())
-            parts.append(in_input_order(outputs, len(store), [key])[key])
-        return np.concatenate(parts)
-
-    def _example(self, numbered: tuple[int, Any]) -> Example:
-        number, item = numbered
-        parts = list(item) if isinstance(item, tuple | list | np.ndarray) else [item]
-        pairs = bool(self._classifier and self._classifier.model.task.pairs)
-        allowed = (1 + pairs,) if self._origin.head else (1, 2)  # only a run says whether it was trained on pairs
-        if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
-            raise UserError(
-                f"Item {number} is {item!r:.60}, but this model takes {'pairs of texts' if pairs else 'texts'}."
-            )
-        return Example(str(number), cell_text(parts[0]), cell_text(parts[1]) if len(parts) == 2 else None)
+        pairs = bool(self._model and self._model.task.pairs)
+        for number, item in enumerate(texts):
+            parts: list[Any] = list(item) if isinstance(item, tuple | list | np.ndarray) else [item]
+            allowed = (1 + pairs,) if self._knows_pairs else (1, 2)
+            if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
+                wanted = "pairs of texts" if pairs else "texts"
+                raise UserError(f"Item {number} is {item!r:.60}, but this model takes {wanted}.")
+            yield parts
 
 
-def _classifier(origin: Origin) -> Trained | None:
+def open_folder(folder: str, revision: str | None = None) -> Origin:
+    """The model that a run, an export or a hub name stands for."""
+    path = files.without_end_separator(folder)
+    parent, name = files.folder_of(path), files.name_of(path)
+    if name in ("saved_model", "huggingface") and read_record(parent):
+        folder = parent
+    try:
+        origin = as_chosen(open_origin(folder, ModelFlags(model_revision=revision)), ModelFlags())
+    except UserError as error:
+        raise UserError(str(error).replace("--init_checkpoint=", "")) from None
+    if origin.record and origin.record.is_export:  # which may lie in a run that has moved on
+        for sentence in outdated_results(RunFolder(files.folder_of(path)), only=folder):
+            log.warning(sentence)
+    return origin
+
+
+def classifier_of(origin: Origin) -> Trained | None:
+    """None for an encoder without a trained head."""
     task = origin.task or task_of_head(origin, None)
     if task is None:
         return None

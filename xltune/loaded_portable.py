@@ -1,7 +1,11 @@
 """A portable folder as `xltune.load` opens it. No code is run from the folder itself."""
 
+import numpy as np
+
 from processors import UserError, files
-from xltune.portable.predictor import FILES, Predictor
+from processors.kinds import KINDS
+from xltune.explanation import Word, explain
+from xltune.portable.predictor import FILES, Predictor, Texts
 
 
 class LoadedPortable(Predictor):
@@ -14,6 +18,12 @@ class LoadedPortable(Predictor):
         if files.is_remote(folder):
             return cls.from_contents({name: files.read_bytes(files.join(folder, name)) for name in FILES})
         return cls(folder)
+
+    def explain(self, texts: Texts) -> list[list[Word]]:
+        """For each text (word, weight) pairs, the weightiest first, as a loaded run gives them."""
+        items = ([item] if isinstance(item, str) else item for item in self._items(texts))
+        kind, threshold = KINDS[self.description["kind"]], np.array(self.description["threshold"])
+        return list(explain(items, self.logits, kind, threshold))  # type: ignore[arg-type]
 
     def _refusal(self, message: str) -> Exception:
         return UserError(message)

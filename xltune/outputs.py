@@ -16,11 +16,13 @@ from xltune.plan.plan import Plan
 from xltune.results.baselines import BASELINES
 from xltune.results.comparison import COMPARISON
 from xltune.results.dump import DUMP_FILES
-from xltune.results.predictions import prediction_files
+from xltune.results.predictions import PREDICTIONS, prediction_files
 from xltune.results.scores import SCORE_FILES
 from xltune.results.shards import index_folder
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings, build_settings
+from xltune.stages.audit import SUSPECTS
+from xltune.stages.cross_validate import FOLDS
 from xltune.stages.export import EXPORT_FILES
 from xltune.storage.checkpoints import Checkpoints
 from xltune.storage.locks import check_shared, locked, locked_if_used
@@ -118,7 +120,16 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
     if plan.has_baselines:
         yield settings.output_dir, [BASELINES], False
     if stages.do_predict and model:
-        yield settings.predict_dir, prediction_files(model), False
+        yield (
+            settings.predict_dir,
+            prediction_files(model) if settings.predictions.top_k is None else [PREDICTIONS],
+            False,
+        )
+    yield (
+        settings.output_dir,
+        [name for name, on in ((SUSPECTS, stages.do_audit), (FOLDS, settings.iterating.folds)) if on],
+        False,
+    )
     if plan.dump.may_dump:
         yield settings.result_dir, DUMP_FILES, True
     if stages.do_label:  # `check_unlabelled` checks the shards, whose names depend on the data

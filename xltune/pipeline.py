@@ -7,9 +7,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from data.cache import Split
 from data.store import Store
 from processors import UserError, files
+from processors.kinds.base import Threshold
 from xltune.engines.choice import check_hardware, open_engine
 from xltune.engines.failures import plain_failures
 from xltune.evaluation.leaks import leak_notes
@@ -25,61 +28,92 @@ from xltune.plan.plan import Plan, make_plan
 from xltune.plan.recall import repeating_commands
 from xltune.plan.stored import Stored, read_stored
 from xltune.plan.students import student_folders
-from xltune.preparation import Work, prepare
-from xltune.report import Baseline
+from xltune.preparation import Work, prepare, trained_model
 from xltune.results.agreement import keep_choice, report_outdated
 from xltune.results.comparison import Comparison
 from xltune.results.scores import SCORES
 from xltune.results.summary import Summary
-from xltune.settings.parsing import Settings
+from xltune.settings.parsing import Settings, build_settings
+from xltune.stages.audit import SUSPECTS, audit
 from xltune.stages.baselines import baselines
 from xltune.stages.calibrate import calibrate
 from xltune.stages.choose import choose
+from xltune.stages.cross_validate import FOLDS, cross_validate
 from xltune.stages.distill import Student, distill
 from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
 from xltune.stages.export import export, export_without_head
 from xltune.stages.label import label
-from xltune.stages.predict import predict
+from xltune.stages.overwrite import overwrite
+from xltune.stages.predict import Predicted, predict
 from xltune.stages.pretrain import pretrain
-from xltune.stages.report import report, show_in_notebook
+from xltune.stages.report import Explaining, report, show_in_notebook
+from xltune.stages.stream import stream
 from xltune.stages.train import train
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import read_record
 from xltune.training.engine import Engine
+from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
+_NOT_OF_THE_MODEL = ("Checkpoints", "Pretrained model", "Labels to check")
 
 
 def run_stages(given: Settings) -> dict[str, Any]:
+    """What `xltune.run` returns."""
+    return _call(given)[0].results
+
+
+def _call(given: Settings) -> tuple[Summary, Predicted | None]:
     began = time.monotonic()
     check_hardware(given.hardware)
-    given = with_writable_output(given)
+    if (given.iterating.overwrite or given.iterating.folds) and cluster_size() > 1:
+        raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
+    given = given if given.streams else with_writable_output(given)
+    if given.iterating.overwrite:
+        overwrite(given)
     if given.automatic.auto:
         with plain_failures():
             given = choose(given, read_stored(given), began)
     stored, open_once = read_stored(given), functools.cache(open_source)
-    plan = make_plan(given, stored, lambda source: open_once(source).description)
+    plan, summary = make_plan(given, stored, lambda source: open_once(source).description), Summary()
     for warning in plan.warnings:
         log.warning(warning)
+    if given.streams:
+        with plain_failures():
+            stream(plan, trained_model(plan, open_once(plan.source)))
+        return summary, None
+    if given.iterating.folds:
+        summary.results["folds"] = cross_validate(plan, _logits_of_call)
     with plain_failures(), _engine_and_locks(plan, stored) as engine:
         scorer = Scorer(engine, plan.settings.hardware, plan.settings.prediction)
         work = prepare(plan, open_once(plan.source) if plan.source else None, engine, scorer)
-        summary = _run(plan, work, engine, scorer)
+        predicted = _run(plan, work, engine, scorer, summary)
         engine.workers.wait()
         if engine.workers.is_chief:
             log.info(summary.text(time.monotonic() - began))
-        return summary.results
+        return summary, predicted
 
 
-def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
-    settings, stages, summary = plan.settings, plan.settings.stages, Summary()
-    origin, trained, finished, scored, student = work.origin, work.trained, True, None, None
+def _logits_of_call(flags: dict[str, Any]) -> tuple[np.ndarray, Threshold]:
+    _, predicted = _call(build_settings(flags))
+    assert predicted
+    return predicted.logits, predicted.trained.thresholds
+
+
+def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer, summary: Summary) -> Predicted | None:
+    settings, stages = plan.settings, plan.settings.stages
+    origin, trained, finished, scored, student, predicted = work.origin, work.trained, True, None, None, None
+    if settings.iterating.folds:
+        files.write_json(files.join(settings.output_dir, FOLDS), summary.results["folds"])
+    if stages.do_audit:
+        summary.suspects = audit(plan, work.texts, scorer)
+        summary.written["Labels to check"] = files.join(settings.output_dir, SUSPECTS)
     if origin and stages.do_pretrain:
         origin, summary.results["pretrained"], finished = pretrain(plan, origin, work.texts, engine, scorer)
         summary.written["Pretrained model"] = settings.pretrained_dir
         if not finished:
-            return summary
+            return None
     if plan.has_baselines and work.to_score and work.model and not work.model.backbone.is_student:
         start = (origin, work.training.split) if origin and work.training and not plan.source_run else None
         summary.metric = work.model.task.metric
@@ -114,9 +148,8 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
     if trained and plan.keeps_choice and is_chief:  # after the scoring, which shows that these flags can be run
         keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_predict:
-        separator = work.texts.columns.get("label_separator", ",")
-        path = predict(trained, work.to_predict, scorer, folder=settings.predict_dir, label_separator=separator)
-        summary.written["Predictions"] = path
+        predicted = predict(trained, work.to_predict, settings.predictions, scorer, folder=settings.predict_dir)
+        summary.results["predictions"], summary.written["Predictions"] = predicted.answers, predicted.path
     if trained and work.to_dump and (finished or stages.do_dump):
         notes = _leak_notes(work, trained, work.to_dump.dev) if work.to_dump.dev else []
         for note in [] if scored else notes:
@@ -133,10 +166,10 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer) -> Summary:
     if is_chief and stages.do_export:
         summary.written |= _export(plan, run, origin, trained, student, work.to_check_export)
     if is_chief:
-        summary.written |= _report(settings, run, scored, student, summary.baselines)
-        of_model = [path for what, path in summary.written.items() if what not in ("Checkpoints", "Pretrained model")]
+        summary.written |= _report(plan, run, scored, student, summary, scorer)
+        of_model = [path for what, path in summary.written.items() if what not in _NOT_OF_THE_MODEL]
         report_outdated(run.path, trained, of_model, is_locked=is_locked)
-    return summary
+    return predicted
 
 
 def _leak_notes(work: Work, trained: Trained, dev: Split) -> list[str]:
@@ -181,15 +214,20 @@ def _export(
 
 
 def _report(
-    settings: Settings, run: RunFolder, scored: Scored | None, student: Student | None, rivals: list[Baseline]
+    plan: Plan, run: RunFolder, scored: Scored | None, student: Student | None, summary: Summary, scorer: Scorer
 ) -> dict[str, str]:
-    seed = settings.training.seed
+    settings, seed, is_asked = plan.settings, plan.settings.training.seed, plan.settings.predictions.explain
+    # The original scripts' commands do no work that they did not ask for.
+    explains = (
+        Explaining(scorer, is_asked) if is_asked or (plan.has_baselines and not settings.hardware.uses_tpu) else None
+    )
     if student:
         commands = repeating_commands(settings, student.record)
         report(
             student.scored,
             student.record,
             student.comparison and _students_of(settings, student.comparison.teacher),
+            Summary(),
             folder=student.folder,
             commands=commands,
             seed=seed,
@@ -198,7 +236,16 @@ def _report(
         return {}
     comparison = _students_of(settings, scored.trained.fingerprint)
     commands = repeating_commands(settings, None if run.record and run.record.is_distilled else run.record)
-    path = report(scored, run.record, comparison, rivals, folder=settings.output_dir, commands=commands, seed=seed)
+    path = report(
+        scored,
+        run.record,
+        comparison,
+        summary,
+        explains=explains,
+        folder=settings.output_dir,
+        commands=commands,
+        seed=seed,
+    )
     show_in_notebook(path)
     return {"Report": path}
 

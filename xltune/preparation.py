@@ -20,6 +20,7 @@ from xltune.stages.distill import check_dump_has_dev, check_layers, check_studen
 from xltune.stages.dump import DumpData, prepare_dump
 from xltune.stages.export import check_export
 from xltune.stages.label import check_unlabelled
+from xltune.stages.predict import ToPredict, prepare_prediction
 from xltune.stages.pretrain import check_pretraining
 from xltune.stages.train import Training, prepare_training
 from xltune.training.engine import Engine
@@ -35,7 +36,7 @@ class Work:
     training: Training | None = None
     trained: Trained | None = None  # of a call that does not train
     to_score: Split | None = None
-    to_predict: Split | None = None
+    to_predict: ToPredict | None = None
     to_dump: DumpData | None = None
     to_check_export: Store | None = None
 
@@ -55,6 +56,13 @@ def prepare(plan: Plan, opened: Opened | None, engine: Engine, scorer: Scorer) -
         if not work.to_dump:
             check_dump_has_dev(settings.result_dir)
     return work
+
+
+def trained_model(plan: Plan, opened: Opened) -> Trained:
+    """For a call that only predicts, and opens no file of data."""
+    model = model_of(plan, opened, backbone_of(plan, opened), Texts(plan.data))
+    assert model and opened.selected
+    return as_trained(model, opened.selected, plan.settings.prediction.predict_threshold)
 
 
 def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, scorer: Scorer) -> None:
@@ -79,7 +87,7 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
     if stages.do_eval:
         work.to_score = splits.for_scoring(may_lack_labels=stages.do_predict)
     if stages.do_predict:
-        work.to_predict = splits.for_prediction()
+        work.to_predict = prepare_prediction(settings.predictions, model, splits)
     if plan.dump.may_dump:
         work.to_dump = prepare_dump(plan.dump, settings.result_dir, splits, work.trained, needs_dev=stages.do_distill)
     if stages.do_export:

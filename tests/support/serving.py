@@ -28,7 +28,9 @@ def ask(address, body=None):
     """The status and the JSON of the answer."""
     content = None if body is None else json.dumps(body).encode()
     try:
-        with _DIRECT.open(urllib.request.Request(address, content, {"Content-Type": "application/json"}), timeout=60) as answer:
+        with _DIRECT.open(
+            urllib.request.Request(address, content, {"Content-Type": "application/json"}), timeout=60
+        ) as answer:
             return answer.status, json.load(answer)
     except urllib.error.HTTPError as error:
         return error.code, json.load(error)

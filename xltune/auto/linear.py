@@ -31,17 +31,22 @@ class Linear:
 
 
 def fit_linear(
-    features: Any, targets: np.ndarray, task: Task, inverse_penalty: float, weights: np.ndarray | None = None
+    features: Any,
+    targets: np.ndarray,
+    task: Task,
+    inverse_penalty: float,
+    weights: np.ndarray | None = None,
+    known: np.ndarray | float = 0.0,
 ) -> Linear:
-    """`features` is [N, F], dense or sparse. `inverse_penalty` is scikit-learn's C."""
+    """`features` is [N, F], dense or sparse. `inverse_penalty` is scikit-learn's C. The fit adds to `known` logits."""
     rows = features.shape[0]
     weights = np.ones(rows) if weights is None else weights
     if not task.rules.has_labels:  # scores of any size become ones of about 1
         scale, offset = spread_of(targets)
-        fitted = _solve(features, (targets - offset) / scale, task, inverse_penalty / 2, weights)
+        fitted = _solve(features, (targets - offset) / scale, task, inverse_penalty / 2, weights, known / scale)
         return Linear(fitted.kernel * scale, fitted.bias * scale + offset)
     has_two_classes = len(task.labels) == 2 and not task.rules.several_labels  # two columns halve the penalty
-    return _solve(features, targets, task, inverse_penalty / (2 if has_two_classes else 1), weights)
+    return _solve(features, targets, task, inverse_penalty / (2 if has_two_classes else 1), weights, known)
 
 
 def usual_penalty(task: Task) -> float:
@@ -59,12 +64,19 @@ def spread_of(scores: np.ndarray) -> tuple[float, float]:
     return float(scores.std(dtype=np.float64)) or 1.0, float(scores.mean(dtype=np.float64))
 
 
-def _solve(features: Any, targets: np.ndarray, task: Task, inverse_penalty: float, weights: np.ndarray) -> Linear:
+def _solve(
+    features: Any,
+    targets: np.ndarray,
+    task: Task,
+    inverse_penalty: float,
+    weights: np.ndarray,
+    known: np.ndarray | float,
+) -> Linear:
     rows, width = features.shape
     if scipy.sparse.issparse(features) and rows <= min(width, MOST_KERNEL_ROWS):
         # The best kernel is a mix of the rows, so any N features with the same products give the same model.
         root = scipy.linalg.cholesky((features @ features.T).toarray() + 1e-4 * np.eye(rows), lower=True)
-        fitted = _solve(root, targets, task, inverse_penalty, weights)
+        fitted = _solve(root, targets, task, inverse_penalty, weights, known)
         mix = scipy.linalg.solve_triangular(root, fitted.kernel, lower=True, trans="T")
         return Linear(np.asarray(features.T @ mix, np.float32), fitted.bias)
 
@@ -73,7 +85,7 @@ def _solve(features: Any, targets: np.ndarray, task: Task, inverse_penalty: floa
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         kernel, bias = flat[outputs:].reshape(width, outputs), flat[:outputs]
-        losses, slopes = task.rules.losses_and_slopes(features @ kernel + bias, targets)
+        losses, slopes = task.rules.losses_and_slopes(features @ kernel + (bias + known), targets)
         slopes = (slopes * row_weights[:, None]).astype(np.float32)
         gradient = np.empty_like(flat)
         gradient[:outputs], gradient[outputs:] = slopes.sum(0), (features.T @ slopes + penalty * kernel).ravel()

@@ -22,8 +22,13 @@ def frozen_vectors(backbone: Backbone, weights: Weights, store: Store, scorer: S
     return scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
 
 
-def fit_probe(vectors: np.ndarray, targets: np.ndarray, task: Task, weights: np.ndarray | None = None) -> Linear:
-    """Encoders differ in how far apart they put texts, so the penalty applies to centred vectors of length about 1."""
+def fit_probe(
+    vectors: np.ndarray, targets: np.ndarray, task: Task, weights: np.ndarray | None = None, start: Linear | None = None
+) -> Linear:
+    """Encoders differ in how far apart they put texts, so the penalty applies to centred vectors of length about 1.
+
+    With a `start`, it applies to the change from that.
+    """
     centre = vectors.mean(0)
     radius = float(np.sqrt(np.square(vectors - centre).sum(1).mean())) or 1.0
     # Telling many classes apart takes larger weights than telling two.
@@ -31,7 +36,10 @@ def fit_probe(vectors: np.ndarray, targets: np.ndarray, task: Task, weights: np.
     if len(vectors) > most_rows(task) and not task.rules.several_labels:
         fitted = _class_means(vectors - centre, targets, len(task.labels))
     else:
-        fitted = fit_linear((vectors - centre) / radius, targets, task, inverse_penalty, weights)
+        known = start.logits(vectors) if start else 0.0
+        fitted = fit_linear((vectors - centre) / radius, targets, task, inverse_penalty, weights, known)
+        if start:
+            fitted = Linear(fitted.kernel + start.kernel * radius, fitted.bias + start.logits(centre))
     return Linear(fitted.kernel / radius, fitted.bias - centre @ fitted.kernel / radius)
 
 

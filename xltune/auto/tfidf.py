@@ -15,7 +15,15 @@ _MOST_FEATURES, _MOST_WEIGHTS = 300_000, 2_000_000
 
 
 def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -> np.ndarray | None:
-    """Word 1- and 2-grams and character 2- to 5-grams, sublinear. None if the texts hold no such thing."""
+    """None if the texts hold no words."""
+    if (features := tfidf_features(train, dev, task)) is None:
+        return None
+    targets = task.rules.targets([example.label for example in train], task.labels)
+    return fit_linear(features[: len(train)], targets, task, usual_penalty(task)).logits(features[len(train) :])
+
+
+def tfidf_features(train: Sequence[Example], dev: Sequence[Example], task: Task) -> scipy.sparse.csr_matrix | None:
+    """Word 1- and 2-grams and character 2- to 5-grams, sublinear: the rows of `train`, then those of `dev`."""
     known, unknown = ([f"{example.text_a} {example.text_b or ''}" for example in split] for split in (train, dev))
     outputs = max(1, len(task.labels))
     # With few rows the cost of a fit hardly depends on the number of features.
@@ -27,11 +35,8 @@ def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -
     for options in kinds:
         vectorizer = TfidfVectorizer(sublinear_tf=True, max_features=most, dtype=np.float32, **options)
         try:
-            parts.append((vectorizer.fit_transform(known), vectorizer.transform(unknown)))
+            blocks = [vectorizer.fit_transform(known), *([vectorizer.transform(unknown)] if unknown else [])]
         except ValueError:  # no word has two letters
             continue
-    if not parts:
-        return None
-    features, dev_features = (scipy.sparse.hstack(blocks, "csr") for blocks in zip(*parts, strict=True))
-    targets = task.rules.targets([example.label for example in train], task.labels)
-    return fit_linear(features, targets, task, usual_penalty(task)).logits(dev_features)
+        parts.append(scipy.sparse.vstack(blocks))
+    return scipy.sparse.hstack(parts, "csr") if parts else None

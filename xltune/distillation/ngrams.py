@@ -24,7 +24,7 @@ from xltune.export.int8 import rounded
 from xltune.model.student import student_head
 from xltune.model.text_model import TextModel
 
-_MOST_BYTES, _BYTES_AN_NGRAM = 8_500_000, 20  # in model.onnx. An n-gram also takes one byte for each of W.
+_MOST_BYTES, _BYTES_AN_NGRAM = 8_500_000, 20  # in model.onnx. An n-gram also takes a byte for each of W, or 4 if W < 5.
 _MOST_WIDTH = 160
 _IDF_POWER, _PAIR_SCALE = 0.75, 0.6
 _PENALTY, _EMBEDDING_GAIN = 0.2, 1.5
@@ -48,7 +48,7 @@ def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -
     bias = logits.mean(0)
     basis = _main_directions(logits - bias)  # [W, outputs]
 
-    keys, counts = _chosen_ngrams(found, tokens, _MOST_BYTES // (len(basis) + _BYTES_AN_NGRAM))
+    keys, counts = _chosen_ngrams(found, tokens, _MOST_BYTES // (max(len(basis), 16) + _BYTES_AN_NGRAM))
     is_token = keys % KEY_BASE == 0
     scales = (np.log((1 + len(train)) / (1 + counts)) + 1) ** _IDF_POWER * np.where(is_token, 1, _PAIR_SCALE)
     features = normalize(presence_of(found, keys).multiply(scales).tocsr()).astype(np.float32)

@@ -59,8 +59,13 @@ def write_variations(path: str, teacher: Teacher, real: Store, count: int, seed:
     log.info("The teacher labels %s variations of the %s texts (--augment_to).", f"{count:,}", f"{len(real):,}")
     made = variations(real, count, model.backbone.tokenizer, teacher.table(), pairs=model.task.pairs, seed=seed)
     store = Store(made, "the variations")
-    trained, batches = teacher.needed_for("--augment_to"), scorer.batches(store, model.backbone, "predict_batch_size", 32)
-    trained.check_finite(logits := scorer.outputs(trained.model.network, trained.weights, batches, ("logits",))["logits"])
+    trained, batches = (
+        teacher.needed_for("--augment_to"),
+        scorer.batches(store, model.backbone, "predict_batch_size", 32),
+    )
+    trained.check_finite(
+        logits := scorer.outputs(trained.model.network, trained.weights, batches, ("logits",))["logits"]
+    )
 
     def serialized() -> Iterator[bytes]:
         for rows in np.array_split(np.arange(count), -(-count // records.CHUNK)):

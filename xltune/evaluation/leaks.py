@@ -3,11 +3,12 @@
 import contextlib
 import hashlib
 import io
+from collections.abc import Iterable
 
 import numpy as np
 
 from data.cache import Split
-from processors import files
+from processors import Example, files
 from processors.duplicates import text_digest
 from xltune.storage.run_record import RunRecord
 
@@ -17,9 +18,13 @@ TRAINED_ROWS = "trained_rows.npy"
 def row_digests(split: Split) -> np.ndarray:
     """Eight bytes a row: of its text, or of its tokens if it has no text."""
     if split.examples:
-        return np.frombuffer(b"".join(map(text_digest, split.examples())), "<u8")
+        return row_digests_of(split.examples())
     rows = split.store.token_ids()
     return np.frombuffer(b"".join(hashlib.blake2b(ids.tobytes(), digest_size=8).digest() for ids in rows), "<u8")
+
+
+def row_digests_of(examples: Iterable[Example]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(text_digest, examples)), "<u8")
 
 
 def write_trained_rows(folder: str, digests: np.ndarray) -> None:

@@ -25,6 +25,19 @@ def agreement(kind: TaskKind, logits: np.ndarray, decisions: np.ndarray, thresho
     return float((kind.decide(logits, threshold) == decisions).reshape(len(logits), -1).all(1).mean())
 
 
+def confidences(kind: TaskKind, logits: np.ndarray, threshold: Threshold) -> np.ndarray:
+    """The probability that each prediction is right. Of several labels, every one must be."""
+    return probability_of(kind, logits, kind.decide(logits, threshold))
+
+
+def probability_of(kind: TaskKind, logits: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """What the model gives each row's answer, which is in the form of a target."""
+    probabilities = kind.probabilities(logits)
+    if kind.several_labels:
+        return np.where(answers, probabilities, 1 - probabilities).prod(1)
+    return probabilities[np.arange(len(answers)), answers]
+
+
 def model_warnings(
     kind: str, logits: np.ndarray, targets: np.ndarray, labels: Sequence[str], threshold: Threshold = 0.0
 ) -> list[str]:

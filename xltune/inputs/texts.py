@@ -4,8 +4,8 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from processors import Corpus, TableOptions, Task, UserError, files, hold_out, open_tables, open_task
-from processors.corpus import SPLIT_FLAGS, Stream
+from processors import Corpus, Example, TableOptions, Task, UserError, files, hold_out, open_tables, open_task
+from processors.corpus import SPLIT_FLAGS, Cells, Stream
 from xltune.plan.data import DataPlan, DataSource
 from xltune.plan.task import named_task
 
@@ -46,6 +46,17 @@ class Texts:
 
     def stream(self, split: str) -> Stream:
         return self._corpus_of(split).split(split)
+
+    def cells(self, split: str) -> Cells | None:
+        """The split's own columns, if it is a whole table."""
+        return self._corpus_of(split).cells.get(split)
+
+    def all_labelled(self) -> list[Example]:
+        """The training data with the rows that were held out of it, in its own order."""
+        source = self._plan.source_of("train")
+        if source.records("train"):
+            raise UserError("--folds and --do_audit need texts, and ready records hold none. Give --train_file.")
+        return list((self._own if source is self._plan.own else self._stored).whole("train").split("train")())
 
     def path(self, split: str) -> str | None:
         """The path of the user's own file, if the split has one."""

@@ -4,8 +4,7 @@ import numpy as np
 
 from modeling.checkpoints import Weights
 from processors import UserError, files
-from processors.duplicates import text_digest
-from xltune.evaluation.leaks import read_trained_rows
+from xltune.evaluation.leaks import read_trained_rows, row_digests_of
 from xltune.inputs.texts import Texts
 from xltune.plan.data import plan_data
 from xltune.settings.parsing import build_settings
@@ -29,6 +28,6 @@ def rows_trained_on(weights: Weights | None) -> np.ndarray:
     try:  # a run of format 1 names only its files, which may be gone
         run = read_record(folder)
         examples = Texts(plan_data(build_settings({}), run, run.task)).stream("train")() if run and run.task else []
-        return np.frombuffer(b"".join(map(text_digest, examples)), "<u8")
+        return row_digests_of(examples)
     except UserError:
         return _NONE

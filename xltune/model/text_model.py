@@ -151,12 +151,16 @@ class Backbone:
 
     @classmethod
     def read(cls, folder: str, description: Mapping[str, Any]) -> "Backbone":
-        family = FAMILIES[description["family"]]
-        file_name = description.get("vocabulary_file", family.vocabulary_file)
-        path = files.join(folder, file_name)
+        path = files.join(folder, _vocabulary_file(description))
         vocabulary = files.read_bytes(path) if files.exists(path) else b""
         if hashlib.sha256(vocabulary).hexdigest() != description["vocabulary_sha256"]:
             raise UserError(f"{path} is missing, or is not the vocabulary that the model was trained with. Restore it.")
+        return cls.described(description, vocabulary)
+
+    @classmethod
+    def described(cls, description: Mapping[str, Any], vocabulary: bytes) -> "Backbone":
+        """The inverse of `describe`."""
+        family, file_name = FAMILIES[description["family"]], _vocabulary_file(description)
         make_config = student_config if description["architecture"] == Student.family else family.config_class
         config = make_config(**description["config"])
         return cls(
@@ -189,7 +193,15 @@ class TextModel:
 
     @classmethod
     def read(cls, folder: str, description: Mapping[str, Any]) -> "TextModel":
-        return cls(Backbone.read(folder, description), stored_task(description), Head(**description["head"]))
+        return cls.described(description, Backbone.read(folder, description))
+
+    @classmethod
+    def described(cls, description: Mapping[str, Any], backbone: Backbone) -> "TextModel":
+        return cls(backbone, stored_task(description), Head(**description["head"]))
+
+
+def _vocabulary_file(description: Mapping[str, Any]) -> str:
+    return description.get("vocabulary_file", FAMILIES[description["family"]].vocabulary_file)
 
 
 def new_head(backbone: Backbone, task: Task, *, scope: str | None = None) -> Head:

@@ -1,7 +1,7 @@
 """Fits a checkpoint's weights to a model. Whatever does not fit is an error, or is said to be new."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from modeling.checkpoints import Weights
 from modeling.specs import Specs
 from processors import UserError
+from processors.errors import listed
 from xltune.model.opening import Origin, head_scopes
 from xltune.model.text_model import TextModel
 
 log = logging.getLogger("xltune")
 Sources = dict[str, Callable[[], np.ndarray]]
+_NEW = -1  # the place in a checkpoint's head of a label that it lacks
 _TRAINING_STATE = ("/Adam", "/Adam_1", "/adam_m", "/adam_v", "_power", "global_step")
 
 
@@ -74,11 +76,17 @@ def check_complete(specs: Specs, checkpoint: Weights) -> None:
 
 
 def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources:
-    """The checkpoint's head, with its outputs in the order of the model's labels. Empty if it has none that fits."""
+    """The checkpoint's head, with its outputs in the order of the model's labels. Empty if it has none that fits.
+
+    For training, the labels that it shares with the model are enough. A new one starts at the mean of those, and so
+    is not predicted until it has been learnt.
+    """
     checkpoint, family, head, task = origin.weights, model.backbone.family, model.head, model.task
-    candidates = [(h.kernel, h.bias) for h in (origin.head, head) if h]
-    candidates.append(family.head_names())
-    shapes = tuple(model.network.specs[name].shape for name in (head.kernel, head.bias))
+    theirs, axis = origin.task.labels if origin.task else task.labels, 0 if head.transposed else 1
+    outputs = max(1, len(theirs)) if training else head.outputs
+    width = model.backbone.config.width
+    shapes = ((outputs, width) if head.transposed else (width, outputs), (outputs,))
+    candidates = [*((h.kernel, h.bias) for h in (origin.head, head) if h), family.head_names()]
     names = next(
         (pair for pair in candidates if checkpoint and tuple(map(checkpoint.shapes.get, pair)) == shapes), None
     )
@@ -86,28 +94,46 @@ def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources
         return {}
     if origin.head_pooling not in (None, getattr(model.backbone.config, "pooling", "family")):
         if training:
+            log.info("The head of %s was trained with another --pooling, so it is not kept.", checkpoint.path)
             return {}
         raise UserError(
             f"The head of {checkpoint.path} was trained with another --pooling, so its answers would be noise. "
             "Leave the flag out, or train with it in a new folder."
         )
-    order = list(range(head.outputs))
-    if origin.task and origin.task.labels != task.labels:
-        theirs, ours = ([label.casefold() for label in labels] for labels in (origin.task.labels, task.labels))
-        if sorted(theirs) == sorted(ours):
-            order = [theirs.index(label) for label in ours]
-        elif training:
-            return {}
-        else:
-            pairs = ", ".join(f"{old} as {new}" for old, new in zip(origin.task.labels, task.labels, strict=True))
-            log.warning("The model's labels are not the data's, and are matched by position: %s.", pairs)
+    places = _places_by_name(theirs, task.labels) if theirs != task.labels else list(range(head.outputs))
+    if training and theirs != task.labels:
+        log.info(_what_is_kept(checkpoint.path, theirs, task.labels, places))
+    elif _NEW in places:
+        pairs = ", ".join(f"{old} as {new}" for old, new in zip(theirs, task.labels, strict=True))
+        log.warning("The model's labels are not the data's, and are matched by position: %s.", pairs)
+        places = list(range(head.outputs))
+    if set(places) == {_NEW}:
+        return {}
+
+    def rearranged(values: np.ndarray, axis: int) -> np.ndarray:
+        return np.concatenate([values, values.mean(axis, keepdims=True)], axis).take(places, axis)
+
     # A head that learnt standardised scores is taken over at their real size.
     stored = origin.head_fields if training and not task.rules.has_labels else {}
     scale, offsets = stored.get("scale", 1.0), np.array(stored.get("offsets") or 0, np.float32)
     return {
-        head.kernel: lambda: checkpoint[names[0]].take(order, axis=0 if head.transposed else 1) * scale,
-        head.bias: lambda: checkpoint[names[1]][order] * scale + offsets,
+        head.kernel: lambda: rearranged(checkpoint[names[0]], axis) * scale,
+        head.bias: lambda: rearranged(checkpoint[names[1]], 0) * scale + offsets,
     }
+
+
+def _places_by_name(theirs: Sequence[str], ours: Sequence[str]) -> list[int]:
+    places = {label.casefold(): place for place, label in enumerate(theirs)} | {
+        name: n for n, name in enumerate(theirs)
+    }
+    return [places.get(label, places.get(label.casefold(), _NEW)) for label in ours]
+
+
+def _what_is_kept(path: str, theirs: Sequence[str], ours: Sequence[str], places: Sequence[int]) -> str:
+    new = [label for label, place in zip(ours, places, strict=True) if place == _NEW]
+    gone = [label for place, label in enumerate(theirs) if place not in places]
+    changes = "".join(f" {title}: {listed(labels)}." for title, labels in (("New", new), ("Dropped", gone)) if labels)
+    return f"Kept the head of {path} for {len(ours) - len(new):,} of the {len(ours):,} labels, by their names.{changes}"
 
 
 def _matching(specs: Specs, checkpoint: Weights, *, training: bool) -> Sources:

@@ -9,7 +9,11 @@ from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings, build_settings, parse_flags, storable, with_fallback
 from xltune.storage.run_record import RunRecord
 
-_ONE_CALL = ("stop_after_steps", "overwrite_data", "predict_file", "predict_ckpt")
+_ONE_CALL = (
+    *("stop_after_steps", "overwrite_data", "overwrite", "folds"),
+    *("predict_file", "predict_ckpt", "min_confidence", "explain"),
+)
+PREDICTION_COLUMNS = ("keep_columns", "top_k")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
 
@@ -30,6 +34,8 @@ def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | No
         if stored.run.select_checkpoint == "best":
             selection["select_checkpoint"] = "best"
         settings = _completed(settings, selection, set(selection))
+    if stages.do_audit and stored.run and stored.run.dev_fingerprint and not settings.names_training_data:
+        settings = _completed(settings, {"do_eval": True}, {"do_eval"})  # so that the report shows the suspects
     starts_own_run = (stages.do_train and settings.names_training_data) or settings.only_pretrains
     if starts_own_run or not stored.run:
         return settings, None
@@ -85,7 +91,7 @@ def reading_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, An
 
 def repeating_commands(settings: Settings, run: RunRecord | None) -> list[dict[str, Any]]:
     """The flags of the calls that repeat a result: the one that fine-tuned, if that was an earlier one, and this."""
-    this_call = storable(settings.given)
+    this_call = _without(storable(settings.given), ["overwrite"])
     if not run or not run.steps:
         return [this_call]
     if settings.stages.do_train:
@@ -95,7 +101,7 @@ def repeating_commands(settings: Settings, run: RunRecord | None) -> list[dict[s
 
 def _after_training(settings: Settings, stored: Mapping[str, Any]) -> Settings:
     """The model comes from the folder itself, and data only where the call names none: see `DataPlan`."""
-    given, names = settings.given, {"seed"}
+    given, names = settings.given, {"seed", *PREDICTION_COLUMNS}
     if settings.stages.do_train:
         names |= {"ngrams", *_names(groups.TrainingFlags, groups.ControlFlags)}
     if _lacks_dev(given):  # or dev would hold rows that were trained on

@@ -32,4 +32,5 @@ def summary_of(description: Mapping[str, Any]) -> str:
         return f"{text}. int8 could not be checked, since {metric} is undefined on the {rows}."
     agreement = "" if check["agreement"] is None else f", with an agreement of {check['agreement']:.3f}"
     verdict = "" if description["precision"] == "int8" else " That loses over half a point, so float32 is kept."
-    return f"{text}. On {rows}, {metric} is {check['int8']:.4f} in int8 and {check['float32']:.4f} in float32{agreement}.{verdict}"
+    scores = f"{check['int8']:.4f} in int8 and {check['float32']:.4f} in float32"
+    return f"{text}. On {rows}, {metric} is {scores}{agreement}.{verdict}"

@@ -105,14 +105,16 @@ class Predictor:
         return logits.argmax(1) if self.labels else logits[:, 0]
 
     def _outputs(self, texts: Texts, name: str) -> np.ndarray:
+        parts, items = [np.zeros((0, self._widths[name]), np.float32)], self._items(texts)
+        size = max(1, min(_CHUNK_TEXTS, _CHUNK_TOKENS // self.description["reading"]["length"]))
+        while chunk := list(itertools.islice(items, size)):
+            parts.append(run_sorted(self._session, self.reader.read(chunk), name, self.description["batch_tokens"]))
+        return np.concatenate(parts)
+
+    def _items(self, texts: Texts) -> Iterator[Any]:
         if isinstance(texts, str) or hasattr(texts, "columns"):
             raise self._refusal("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
-        parts, items = [np.zeros((0, self._widths[name]), np.float32)], enumerate(texts)
-        size = max(1, min(_CHUNK_TEXTS, _CHUNK_TOKENS // self.description["reading"]["length"]))
-        while chunk := [self._checked(number, item) for number, item in itertools.islice(items, size)]:
-            rows = self.reader.read(chunk)
-            parts.append(run_sorted(self._session, rows, name, self.description["batch_tokens"]))
-        return np.concatenate(parts)
+        return itertools.starmap(self._checked, enumerate(texts))
 
     def _checked(self, number: int, item: Any) -> Any:
         pairs = self.description["pairs"]

@@ -3,8 +3,8 @@
     pip install -r requirements.txt "apache-beam[tfrecord]"
     python score_with_beam.py --input='tickets/*.txt' --output=scored/tickets
 
-A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example records
-with the features `text`, for pairs `text_b`, and optionally `id`. Each becomes a line of JSON, in no fixed order.
+A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example
+records with the features `text`, for pairs `text_b`, and optionally `id`. Each becomes a line of JSON, in any order.
 Further flags go to Beam. Without --runner, the pipeline runs in this process.
 """
 
@@ -127,7 +127,8 @@ def main() -> None:
     endings = {path.lower().removesuffix(".gz").rpartition(".")[2].replace("txt", "text") for path in paths}
     if not flags.format and endings not in ({"text"}, {"tfrecord"}):
         sys.exit(
-            "The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, or --format=text if each line is one text."
+            "The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, "
+            "or --format=text if each line is one text."
         )
     pairs = json.loads(read(flags.model, "model.json"))["pairs"]
 

@@ -24,15 +24,7 @@ def interval(
     """The central 95% of the metric over resamples of the rows, or None where resampling says nothing."""
     if name not in kind.metric_names(logits.shape[1]):
         return None
-    rows = len(targets)
-    statistic = weighted_metric(kind, name, logits, targets, threshold)
-    random = np.random.default_rng(seed % 2**64)
-    resamples = int(np.clip(_MAX_DRAWS // rows, 200, 1000))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        estimate = statistic(np.ones(rows))
-        draws = (np.bincount(random.integers(rows, size=rows), minlength=rows) for _ in range(resamples))
-        values = np.array([statistic(counts.astype(np.float64)) for counts in draws])
-    values = values[np.isfinite(values)]
+    estimate, values = _resampled(weighted_metric(kind, name, logits, targets, threshold), len(targets), seed)
     if not len(values):
         return None
     if name == "eval_macro_f1":
@@ -40,6 +32,24 @@ def interval(
         values = np.clip(values + estimate - values.mean(), 0, 1)
     low, high = np.percentile(values, [2.5, 97.5])
     return None if np.isclose(low, high, rtol=1e-9, atol=0) else (float(low), float(high))
+
+
+def difference_interval(first: Statistic, second: Statistic, rows: int) -> tuple[float, float, float]:
+    """The second score minus the first, and the central 95% of that over resamples which both share."""
+    estimate, values = _resampled(lambda weights: second(weights) - first(weights), rows, 0)
+    low, high = np.percentile(values, [2.5, 97.5]) if len(values) else (np.nan, np.nan)
+    return float(estimate), float(low), float(high)
+
+
+def _resampled(statistic: Statistic, rows: int, seed: int) -> tuple[float, np.ndarray]:
+    """The statistic of the rows themselves, and of each resample on which it is defined."""
+    random = np.random.default_rng(seed % 2**64)
+    resamples = int(np.clip(_MAX_DRAWS // rows, 200, 1000))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        estimate = statistic(np.ones(rows))
+        draws = (np.bincount(random.integers(rows, size=rows), minlength=rows) for _ in range(resamples))
+        values = np.array([statistic(counts.astype(np.float64)) for counts in draws])
+    return estimate, values[np.isfinite(values)]
 
 
 def weighted_metric(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xltune.report.calibration import Calibration
+from xltune.report.coverage import Coverage, CutOff
 
 _MAX_LINE_POINTS = 200
 _MAX_MARKED_POINTS = 30
@@ -117,6 +118,17 @@ def reliability(bins: Calibration) -> Chart:
         for at, stated, true, count in zip(placed, bins.stated, bins.observed, bins.counts, strict=True)
     ]
     return Chart(x=axis, y=axis, series=[Series(line=_line(placed), dots=dots)], diagonal=True)
+
+
+def accuracy_by_coverage(found: Coverage) -> Chart:
+    x, y = Axis(0.0, 1.0, 0.2), Axis.covering(np.array([1.0, *(cut.accuracy for cut in found.curve)]), min_step=0.01)
+
+    def placed(cuts: Sequence[CutOff]) -> list[tuple[float, float]]:
+        return _placed(x, y, np.array([cut.coverage for cut in cuts]), np.array([cut.accuracy for cut in cuts]))
+
+    tips = (f"At {cut.confidence:g}: {cut.coverage:.0%} of the rows at {cut.accuracy:.0%}" for cut in found.table)
+    dots = [(*at, 4.0, tip) for at, tip in zip(placed(found.table), tips, strict=True)]
+    return Chart(x=x, y=y, series=[Series(line=_line(list(dict.fromkeys(placed(found.curve)))), dots=dots)])
 
 
 def trade_off(names: Sequence[str], costs: Sequence[float], scores: Sequence[float]) -> Chart:

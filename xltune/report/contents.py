@@ -36,6 +36,17 @@ class Baseline:
         return self.name if self.rows == self.of_rows else f"{self.name} on {self.rows:,} of {self.of_rows:,} rows"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A training row whose label is probably wrong."""
+
+    id: str
+    text: str
+    label: str
+    suggested: str
+    score: float
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Report:
     """One model's outputs on the N dev examples, and the run that made it."""
@@ -54,7 +65,10 @@ class Report:
     max_seq_length: int  # the tokens that were kept
     length_flag: str = "--max_seq_length"  # what sets that
     texts: Callable[[Sequence[int]], Sequence[str]]  # called at most once, with rows in ascending order
+    words: Callable[[Sequence[int]], Mapping[int, Sequence[str]]] = lambda rows: {}  # that moved each one's prediction
     ids: Sequence[str]
+    suspects: Sequence[Suspect] | None = None  # None: there was no audit
+    cross_validation: str = ""  # a sentence
     train_loss: Sequence[tuple[int, float]] = ()  # by step
     dev_history: Sequence[tuple[int, Mapping[str, float]]] = ()  # by step
     notes: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """The examples on which the model disagrees most strongly with the label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ _MAX_LABELS = 6
 class Mistake:
     id: str
     text: str
+    words: Sequence[str]  # that moved the prediction most
     truncated: bool
     labelled: str
     predicted: str
@@ -31,10 +33,12 @@ def worst_mistakes(report: Report, predictions: np.ndarray) -> tuple[list[Mistak
     )
     worst = wrong[np.argsort(-severity, kind="stable")[:_SHOWN]].tolist()
     texts = dict(zip(sorted(worst), report.texts(sorted(worst)), strict=True))
+    words = report.words(worst)
     return [
         Mistake(
             id=report.ids[row],
             text=texts[row],
+            words=words.get(row, ()),
             truncated=bool(report.lengths[row] > report.max_seq_length),
             labelled=_answer(report, report.targets[row]),
             predicted=_answer(report, predictions[row]),

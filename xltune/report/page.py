@@ -15,6 +15,7 @@ from xltune.evaluation import metrics
 from xltune.report import bootstrap, charts, classes, heatmap, lengths, mistakes, wording
 from xltune.report.calibration import calibration
 from xltune.report.contents import Contender, Report
+from xltune.report.coverage import coverage
 
 _MAX_TABLE_CLASSES = 7
 
@@ -37,6 +38,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(number=wording.number, percent=wording.percent, count=wording.count, clip=wording.clip)
+    environment.filters.update(marked=wording.marked)
     style = resources.files("xltune.report").joinpath("style.css").read_text(encoding="utf-8")
     finite = bool(np.isfinite(report.logits).all())
     page = environment.get_template("page.html").render(
@@ -122,7 +124,11 @@ def _example_sections(report: Report) -> dict[str, Any]:
     many = len(report.labels) > _MAX_TABLE_CLASSES
     matrix = classes.confusion(found, regroup=many)
     bins = calibration(report.rules, report.logits, report.targets)
+    is_right = (predictions == report.targets).reshape(len(predictions), -1).all(1)
+    handed_over = coverage(metrics.confidences(report.rules, report.logits, report.threshold), is_right)
     return sections | {
+        "coverage": handed_over,
+        "coverage_chart": charts.accuracy_by_coverage(handed_over),
         "class_scores": classes.class_scores(predictions, report.targets, len(report.labels)),
         "matrix": matrix,
         "shades": heatmap.shades(matrix),

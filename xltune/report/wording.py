@@ -1,8 +1,11 @@
 """Numbers and names as the reader sees them."""
 
 import math
+import re
+from collections.abc import Sequence
 
 from processors.kinds import TaskKind
+from xltune.explanation import WORD
 
 _METRICS = {
     "eval_accuracy": "Accuracy",
@@ -45,6 +48,12 @@ def percent(share: float | None) -> str:
 
 def count(value: float, noun: str = "") -> str:
     return f"{value:,.0f} {noun}{'s' if noun and value != 1 else ''}".rstrip()
+
+
+def marked(text: str, words: Sequence[str]) -> list[tuple[str, bool]]:
+    """The text in pieces, and whether each is one of the words."""
+    wanted, pieces = {word.casefold() for word in words}, re.split(f"({WORD.pattern})", text) if words else [text]
+    return [(piece, piece.casefold() in wanted) for piece in pieces]
 
 
 def clip(text: str, limit: int = 80) -> str:

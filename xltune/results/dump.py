@@ -1,6 +1,7 @@
 """The result folder: per-example logits, the embedding table, and a manifest that is written last."""
 
 import io
+import json
 import logging
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -8,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data import records
+from data.batching import in_chunks
 from data.records.tokens import labels_of
 from data.store import Store
 from processors import UserError, files
+from processors.corpus import Stream
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.storage.checkpoints import fingerprint_of
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("xltune")
 TABLE = "embed_table.npy"
 SPLIT_FILES = {"train": "train_res.tfrecord", "valid": "valid_res.tfrecord"}
-DUMP_FILES = [*SPLIT_FILES.values(), TABLE, "embed_table.tfrecord", MANIFEST]
+TEXTS = "dumped_texts.jsonl"
+DUMP_FILES = [*SPLIT_FILES.values(), TEXTS, TABLE, "embed_table.tfrecord", MANIFEST]
 
 
 def write_dump(
@@ -33,12 +37,25 @@ def write_dump(
     stores: Mapping[str, Store],
     logits: Mapping[str, np.ndarray],
     *,
+    texts: Mapping[str, Stream],
     seed: int,
     facts: Mapping[str, Any],
 ) -> None:
     """The earlier dump stays whole until every file of this one is written."""
     with writing_together(folder, instead_of=DUMP_FILES) as scratch:
+        files.write_pieces(
+            files.join(scratch, TEXTS), ("".join(part).encode() for part in in_chunks(_text_lines(texts)))
+        )
         _write_files(scratch, trained, stores, logits, seed, facts)
+
+
+def _text_lines(texts: Mapping[str, Stream]) -> Iterator[str]:
+    for split, examples in texts.items():
+        for number, one in enumerate(examples()):
+            second = {} if one.text_b is None else {"text_b": one.text_b}
+            yield (
+                json.dumps({"split": split, "example_index": number, "id": one.id, "text": one.text_a, **second}) + "\n"
+            )
 
 
 def _write_files(
@@ -146,7 +163,22 @@ def as_frame(folder: str) -> "pandas.DataFrame":
             if task.rules.has_labels:
                 columns["probability"] = list(task.rules.probabilities(logits))
             frames.append(pandas.DataFrame(columns))
-    return pandas.concat(frames).sort_values(["split", "example_index"], ignore_index=True)
+    frame = pandas.concat(frames).sort_values(["split", "example_index"], ignore_index=True)
+    return frame.join(pandas.DataFrame(_texts_of(folder, model, frame)))
+
+
+def _texts_of(folder: str, model: TextModel, frame: "pandas.DataFrame") -> Iterator[dict[str, str]]:
+    """Each row's id and text. Where the dump has none, as of ready records, its number and its tokens stand in."""
+    lines = files.read_bytes(path).splitlines() if (path := files.file_in(folder, TEXTS)) else []
+    try:
+        known = {(row.pop("split"), row.pop("example_index")): row for row in map(json.loads, lines)}
+    except (ValueError, LookupError, AttributeError):
+        raise UserError(f"{path} is damaged. Delete it, and run --do_dump again.") from None
+    for split, number, ids in zip(frame.split, frame.example_index, frame.input_ids, strict=True):
+        yield known.get((split, number)) or {
+            "id": str(number),
+            "text": model.backbone.tokenizer.decode(np.trim_zeros(ids)),
+        }
 
 
 def _records(model: TextModel, store: Store, logits: np.ndarray, order: np.ndarray) -> Iterator[bytes]:

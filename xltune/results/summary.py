@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xltune import console
-from xltune.report import Baseline
+from xltune.report import Baseline, Suspect
 from xltune.results.comparison import Comparison
 
 
@@ -15,6 +15,15 @@ class Summary:
     comparison: Comparison | None = None
     baselines: list[Baseline] = field(default_factory=list)
     metric: str = ""  # that the baselines are shown by
+    suspects: list[Suspect] | None = None
+
+    def cross_validation(self) -> str:
+        """A sentence, or nothing if the call had no --folds."""
+        if not (found := self.results.get("folds")) or (metric := found["metric"]) not in found["mean"]:
+            return ""
+        name, count = metric.removeprefix("eval_"), len(found["folds"])
+        mean, deviation = found["mean"][metric], found["deviation"][metric]
+        return f"Over {count} folds: {name} {mean:.4f}, standard deviation {deviation:.4f}"
 
     def text(self, seconds: float) -> str:
         pretrained = self.results.get("pretrained", {})
@@ -32,5 +41,6 @@ class Summary:
         lines += [f"{title}: {', '.join(row)}" for title, row in (("Pretraining", changes), ("Dev", scores)) if row]
         rivals = [f"{one.title} {one.scores[self.metric]:.4f}" for one in self.baselines if self.metric in one.scores]
         lines += [f"Baselines, {self.metric.removeprefix('eval_')}: {', '.join(rivals)}"] if rivals else []
+        lines += filter(None, [self.cross_validation()])
         lines += [self.comparison.as_table()] if self.comparison else []
         return "\n".join(lines + [f"{what}: {path}" for what, path in self.written.items()])

@@ -28,6 +28,7 @@ class Stages:
     """Stages. Give any mix; they run in this order."""
 
     do_inspect: bool = flag(False, "Print counts, labels, lengths and faults of the data as JSON. Needs no model.")
+    do_audit: bool = flag(False, "Rank the training rows whose label is probably wrong, into `suspect_labels.csv`.")
     do_pretrain: bool = flag(False, "Adapt the encoder to the training and unlabelled texts with the masked-LM loss.")
     do_train: bool = flag(False, "Fine-tune, or go on from the run folder's last checkpoint.")
     do_eval: bool = flag(False, "Score every dev example, and write `report.html`.", aliases=("do_valid",))
@@ -48,6 +49,19 @@ class Folders:
     predict_dir: str | None = flag(None, "Prediction files. Default: `output_dir`.", path=True)
     result_dir: str | None = flag(None, "The dump and labelled shards. Default: `output_dir/result`.", path=True)
     export_dir: str | None = flag(None, "Exports. Default: `output_dir/export`.", path=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IteratingFlags:
+    """Trying again. These hold for one call."""
+
+    overwrite: bool = flag(False, "Start the run folder afresh. Only what xltune wrote there is removed.")
+    folds: int | None = flag(
+        None, "Also cross-validate: train this many more models, each without a part of the rows.", least=2, most=100
+    )
+    compare: tuple[str, ...] | None = flag(
+        None, "Run folders to set side by side: flags, scores, size and speed. `--dev_file` may name the rows."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +144,9 @@ class DataFlags:
     eval_split: Literal["dev", "test"] | None = flag(None, "The split to predict; also to score, if it has labels.")
     train_file: Table | None = flag(None, "Labelled training data.", path=True)
     dev_file: Table | None = flag(None, "Labelled data to score on.", path=True)
-    predict_file: Table | None = flag(None, "Texts to predict.", path=True)
+    predict_file: Table | None = flag(
+        None, "Texts to predict. `-` streams standard input to standard output.", path=True
+    )
     unlabeled_file: Table | None = flag(None, "Texts for `--do_label` and `--do_pretrain`.", path=True)
     valid_fraction: float | None = flag(
         None, "The share of training data held out when there is no dev data. Default: 0.1.", least=0, below=1
@@ -146,7 +162,7 @@ class DataFlags:
 class TableFlags:
     """Your own files. Each of these is detected when it is unambiguous. A column is a name, or a number from 0."""
 
-    text_column: str | None = flag(None, "The text.")
+    text_column: str | None = flag(None, "The text. Several names, as in `subject,body`, are joined.")
     text_b_column: str | None = flag(None, "The second text of a pair.")
     label_column: str | None = flag(None, "The label or score.")
     id_column: str | None = flag(None, "Copied into `predictions.csv`.")
@@ -237,9 +253,29 @@ class PredictionFlags:
     predict_ckpt: str | None = flag(None, "Use this checkpoint for this call's stages after training.", path=True)
     predict_threshold: float = flag(
         0.0,
-        "Two classes: choose the second if its logit leads by more than this. Multi-label: the logit to exceed, "
-        "on top of any threshold from `--calibrate`.",
+        "A logit, not a probability: 0 means 50%, and 2.2 means 90%. Two classes: choose the second if its logit leads "
+        "by more than this. Multi-label: the logit to exceed, on top of any threshold from `--calibrate`.",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictionsFlags:
+    """The columns of `predictions.csv`. `--auto` sets `--keep_columns=all --top_k=0`, and a run remembers those two."""
+
+    keep_columns: tuple[str, ...] | None = flag(None, "Columns of the input to copy, or `all`. Default: only the id.")
+    top_k: int | None = flag(
+        None,
+        "Give the confidence and this many of the likeliest labels. Default: the probability of every label, and also "
+        "the original scripts' files.",
+        least=0,
+    )
+    min_confidence: float | None = flag(
+        None,
+        "A probability, such as 0.7. A row with a lower confidence gets no prediction, and `needs_review`.",
+        least=0,
+        most=1,
+    )
+    explain: bool = flag(False, "Give the three words that moved each prediction most. About 15 times the work.")
 
 
 @dataclass(frozen=True, kw_only=True)

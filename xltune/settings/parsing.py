@@ -37,12 +37,14 @@ class Settings:
     automatic: groups.Automatic
     stages: groups.Stages
     folders: groups.Folders
+    iterating: groups.IteratingFlags
     model: groups.ModelFlags
     data: groups.DataFlags
     table: groups.TableFlags
     training: groups.TrainingFlags
     control: groups.ControlFlags
     prediction: groups.PredictionFlags
+    predictions: groups.PredictionsFlags
     hardware: groups.HardwareFlags
     pretraining: groups.PretrainingFlags
     distillation: groups.DistillationFlags
@@ -84,6 +86,10 @@ class Settings:
     @property
     def only_pretrains(self) -> bool:
         return {name for name, on in dataclasses.asdict(self.stages).items() if on} - {"do_inspect"} == {"do_pretrain"}
+
+    @property
+    def streams(self) -> bool:
+        return isinstance(self.data.predict_file, str) and self.data.predict_file == "-"
 
     @property
     def calibrates(self) -> bool:
@@ -138,15 +144,28 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`--auto` trains and evaluates, and is what a training file with no stage means."""
+    """`--auto` trains and evaluates. With no stage, `--train_file` means it, and `--predict_file` predicts."""
     names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
-    if not given.get("auto", "train_file" in given and not names_stage):
-        return dict(given)
     predicts = {"do_predict": True} if "predict_file" in given else {}
+    if not given.get("auto", "train_file" in given and not names_stage):
+        return dict(given) if names_stage else {**predicts, **given}
     return {"auto": True, "do_train": True, "do_eval": True, **predicts, **given}
 
 
 def check_request(settings: Settings) -> None:
+    stages = {f"--{name}" for name, is_on in dataclasses.asdict(settings.stages).items() if is_on}
+    if settings.iterating.compare:
+        if stages or len(settings.iterating.compare) < 2:
+            raise UserError("--compare takes two or more run folders, as in --compare=old,new, and no stage.")
+        return
+    if settings.streams and stages != {"--do_predict"}:
+        raise UserError("--predict_file=- only predicts, with a model that is already trained. Leave out other stages.")
+    if settings.iterating.overwrite and not (
+        settings.starts_training and (settings.names_training_data or settings.only_pretrains)
+    ):
+        raise UserError("--overwrite starts a run afresh, so it needs the whole command that trains, with its data.")
+    if settings.iterating.folds and (not settings.stages.do_train or settings.stages.do_pretrain):
+        raise UserError("--folds repeats fine-tuning, so it needs --auto or --do_train, without --do_pretrain.")
     if "time_budget" in settings.given and not settings.automatic.auto:
         raise UserError("--time_budget is for --auto. Add that, or set the length with --train_steps.")
     if settings.automatic.auto and not settings.stages.do_train:

@@ -43,12 +43,13 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
                 "Use a new folder."
             )
         log.info(
-            "%s holds a run already, so its choices stand. For another --time_budget, use a new folder.",
+            "%s holds a run already, so its choices stand. To choose again, add --overwrite.",
             settings.model_dir,
         )
     else:
         chosen = _choose_afresh(settings, earlier, began)
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
+    given = with_fallback(given, {"keep_columns": ("all",), "top_k": 0})
     has_pool = settings.data.unlabeled_file is not None
     if settings.stages.do_distill:
         given = with_fallback(given, {"student": "auto"} | ({"do_label": True} if has_pool else {}))
@@ -115,7 +116,9 @@ def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:
         parts.append(f"fine-tune it for {length} of {flags['train_batch_size']} rows")
     parts.append("add n-grams if they help, and calibrate" if flags["ngrams"] else "calibrate")
     log.info("Plan: %s. About %s in all.", ", ".join(parts), console.duration(seconds))
-    if uncounted := [f"--{stage}" for stage in ("do_pretrain", "do_distill", "do_export") if flags.get(stage)]:
+    if uncounted := [
+        f"--{stage}" for stage in ("do_audit", "folds", "do_pretrain", "do_distill", "do_export") if flags.get(stage)
+    ]:
         log.info("That leaves out the time for %s.", " and ".join(uncounted))
     if seconds > 1.2 * budget:
         log.warning(
@@ -123,5 +126,5 @@ def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:
         )
     if not flags["learning_rate"]:
         log.warning(
-            "There is no time to fine-tune the encoder. For a better model, raise --time_budget in a new folder."
+            "There is no time to fine-tune the encoder. For a better model, raise --time_budget, and add --overwrite."
         )

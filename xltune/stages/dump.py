@@ -9,6 +9,7 @@ from data.cache import Split
 from data.store import Store
 from modeling.students.ngram import NGram
 from processors import UserError, files
+from processors.corpus import Stream
 from xltune.evaluation.scorer import Scorer
 from xltune.inputs.splits import Splits
 from xltune.model.trained import Trained
@@ -30,6 +31,11 @@ class DumpData:
     def stores(self) -> dict[str, Store]:
         """By their names in the dump."""
         return {"train": self.train.store} | ({"valid": self.dev.store} if self.dev else {})
+
+    @property
+    def texts(self) -> dict[str, Stream]:
+        splits = {"train": self.train, "valid": self.dev}
+        return {name: split.examples for name, split in splits.items() if split and split.examples}
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -84,6 +90,6 @@ def dump(plan: Plan, trained: Trained, data: DumpData, scorer: Scorer, run: RunF
             "held_out": run.record.held_out if run.record else None,
             "notes": notes,
         }
-        dumps.write_dump(folder, trained, stores, logits, seed=seed, facts=facts)
+        dumps.write_dump(folder, trained, stores, logits, texts=data.texts, seed=seed, facts=facts)
         log.info("Dumped the logits and embeddings of %s", trained.weights.path)
     scorer.workers.wait()

@@ -12,6 +12,7 @@ from xltune.export.portable import write_portable
 from xltune.export.saved_model import write_saved_model
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
+from xltune.plan.recall import PREDICTION_COLUMNS
 from xltune.portable import folder as portable
 from xltune.storage.run_folder import RunFolder
 from xltune.storage.run_record import RECORD, RunRecord, versions
@@ -48,7 +49,8 @@ def _write_files(trained: Trained, values: dict[str, np.ndarray], run: RunRecord
         model=model.describe(),
         hub=run.hub if run else None,
         versions=versions(),
-        flags={"predict_threshold": trained.threshold} if trained.threshold else {},
+        flags={name: run.flags[name] for name in PREDICTION_COLUMNS if run and name in run.flags}
+        | ({"predict_threshold": trained.threshold} if trained.threshold else {}),
         columns=run.columns if run else {},
         held_out=run.held_out if run else None,
     )

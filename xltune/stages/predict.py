@@ -1,20 +1,66 @@
 """`--do_predict`."""
 
 import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from data.cache import Split
-from processors import files
+from processors import UserError, files
+from processors.corpus import Cells
+from xltune.evaluation.explaining import words_behind
 from xltune.evaluation.scorer import Scorer
+from xltune.inputs.splits import Splits
+from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.results.predictions import PREDICTIONS, write_predictions
+from xltune.results.kept_columns import cells_of_examples, kept_cells
+from xltune.results.predictions import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
+from xltune.settings.groups import PredictionsFlags
 
 log = logging.getLogger("xltune")
 
 
-def predict(trained: Trained, split: Split, scorer: Scorer, *, folder: str, label_separator: str) -> str:
-    """Returns the path of the predictions."""
-    log.info("Predicting %s examples of %s with %s", f"{len(split.store):,}", split.store.name, trained.weights.path)
-    logits = scorer.logits(trained, split.store)
+@dataclass(frozen=True)
+class ToPredict:
+    split: Split
+    kept: Cells
+    label_separator: str
+
+
+@dataclass(frozen=True)
+class Predicted:
+    path: str
+    trained: Trained
+    logits: np.ndarray
+    answers: list[Any]  # None where the row is left for a person
+
+
+def prepare_prediction(flags: PredictionsFlags, model: TextModel, splits: Splits) -> ToPredict:
+    check_flags_fit(flags, model.task)
+    split, name, texts = splits.for_prediction(), splits.predicted_split(), splits.texts
+    if split.examples:
+        table = texts.cells(name) or cells_of_examples(split.examples, pairs=model.task.pairs)
+    elif flags.explain:
+        raise UserError("--explain needs texts, and ready records hold none. Give --predict_file.")
+    else:
+        table = Cells(("id",), lambda: ([one] for one in split.ids()))
+    kept = kept_cells(flags.keep_columns, table, split.ids, split.store.name)
+    return ToPredict(split, kept, texts.columns.get("label_separator", ","))
+
+
+def predict(trained: Trained, work: ToPredict, flags: PredictionsFlags, scorer: Scorer, *, folder: str) -> Predicted:
+    store, examples = work.split.store, work.split.examples
+    log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
+    logits, table = scorer.logits(trained, store), PredictionTable(trained, flags, work.label_separator)
+    answers = table.answers(logits)
+    if flags.min_confidence is not None:
+        unsure = sum(answer is None for answer in answers)
+        log.info(
+            "%s of them are below --min_confidence=%g, and left for a person.", f"{unsure:,}", flags.min_confidence
+        )
     if scorer.workers.is_chief:
-        write_predictions(folder, trained, split.ids(), logits, label_separator)
-    return files.join(folder, PREDICTIONS)
+        words: Iterator[list[str]] = words_behind(trained, examples(), scorer) if examples else iter(())
+        write_predictions(folder, table, work.kept, logits, words)
+    return Predicted(files.join(folder, PREDICTIONS), trained, logits, answers)

@@ -2,25 +2,39 @@
 
 import html
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from processors import files
 from xltune import console
+from xltune.evaluation.explaining import words_behind
+from xltune.evaluation.scorer import Scorer
 from xltune.evaluation.scores import Scored
-from xltune.report import Baseline, Report, render
+from xltune.report import Report, render
 from xltune.results.comparison import Comparison, student_title
+from xltune.results.summary import Summary
 from xltune.settings.parsing import command
 from xltune.storage.run_record import RunRecord
+
+_EXPLAINING_WORK = 4e11  # tokens times parameters: a few seconds on two cores
+_TRIALS = 48  # about the most texts that explaining one takes
+
+
+@dataclass(frozen=True)
+class Explaining:
+    scorer: Scorer
+    every_mistake: bool  # or else as many as are cheap
 
 
 def report(
     scored: Scored,
     record: RunRecord | None,
     comparison: Comparison | None,
-    baselines: Sequence[Baseline] = (),
+    summary: Summary,
     *,
+    explains: Explaining | None = None,
     folder: str,
     commands: Sequence[dict[str, Any]],
     seed: int,
@@ -44,7 +58,10 @@ def report(
             logits=scored.logits,
             targets=scored.targets,
             threshold=scored.trained.thresholds,
-            baselines=baselines,
+            baselines=summary.baselines,
+            suspects=summary.suspects,
+            cross_validation=summary.cross_validation(),
+            words=lambda rows: _words(scored, rows, explains) if explains else {},
             lengths=split.full_lengths,
             max_seq_length=backbone.record_length,
             length_flag=backbone.length_flag,
@@ -69,6 +86,15 @@ def show_in_notebook(path: str) -> None:
         page = html.escape(files.read_bytes(path).decode())
         frame = f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
         display({"text/html": frame, "text/plain": path}, raw=True)
+
+
+def _words(scored: Scored, rows: Sequence[int], how: Explaining) -> dict[int, list[str]]:
+    backbone, split = scored.trained.model.backbone, scored.split
+    lengths = backbone.read_lengths(split.store.lengths[list(rows)]).astype(np.float64)
+    work = np.cumsum(lengths * np.minimum(lengths, _TRIALS)) * backbone.token_work
+    wanted = {row for row, spent in zip(rows, work, strict=True) if how.every_mistake or spent <= _EXPLAINING_WORK}
+    found = {row: one for row, one in enumerate(split.examples()) if row in wanted} if split.examples else {}
+    return dict(zip(found, words_behind(scored.trained, found.values(), how.scorer), strict=True))
 
 
 def _texts(scored: Scored, rows: Sequence[int]) -> list[str]:

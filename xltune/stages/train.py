@@ -10,7 +10,7 @@ from data.cache import Split
 from data.store import Store
 from modeling.checkpoints import Weights
 from processors import UserError, data_warnings, files
-from xltune.auto.linear import spread_of
+from xltune.auto.linear import Linear, spread_of
 from xltune.auto.probe import fit_probe, frozen_vectors
 from xltune.evaluation.leaks import read_trained_rows, row_digests, write_trained_rows
 from xltune.evaluation.scorer import Evaluation, Scorer
@@ -129,7 +129,7 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
         head = head_sources(model, origin, training=True)
         weights = starting_weights(model.network.specs, origin.weights, plan.fine_tuning.seed, head)
         if plan.fine_tuning.probe_rows:
-            return _with_probe(weights, model, store, plan.fine_tuning, scorer)
+            return _with_probe(weights, model, store, plan.fine_tuning, scorer, has_head=bool(head))
         if model.task.rules.several_labels and not head:
             return with_label_odds(weights, model.head.bias, store.columns()["label_ids"])
         return weights
@@ -146,13 +146,19 @@ def train(plan: Plan, training: Training, origin: Origin, engine: Engine, scorer
     return as_trained(model, selected, plan.settings.prediction.predict_threshold), finished
 
 
-def _with_probe(start: Weights, model: TextModel, store: Store, flags: TrainingFlags, scorer: Scorer) -> Weights:
-    """From a head that already fits, the first steps refine the encoder, not distort it (Kumar et al. 2022)."""
+def _with_probe(
+    start: Weights, model: TextModel, store: Store, flags: TrainingFlags, scorer: Scorer, *, has_head: bool
+) -> Weights:
+    """From a head that already fits, the first steps refine the encoder, not distort it (Kumar et al. 2022).
+
+    A head of labels that was carried over is corrected, and not replaced.
+    """
     task, head, rows = model.task, model.head, store.sampled_rows(flags.probe_rows or len(store), flags.seed)
     weights = example_weights(store.columns(), task, balanced=bool(flags.class_weights))[rows]
     sample = store.subset(rows)
     vectors = frozen_vectors(model.backbone, start, sample, scorer, pairs=task.pairs)
-    probe = fit_probe(vectors, sample.columns()["label_ids"], task, weights)
+    own = Linear(start[head.kernel].T if head.transposed else start[head.kernel], start[head.bias])
+    probe = fit_probe(vectors, sample.columns()["label_ids"], task, weights, own if has_head and task.labels else None)
     kernel, bias = probe.kernel / head.scale, (probe.bias - np.array(head.offsets or 0)) / head.scale
     fitted = {head.kernel: kernel.T if head.transposed else kernel, head.bias: bias}
     return Weights(

@@ -56,6 +56,7 @@ _KINDS = {
     "dumped records": _Kind(
         r"(train_res|valid_res|embed_table)\.tfrecord", _RECORDS + rb".*(logit|token_id)", ("manifest", "table")
     ),
+    "dumped texts": _Kind(r"dumped_texts\.jsonl", rb'\{"split": "\w+", "example_index": 0', ("manifest",)),
     "table": _Kind(r"embed_table\.npy", rb"\x93NUMPY", ("dumped records",)),
 }
 _EXPORTED_KINDS = {

@@ -39,6 +39,10 @@ class Written:
         listed = any(has_signature(path, signature) for signature in self._signatures.get(name, ()))
         return listed or is_bookkeeping(self.folder, name)
 
+    def intact(self) -> list[str]:
+        """The files that are still as xltune wrote them."""
+        return [name for name in self._signatures if files.exists(self._path(name)) and self.may_replace(name)]
+
     def matching(self, patterns: Iterable[str]) -> list[str]:
         """The files that the patterns name. For a folder, all but the hidden files inside it.
 
@@ -77,7 +81,7 @@ class Written:
 
     def remove(self, names: Sequence[str]) -> None:
         """Removes files that belong together, unless one of them is the user's."""
-        if all(map(self.may_replace, names)):
+        if names and all(map(self.may_replace, names)):
             self._delete(names)
             self._forget(names)
 

@@ -3,12 +3,13 @@
 import dataclasses
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from modeling.checkpoints import Weights
 from processors import UserError
+from processors.errors import listed
 from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.model.text_model import Backbone
 from xltune.model.warm_start import check_complete
@@ -129,9 +130,10 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
     if steps is not None and steps < earlier.steps:
         differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
     if differences:
-        raise UserError(
-            f"{folder.path} holds another run: {'; '.join(differences[:6])}. Use a new folder, or delete this one."
-        )
+        remedy = "Use a new folder, or delete this one."
+        if "labels" in identity:  # it is fine-tuning
+            remedy = f"Use a new folder, with --init_checkpoint={folder.path} to build on this run, or add --overwrite."
+        raise UserError(f"{folder.path} holds another run: {'; '.join(differences[:6])}. {remedy}")
 
 
 def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
@@ -157,9 +159,17 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
         new = now.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new)
+        elif name == "labels" and list(old) != list(new or ()):
+            yield _changed_labels(old, new or ())
         elif old != new:
             is_hash = isinstance(old, str) and len(old) == 64
             yield f"it had other {name}" if is_hash else f"{name} was {_brief(old)}, and is now {_brief(new)}"
+
+
+def _changed_labels(old: Sequence[str], new: Sequence[str]) -> str:
+    added, lost = ([label for label in ours if label not in theirs] for ours, theirs in ((new, old), (old, new)))
+    changes = [f"{verb} {listed(labels)}" for verb, labels in (("gained", added), ("lost", lost)) if labels]
+    return f"the labels have {' and '.join(changes) or 'another order'}"
 
 
 def _brief(value: Any) -> str:

@@ -56,7 +56,9 @@ READINGS = [
 def backbone_of(family, folder, **flags):
     if family in ("bert", "xlnet"):
         return open_origin(str(GOLDEN / family / "pretrained"), ModelFlags(max_seq_length=24, **flags)).backbone
-    paths = {name: value if name == "max_seq_length" else str(value) for name, value in new_relative(folder, family).items()}
+    paths = {
+        name: value if name == "max_seq_length" else str(value) for name, value in new_relative(folder, family).items()
+    }
     return open_origin(None, ModelFlags(**paths, **flags)).backbone
 
 
@@ -126,7 +128,9 @@ def test_ngrams_calibration_and_a_threshold_for_each_label(tmp_path):
     backbone = backbone_of("bert", tmp_path, ngrams=True, max_text_length=200, truncation="head_tail")
     model, ngrams = model_of(backbone, "multilabel"), some_ngrams(backbone)
     changes = {"scale": 1.5, "offsets": (0.1, 0, -0.2), "thresholds": (-0.5, 0.4, 0.1), "ngrams": len(ngrams[TOKENS])}
-    assert_same(*exported(dataclasses.replace(model, head=dataclasses.replace(model.head, **changes)), tmp_path, ngrams))
+    assert_same(
+        *exported(dataclasses.replace(model, head=dataclasses.replace(model.head, **changes)), tmp_path, ngrams)
+    )
 
 
 @pytest.mark.parametrize("pairs", [False, True])

@@ -132,7 +132,7 @@ def test_a_flag_without_effect_is_named(words, stored, warning):
     ("words", "stored", "message"),
     [
         ("do_eval", EMPTY, "There is no model: out holds no checkpoint"),
-        ("do_eval", Stored(has_student=True), "--output_dir=out/student"),
+        ("do_eval", Stored(student="out/student"), "--output_dir=out/student"),
         ("do_eval task_name=imdb", TRAINED, r"trained on custom \(bug, idea\), not on imdb"),
         ("do_eval task_name=imbd", TRAINED, "Did you mean imdb"),
         (NEW, ORIGINALS, "has checkpoints but no run.json"),

@@ -14,7 +14,9 @@ from tests.support.reviews import reviews, run, write_examples
 from tests.support.serving import PORTABLE_PYTHON, ask, serving
 
 MARKUP = '"><img src=x onerror=alert(1)><b>'
-TYPING = f"""<script>element("first").value = {json.dumps("lovely " + MARKUP)}; element("form").requestSubmit();</script>"""
+TYPING = (
+    f"""<script>element("first").value = {json.dumps("lovely " + MARKUP)}; element("form").requestSubmit();</script>"""
+)
 TEXTS = list(reviews(96, seed=3).text)
 
 
@@ -24,7 +26,9 @@ def folder(tmp_path_factory):
     stored = shutil.copytree(ROOT / "tests/stored/format_1/run", tmp_path_factory.mktemp("served") / "run")
     run(output_dir=stored, do_export=True)
     portable = stored / "export/portable"
-    (portable / "model.json").write_text(json.dumps(read_json(portable / "model.json") | {"labels": ["so-so", MARKUP, "bad"]}))
+    (portable / "model.json").write_text(
+        json.dumps(read_json(portable / "model.json") | {"labels": ["so-so", MARKUP, "bad"]})
+    )
     (portable / "page.html").write_text((portable / "page.html").read_text().replace("</body>", f"{TYPING}</body>"))
     return portable
 

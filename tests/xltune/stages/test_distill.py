@@ -51,7 +51,7 @@ def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_anoth
     assert "only once it is labelled. Add --do_label" in capsys.readouterr().err
     ours = read_variables(out / "student" / "model.ckpt-1")["student/word_embeddings"]
     np.testing.assert_array_equal(ours, read_variables(out / "model.ckpt-120")["bert/embeddings/word_embeddings"])
-    with pytest.raises(xltune.UserError, match="--distill_learning_rate was 0.0, and is now 0.02"):
+    with pytest.raises(xltune.UserError, match=r"--distill_learning_rate was 0\.0, and is now 0\.02"):
         run(output_dir=out, **STUDENT, student="cnn", unlabeled_file=reviews(3), do_label=True)
     assert not (out / "result" / "labeled").exists()  # refused before the long work
     run(output_dir=out, do_eval=True)
@@ -67,7 +67,9 @@ def test_a_run_holds_an_ngram_and_a_transformer_student_and_the_report_plots_the
     for folder in ("student", "student-transformer-1"):
         assert xltune.load(out / folder).predict(new.text) == list(new.label)
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert [page.count(f"<title>{name}: 1</title>") for name in ("BERT teacher", "N-gram student", "1-layer student")] == [2] * 3
+    assert [
+        page.count(f"<title>{name}: 1</title>") for name in ("BERT teacher", "N-gram student", "1-layer student")
+    ] == [2] * 3
     with pytest.raises(xltune.UserError, match="--student_layers=2 is more than the teacher's 1 layers"):
         run(**flags, student_layers=2)
 

@@ -1,0 +1,27 @@
+"""Explanations on the call's own engine."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from processors import Example
+from xltune.evaluation.runner import store_of
+from xltune.evaluation.scorer import Scorer
+from xltune.explanation import Parts, explain, leading_words
+from xltune.model.trained import Trained
+
+
+def parts_of(example: Example) -> Parts:
+    return [example.text_a] if example.text_b is None else [example.text_a, example.text_b]
+
+
+def words_behind(trained: Trained, examples: Iterable[Example], scorer: Scorer) -> Iterator[list[str]]:
+    """For each example, the few words that moved its prediction most. No other worker takes part."""
+
+    def logits_of(items: list[Parts]) -> np.ndarray:
+        return scorer.outputs_on_this_worker(trained, store_of(items, trained.model.backbone), ("logits",))["logits"]
+
+    kind = trained.model.task.rules
+    return (
+        leading_words(words, kind) for words in explain(map(parts_of, examples), logits_of, kind, trained.thresholds)
+    )

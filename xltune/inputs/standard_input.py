@@ -1,0 +1,173 @@
+"""`--predict_file=-`: rows from a pipe, handed on as they arrive. No TensorFlow.
+
+A pipe can be read only once, so its first line decides what it holds: JSON Lines, a table, or one text a line. Each
+chunk of rows then goes through the reader of files, so that columns mean what they mean there.
+"""
+
+import csv
+import itertools
+import json
+import logging
+import queue
+import re
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from processors import Example, TableOptions, Task, UserError, limits, open_tables
+from processors.corpus import Cells
+from processors.errors import listed, shown
+from processors.formats import names
+from processors.tables.columns import recorded
+from xltune import console
+
+log = logging.getLogger("xltune")
+SOURCE = "standard input"
+Record = dict[str, Any]
+_MOST_ROWS = 1024  # of a chunk
+_SEPARATORS = ",\t;|"
+_LIKE_A_HEADER = re.compile(r"[\w.-]+([,\t;|][\w.-]+)+")
+
+
+@dataclass(frozen=True)
+class Chunk:
+    examples: list[Example]
+    cells: Cells
+
+
+def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any]) -> Iterator[Chunk]:
+    """`columns` are those that the model was trained on."""
+    lines = _lines(options.encoding or "utf-8-sig")
+    if (first := next(lines, None)) is None:
+        return
+    lines, roles = itertools.chain([first], lines), ("text", "text_b") if task.pairs else ("text",)
+    if options.header is None and re.match(r'\s*\{\s*"', first):
+        records, form = _json_records(lines), "JSON Lines"
+    elif separator := _separator_of_header(first, options, columns):
+        records, form = _table_records(lines, separator, options.quotechar), "a table"
+    else:
+        records, form, columns = _line_records(lines, roles), f"one {'pair' if task.pairs else 'text'} a line", {}
+    log.info("Reading %s as %s.", SOURCE, form)
+    named = {name: getattr(options, name) for name in ("text_column", "text_b_column", "id_column")}
+    options, done, header = replace(TableOptions(), **named), 0, None
+    for rows in _as_they_arrive(records):
+        header = header or tuple(rows[0])
+        cells = [[_as_written(row.get(name)) for name in header] for row in rows]
+        yield Chunk(_examples(rows, done, options, task, columns), Cells(header, cells.__iter__))
+        done += len(rows)
+
+
+def _lines(encoding: str) -> Iterator[str]:
+    # A reader of its own, since Python cannot exit while a thread waits on that of sys.stdin.
+    with open(sys.stdin.fileno(), encoding=encoding, newline="", closefd=False) as stream:
+        try:
+            for number, line in enumerate(iter(lambda: stream.readline(limits.FIELD_CHARS + 1), ""), 1):
+                if len(line) > limits.FIELD_CHARS:
+                    raise UserError(
+                        f"Line {number} of {SOURCE} has over {limits.FIELD_CHARS:,} characters. Shorten it."
+                    )
+                if "\0" in line:
+                    raise UserError(f"Line {number} of {SOURCE} is not text. Give --encoding, or give the file's path.")
+                yield line
+        except UnicodeError:
+            raise UserError(f"The {SOURCE} is not {encoding.removesuffix('-sig')} text. Give --encoding.") from None
+
+
+def _separator_of_header(line: str, options: TableOptions, columns: Mapping[str, Any]) -> str | None:
+    """None unless the line names the column of the text."""
+    own = options.text_column.split(",") if options.text_column else map(str, recorded(columns, "text"))
+    wanted = [name for name in own if not name.isdecimal()]
+    known = {*map(names.name_key, wanted), *names.TEXT[0], *(first for first, _ in names.PAIRS)}
+    headers = {mark: next(csv.reader([line], delimiter=mark), []) for mark in options.separator or _SEPARATORS}
+    fitting = [mark for mark, cells in headers.items() if options.header or known & set(map(names.name_key, cells))]
+    if fitting and options.header is not False:
+        return max(fitting, key=lambda mark: len(headers[mark]))
+    if options.text_column or (options.header is None and _LIKE_A_HEADER.fullmatch(line.strip())):
+        raise UserError(
+            f"The first line of {SOURCE}, {shown(line.strip())}, does not name {listed(wanted or ['text'])}. A table "
+            "needs a header with the column that --text_column names. For one text a line, give --noheader alone."
+        )
+    return None
+
+
+def _json_records(lines: Iterable[str]) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line) if line.strip() else None
+        except (ValueError, RecursionError):
+            record = line
+        if isinstance(record, dict):
+            yield record
+        elif line.strip():
+            raise UserError(f"Line {number} of {SOURCE} is not a JSON object, as the first line is. Correct it.")
+
+
+def _table_records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_CHARS))
+    quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if quote == "" else {"quotechar": quote or '"'}
+    reader = csv.reader(lines, delimiter=separator, strict=True, **quoting)
+    try:
+        header = [name or f"column_{place}" for place, name in enumerate(next(reader))]
+        if len(set(header)) < len(header):
+            raise csv.Error("two columns have one name")
+        for cells in filter(None, reader):
+            if len(cells) != len(header):
+                raise csv.Error(f"{len(cells)} field(s) where the header has {len(header)}")
+            yield dict(zip(header, cells, strict=True))
+    except csv.Error as error:
+        raise UserError(
+            f"Line {reader.line_num} of {SOURCE}: {error}. Correct it, or check --separator and --quotechar."
+        ) from None
+
+
+def _line_records(lines: Iterable[str], roles: tuple[str, ...]) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        texts = line.rstrip("\r\n").split("\t", -1 if len(roles) > 1 else 0)
+        if len(texts) != len(roles):
+            raise UserError(f"Line {number} of {SOURCE}: this model takes pairs, with one tab between the two texts.")
+        yield dict(zip(roles, texts, strict=True))
+
+
+def _as_they_arrive(records: Iterator[Record]) -> Iterator[list[Record]]:
+    """Never waits for a chunk to fill, so that a program can send one text and read its answer."""
+    waiting: queue.Queue[Record | Exception | None] = queue.Queue(_MOST_ROWS)
+
+    def read() -> None:
+        try:
+            for record in records:
+                waiting.put(record)
+            waiting.put(None)
+        except Exception as error:  # raised in its turn, after the rows before it are answered
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        items = [waiting.get(), *(waiting.get() for _ in range(waiting.qsize()))]
+        if rows := [item for item in items if isinstance(item, dict)]:
+            yield rows
+        if isinstance(items[-1], Exception):
+            raise items[-1]
+        if items[-1] is None:
+            return
+
+
+def _examples(
+    rows: list[Record], done: int, options: TableOptions, task: Task, columns: Mapping[str, Any]
+) -> list[Example]:
+    with tempfile.TemporaryDirectory() as scratch, console.quiet():
+        path = Path(scratch, "rows.jsonl")
+        has_id = any(names.name_key(name) in names.ID for name in rows[0])
+        numbered = (row if has_id else row | {"id": number} for number, row in enumerate(rows, done))
+        path.write_text("".join(json.dumps(row) + "\n" for row in numbered), encoding="ascii")
+        try:
+            return list(open_tables({"test": str(path)}, options, known=task, remembered=columns).split("test")())
+        except UserError as error:
+            raise UserError(str(error).replace(str(path), f"{SOURCE}, from row {done + 1} on")) from None
+
+
+def _as_written(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
