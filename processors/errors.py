@@ -1,6 +1,7 @@
 """The error that users see, and the notices that they see only once."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 
 log = logging.getLogger("xltune.input")
@@ -17,7 +18,8 @@ class CannotExpress(UserError):
 class Notices:
     """Logs each distinct message once, however many passes are made over a split."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, silent: bool = False) -> None:
+        self._silent = silent
         self._said: set[str] = set()
 
     def info(self, message: str) -> None:
@@ -27,7 +29,7 @@ class Notices:
         self._say(logging.WARNING, message)
 
     def _say(self, level: int, message: str) -> None:
-        if message not in self._said:
+        if message not in self._said and not self._silent:
             self._said.add(message)
             log.log(level, "%s", message)
 
@@ -36,6 +38,11 @@ def shown(value: object, width: int = 60) -> str:
     """A value as it appears in a message: quoted, on one line and short."""
     text = repr(value[: width + 1] if isinstance(value, str) else value)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def typed(value: str) -> str:
+    """A flag's value as it is typed in a shell."""
+    return shlex.quote(value) if value.isprintable() else "$'" + repr(value)[1:-1] + "'"
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:

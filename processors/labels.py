@@ -19,6 +19,10 @@ _WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writ
     rf"|\((?:(?:{_LIST_ITEM}, ?)+{_LIST_ITEM}?)?\)|\{{{_LIST_ITEM}(?:, ?{_LIST_ITEM})*\}}|set\(\)"
 )
 
+_YES_OR_NO = dict.fromkeys(["1", "1.", "1,0", "true", "yes", "x"], True) | dict.fromkeys(
+    ["0", "0.", "0,0", "false", "no"], False
+)
+
 
 def label_name(value: str) -> str:
     """A label without stray spaces, and a whole number without its ".0"."""
@@ -31,6 +35,11 @@ def label_name(value: str) -> str:
 def label_key(value: str) -> str:
     """What the spellings of one label have in common."""
     return label_name(unicodedata.normalize("NFKC", value).casefold().replace("\u2212", "-"))
+
+
+def yes_or_no(value: object) -> bool | None:
+    """What an entry of a vector, or a cell in a label's own column, says. None if it is neither."""
+    return _YES_OR_NO.get(label_key(value)) if isinstance(value, str) and len(value) < 20 else None
 
 
 def label_list(value: object, separator: str | None) -> tuple[str, ...] | None:

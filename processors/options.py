@@ -15,6 +15,7 @@ class TableOptions:
     text_column: str | None = None
     text_b_column: str | None = None
     label_column: str | None = None
+    label_columns: tuple[str, ...] | None = None
     id_column: str | None = None
     weight_column: str | None = None
     label_separator: str | None = None
@@ -43,6 +44,12 @@ class TableOptions:
             )
         if self.is_regression and (self.labels or self.label_separator):
             raise UserError("--is_regression predicts one number, so leave out --labels and --label_separator.")
+        if self.label_columns and (self.is_regression or self.label_column is not None):
+            raise UserError(
+                "--label_columns has a 0/1 column for each label, so leave out --label_column and --is_regression."
+            )
+        if self.label_columns and len(self.label_columns) < 2:
+            raise UserError(f"--label_columns needs two columns or more. Use --label_column={self.label_columns[0]}.")
         if self.encoding:
             try:
                 codecs.lookup(self.encoding)

@@ -1,8 +1,12 @@
 """The common form of all tables: rows of cells, each a string or a list of strings."""
 
+import ast
+import contextlib
 import json
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -15,6 +19,7 @@ ToCell = Callable[[Any], Cell]  # `as_cell` or `as_written`
 
 SAMPLE_ROWS = 1000
 SAMPLE_CHARS = 1_000_000
+_LIST_OR_OBJECT = re.compile(r"\s*[\[{]")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Sheet:
     names: tuple[str, ...] | None = None
     layout: str = "table"  # or "folder", "lines" (plain text) or "label_first" (label, space, text)
     written: Callable[[], Iterator[Row]] | None = None  # the same rows with their values untidied, if `rows` tidies any
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the columns of class numbers
 
 
 class Numeral(str):
@@ -48,7 +54,28 @@ def _as_text(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, skipkeys=True, default=_as_plain)
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+def _as_plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else _as_text(value)
+
+
+def decoded(value: Any) -> Any:
+    """The list or object that a text spells, as JSON or as pandas writes it to CSV. Any other value stays as it is."""
+    if not (isinstance(value, str) and _LIST_OR_OBJECT.match(value)):
+        return value
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with (
+        contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")  # about odd escapes
+        return ast.literal_eval(value) if len(value) < SAMPLE_CHARS else value
+    return value
 
 
 def as_written(value: Any) -> str:
@@ -66,16 +93,19 @@ def _as_json(value: Any) -> str:
         return "{" + ", ".join(f"{_as_json(str(key))}: {_as_json(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | set | frozenset):
         return "[" + ", ".join(map(_as_json, value)) + "]"
-    return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False, default=as_written)
+    return value if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False, default=_as_plain)
 
 
 def flattened(record: Mapping[str, Any], cell: ToCell, prefix: str = "", depth: int = 1) -> dict[str, Cell]:
-    """A record's cells, with those of nested objects under dotted names."""
+    """A record's cells, with those of nested objects under dotted names.
+
+    The labels of spaCy and Label Studio stay one cell, since their keys differ from one record to the next.
+    """
     cells: dict[str, Cell] = {}
     for key, value in record.items():
         if isinstance(value, dict | list):
             _check_depth(value, depth + 1)
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "cats" and list(value) != ["choices"]:
             cells.update(flattened(value, cell, f"{prefix}{key}.", depth + 1))
         else:
             cells[f"{prefix}{key}"] = cell(value)

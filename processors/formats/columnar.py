@@ -1,12 +1,14 @@
 """Parquet files and pandas DataFrames."""
 
+import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from processors import limits
 from processors.errors import UserError
-from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written
+from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written, decoded
 from processors.formats.gunzip import open_unpacked
 from processors.formats.records import Values, records_sheet
 
@@ -18,10 +20,13 @@ def read_parquet(path: str) -> Sheet:
     except ImportError as error:
         raise UserError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
 
+    class_names: dict[str, tuple[str, ...]] = {}
+
     def values() -> Values:
         with open_unpacked(path) as file:
             try:
                 parquet = pyarrow.parquet.ParquetFile(file)
+                class_names.update(_class_names(parquet.schema_arrow))
                 sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]
                 if max(sizes, default=0) > limits.ROW_GROUP_BYTES:
                     raise UserError(
@@ -35,7 +40,23 @@ def read_parquet(path: str) -> Sheet:
             except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
                 raise UserError(f"{path} is damaged or cut off ({error}). Copy or write it again.") from error
 
-    return records_sheet(path, values, [record for _, record in islice(values(), SAMPLE_ROWS // 20)])
+    sample = [record for _, record in islice(values(), SAMPLE_ROWS // 20)]
+    return replace(records_sheet(path, values, sample), class_names=class_names)
+
+
+def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each column that Hugging Face's metadata calls a ClassLabel, or a list of them, with the names of its classes."""
+    import pyarrow
+
+    metadata = decoded((schema.metadata or {}).get(b"huggingface", b"").decode(errors="replace"))
+    for column in schema:
+        with contextlib.suppress(LookupError, TypeError, AttributeError):  # other features, or none
+            feature = metadata["info"]["features"][column.name]
+            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            names = tuple(str(name).strip() for name in feature["names"])
+            is_numbered = pyarrow.types.is_integer(getattr(column.type, "value_type", column.type))
+            if is_numbered and all(names) and len(set(names)) == len(names):
+                yield column.name, names
 
 
 def read_frame(frame: Any, source: str) -> Sheet:

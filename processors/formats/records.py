@@ -141,7 +141,8 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     lists = [part for part in parts if isinstance(part, list) and part]
     tables = [part for part in lists if isinstance(part[0], dict)]
     if tables:
-        return tables[0] if len(tables) == 1 and type(document.get("text")) is not str else None
+        is_record = type(document.get("text")) is str or "role" in tables[0][0]  # a chat's turns are one record
+        return tables[0] if len(tables) == 1 and not is_record else None
     if lists and len(lists) == len(parts) and len(set(map(len, lists))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     return None

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from processors import limits
@@ -13,6 +13,7 @@ from processors.formats.names import LABEL, TEXT, Hints, name_key
 from processors.labels import label_key
 from processors.numerals import is_number
 from processors.rows import BadRow, located
+from processors.tables.paths import JsonPath
 
 _TITLE_ROWS = 20
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
@@ -28,6 +29,7 @@ class Table:
     width: int
     min_width: int  # a row with fewer fields has lost one
     sample: Rows  # the first data rows
+    paths: tuple[JsonPath, ...] = ()  # further columns, numbered from `width` on, which `rows` does not have
 
     @property
     def source(self) -> str:
@@ -38,10 +40,29 @@ class Table:
 
     def column(self, index: int) -> list[Cell]:
         """The sample's cells in a column, without the blank ones."""
-        return _column(self.sample, index)
+        if index < self.width:
+            return _column(self.sample, index)
+        return [
+            cell for row in self.sample for cell in self.paths[index - self.width].values(row) if not is_blank(cell)
+        ]
+
+    def called(self, name: str) -> list[int]:
+        """The columns with this name, or else with this name in another spelling."""
+        names = [*(self.names or ()), *(path.name for path in self.paths)]
+        exact = [index for index, own in enumerate(names) if own == name]
+        return exact or [index for index, own in enumerate(names) if own and name_key(own) == name_key(name)]
+
+    def with_paths(self, names: Iterable[str]) -> "Table":
+        """The table with a further column for each of the names that is a path into one of its own."""
+        paths = (JsonPath.parse(name, self.names or ()) for name in dict.fromkeys(names))
+        return replace(
+            self, paths=tuple(path for path in paths if path and any(map(any, map(path.values, self.sample))))
+        )
 
     def key(self, index: int) -> str | int:
         """A column's name, or its number where it has none."""
+        if index >= self.width:
+            return self.paths[index - self.width].name
         return self.names[index] if self.names and self.names[index] else index
 
     def named(self, indexes: Sequence[int]) -> str:

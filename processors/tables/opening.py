@@ -1,20 +1,26 @@
 """Opens the tables of one command as one corpus. The first of them sets the columns and the task for the rest."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from processors.corpus import SPLIT_FLAGS, Corpus, Task
 from processors.errors import Notices, UserError, listed
+from processors.formats.cells import Cell
 from processors.formats.detection import read_sheet
 from processors.formats.names import Hints, name_key
 from processors.labels import given_labels, label_key
 from processors.options import TableOptions
 from processors.rows import BadRow, located
-from processors.tables.columns import ROLES, Columns, choose_columns, recorded
+from processors.tables.columns import ROLES, Columns, choose_columns, flagged, recorded
 from processors.tables.header import Table, find_table
+from processors.tables.label_cells import LabelCells, label_cells
+from processors.tables.layouts import recognise, verdict_column
 from processors.tables.streaming import data_rows, example_stream, rows_with_text, written_cells
 from processors.tables.task_of_labels import infer_labels
+
+_READING = "reading"  # in a run's `columns`: the version of the rules by which its training file was read
 
 
 def open_tables(
@@ -34,6 +40,7 @@ def open_tables(
         _check_agrees(known, options)
     notices = Notices()
     task, record = known, dict(remembered or {})
+    is_old_run = predates_layouts(record)
     label_separator = options.label_separator or str(record.get("label_separator", "")) or None
     remedy = "Correct it: a model's labels are fixed." if known else "Correct it, or list every label with --labels."
     splits: dict[str, Any] = {}
@@ -41,21 +48,37 @@ def open_tables(
 
     for split in (split for split in SPLIT_FLAGS if split in sources):
         labelled, first = split in ("train", "dev"), not splits
-        hints = _hints(options, record, task, labelled=labelled)
-        sheet = read_sheet(sources[split], SPLIT_FLAGS[split], options, hints, notices)
-        table = find_table(sheet, options.header, hints, notices, is_first_file=first)
-        pairs = task.pairs if task else None
-        columns = choose_columns(table, options, record, labelled=labelled, pairs=pairs, is_first_file=first)
+        table, columns = _open_table(sources[split], split, options, record, task, notices, is_first_file=first)
+        if columns.verdict and is_old_run and split == "train":
+            notices.warn(
+                f"{table.source}: this run was trained on the rejected and ignored rows too, and goes on reading them. "
+                "Train in a new --output_dir to leave them out."
+            )
+            columns = replace(columns, verdict=())
         notices.info(_choice(table, columns))
         _check_has_text(table, columns, split, notices)
 
-        task = task or _infer_task(table, columns, split, options, notices)
+        is_regression = not task.rules.has_labels if task else bool(options.is_regression)
+        labels = label_cells(
+            table,
+            columns.label,
+            task.labels if task else options.labels or (),
+            trained_on=recorded(record, "label"),
+            is_regression=is_regression,
+            prefers_numbers=is_old_run,
+        )
+        task = task or _infer_task(table, columns, labels, split, options, notices)
         if first and (labelled or not record):
-            chosen = {"label_separator": label_separator, "encoding": options.encoding}
+            chosen = {
+                "label_separator": label_separator,
+                "encoding": options.encoding,
+                _READING: 0 if is_old_run else 2,
+            }
             record = columns.record(table) | {name: value for name, value in chosen.items() if value}
         splits[split] = example_stream(
             table,
             columns,
+            labels,
             task,
             split,
             notices,
@@ -63,9 +86,46 @@ def open_tables(
             label_remedy=remedy,
             skip_bad_rows=options.skip_bad_rows,
         )
-        cells[split] = written_cells(table, columns, split, notices)
+        cells[split] = written_cells(table, columns, split)
     assert task is not None
     return Corpus(task, splits, record, cells=cells)
+
+
+def predates_layouts(record: Mapping[str, Any]) -> bool:
+    """Whether a run's `columns` are from before class names and verdicts were read. It keeps what it was trained on."""
+    return bool(record) and _READING not in record
+
+
+def _open_table(
+    source: Any,
+    split: str,
+    options: TableOptions,
+    record: Mapping[str, Any],
+    task: Task | None,
+    notices: Notices,
+    *,
+    is_first_file: bool,
+) -> tuple[Table, Columns]:
+    labelled = split in ("train", "dev")
+    wanted = _wanted_names(options, record)
+    hints = _hints(options, wanted, record, task, labelled=labelled)
+    sheet = read_sheet(source, SPLIT_FLAGS[split], options, hints, notices)
+    table = find_table(sheet, options.header, hints, notices, is_first_file=is_first_file)
+    if layout := recognise(table):
+        notices.info(f"{table.source} looks like {layout.name}.")
+        wanted += [*layout.text, *layout.label]
+    table, pairs = table.with_paths(wanted), task.pairs if task else None
+    columns = choose_columns(
+        table, options, record, layout, labelled=labelled, pairs=pairs, is_first_file=is_first_file
+    )
+    return table, replace(columns, verdict=verdict_column(table, layout, columns.label))
+
+
+def _wanted_names(options: TableOptions, record: Mapping[str, Any]) -> list[str]:
+    """The names of columns, and the paths, that the flags or the training file lead one to expect."""
+    flags = [flagged(options, role)[1] for role in ROLES]
+    names = [*flags, *",".join(flags).split(","), *(key for role in ROLES for key in recorded(record, role))]
+    return [name.strip() for name in names if isinstance(name, str) and name.strip("-0123456789, ")]
 
 
 def _check_agrees(known: Task, options: TableOptions) -> None:
@@ -74,6 +134,7 @@ def _check_agrees(known: Task, options: TableOptions) -> None:
         "--labels": options.labels and [*map(label_key, options.labels)] != [*map(label_key, known.labels)],
         "--is_regression": options.is_regression and known.rules.has_labels,
         "--label_separator": options.label_separator and not known.rules.several_labels,
+        "--label_columns": options.label_columns and not known.rules.has_labels,
         "--text_b_column": options.text_b_column is not None and not known.pairs,
     }
     for flag, clash in clashes.items():
@@ -84,13 +145,13 @@ def _check_agrees(known: Task, options: TableOptions) -> None:
             )
 
 
-def _hints(options: TableOptions, record: Mapping[str, Any], task: Task | None, *, labelled: bool) -> Hints:
-    flags = [str(getattr(options, f"{role}_column") or "") for role in ROLES]
-    wanted = [*flags, *",".join(flags).split(","), *(key for role in ROLES for key in recorded(record, role))]
+def _hints(
+    options: TableOptions, wanted: Sequence[str], record: Mapping[str, Any], task: Task | None, *, labelled: bool
+) -> Hints:
     numbered = (str(options.label_column), str(options.text_column)) == ("0", "1")
     return Hints(
         labelled=labelled,
-        names=frozenset(name_key(name) for name in wanted if isinstance(name, str) and name.strip("-0123456789, ")),
+        names=frozenset(map(name_key, wanted)),
         labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
         label_first=numbered or record.get("layout") == "label_first",
         encoding=str(record.get("encoding", "")) or None,
@@ -118,15 +179,23 @@ def _check_has_text(table: Table, columns: Columns, split: str, notices: Notices
     notices.warn(message)
 
 
-def _infer_task(table: Table, columns: Columns, split: str, options: TableOptions, notices: Notices) -> Task:
+def _infer_task(
+    table: Table, columns: Columns, written: LabelCells, split: str, options: TableOptions, notices: Notices
+) -> Task:
     pairs = bool(columns.text_b)
     if not columns.label:
         return Task.of_kind("custom", "classification", given_labels(options.labels or (), "--labels"), pairs=pairs)
     if table.sheet.layout == "folder" and options.is_regression is None:
         options = replace(options, is_regression=False)
-    # A row without a text, such as a title or a note, does not make a class.
-    cells = (cells[columns.label[0]] for cells in rows_with_text(table, columns, split, notices))
+    options = replace(options, labels=options.labels or written.labels or None)
+
+    def cells() -> Iterator[Cell]:
+        # A row without a text, such as a title or a note, does not make a class.
+        for row in rows_with_text(table, columns, split, notices):
+            with contextlib.suppress(BadRow):  # the stream names it, with its place
+                yield written.read(row)
+
     where = f"{table.source}, {table.named(columns.label)},"
-    kind, labels = infer_labels(cells, where, options, notices)
+    kind, labels = infer_labels(cells(), where, options, notices)
     notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))
     return Task.of_kind("custom", kind, labels, pairs=pairs)

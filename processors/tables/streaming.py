@@ -3,22 +3,61 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from processors.corpus import Cells, Example, Stream, Task
+from processors.corpus import Cells, Example, Label, Stream, Task
 from processors.errors import Notices, listed, shown
-from processors.formats.cells import Cell, Row, as_written, is_blank, used_width
-from processors.labels import LabelReader
-from processors.numerals import decimal_mark, parse_number
-from processors.rows import BadRow, cell_text, checked_examples, checked_text
+from processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
+from processors.labels import LabelReader, label_key
+from processors.numerals import decimal_mark, is_number, parse_number
+from processors.rows import BadRow, cell_text, checked_examples, checked_text, located
 from processors.tables.columns import Columns
+from processors.tables.contents import is_nameless, is_stray, mean_words
 from processors.tables.header import Table
+from processors.tables.label_cells import LabelCells
+from processors.tables.layouts import ACCEPTED
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe", "gesamt")
 
 
 def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Row]:
-    """The rows that stand for examples, with a BadRow for each one of the wrong width."""
+    """The rows that stand for examples, with the cells of the chosen paths, and a BadRow for each that cannot."""
+    chosen = {index for indexes in columns.chosen().values() for index in indexes}
+    paths = [path if table.width + number in chosen else None for number, path in enumerate(table.paths)]
+    spill = [i for i in range(table.width) if i not in chosen and is_nameless(table, i) and is_stray(table, i)]
+    rejected = spilt = 0
+    for place, cells in _whole_rows(table, columns, split, notices):
+        if isinstance(cells, BadRow):
+            yield place, cells
+            continue
+        if columns.verdict and label_key(str(cells[columns.verdict[0]] or "")) != ACCEPTED:
+            rejected += 1
+            continue
+        if spill and not spilt and (spilt := filled([cells[i] for i in spill if i < len(cells)])):
+            notices.warn(
+                f"{located(table.source, place)}: a column without a name holds something, which is not read. If it is "
+                "the rest of a text, put quotes around that text."
+            )
+        try:
+            if any(paths):
+                own = [*cells[: table.width], *[None] * (table.width - len(cells))]
+                cells = [*own, *(path and path.cell(own) for path in paths)]
+            if columns.label:
+                _check_not_totals(table, columns, cells)
+        except BadRow as fault:
+            yield place, fault
+        else:
+            yield place, cells
+    if rejected:
+        key = shown(table.key(columns.verdict[0]))
+        notices.warn(
+            f"{table.source}: left out {rejected:,} row(s) whose {key} is not {shown(ACCEPTED)}, as their label does "
+            f"not hold. To learn that column instead, set --label_column={key}."
+        )
+
+
+def _whole_rows(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Row]:
+    """The rows that are neither gaps nor a repeated header, with a BadRow for each one of the wrong width."""
     keyed = table.sheet.names is not None
-    needed = max(map(max, columns.chosen().values())) + 1
+    needed = max((i for indexes in columns.chosen().values() for i in indexes if i < table.width), default=0) + 1
     least = max(needed, table.min_width) if columns.label else needed
     # Without ids, predictions are matched with their input by position, so an empty row keeps its place.
     keep_empty = split == "test" and not columns.id
@@ -45,6 +84,18 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
             yield place, cells
 
 
+def _check_not_totals(table: Table, columns: Columns, cells: Sequence[Cell]) -> None:
+    """A text or a class may be the word "total" too, but then the row's label is one that other rows have."""
+    if not isinstance(cells[0], str) or cells[0][:20].strip().lower() not in _TOTALS:
+        return
+    if any(columns.label) and _all_blank(cells, columns.text):
+        raise BadRow(f"{shown(cells[0])} with no text looks like a row of totals. Remove it.")
+    if all(is_blank(cell) or is_number(cell) for cell in cells[1:]) and cells[0].strip().lower() != "average":
+        is_new = any(table.column(index).count(cells[index]) < 2 for index in columns.label)
+        if is_new and mean_words(table, columns.text[0]) >= 3:
+            raise BadRow(f"{shown(cells[0])} with only numbers beside it looks like a row of totals. Remove it.")
+
+
 def rows_with_text(table: Table, columns: Columns, split: str, notices: Notices) -> Iterator[Sequence[Cell]]:
     for _, cells in data_rows(table, columns, split, notices):
         if not isinstance(cells, BadRow) and not _all_blank(cells, columns.text + columns.text_b):
@@ -55,14 +106,15 @@ def _all_blank(cells: Sequence[Cell], indexes: Sequence[int]) -> bool:
     return all(is_blank(cells[index]) for index in indexes)
 
 
-def written_cells(table: Table, columns: Columns, split: str, notices: Notices) -> Cells:
+def written_cells(table: Table, columns: Columns, split: str) -> Cells:
     """The same rows as `data_rows`, from a second pass that leaves each value as it is written."""
     sheet = table.sheet
     numbered = replace(sheet, rows=lambda: enumerate(cells for _, cells in sheet.rows()))
+    quiet = Notices(silent=True)  # the stream says the same, with the right places
 
     def rows() -> Iterator[Sequence[str]]:
         written = enumerate((sheet.written or sheet.rows)())
-        for wanted, _ in data_rows(replace(table, sheet=numbered), columns, split, notices):
+        for wanted, _ in data_rows(replace(table, sheet=numbered), columns, split, quiet):
             cells = next((cells for number, (_, cells) in written if number == wanted), ())
             if not isinstance(cells, BadRow):
                 texts = [as_written(cell) for cell in cells[: table.width]]
@@ -71,8 +123,19 @@ def written_cells(table: Table, columns: Columns, split: str, notices: Notices) 
     return Cells(tuple(name or f"column_{i}" for i, name in enumerate(table.names or [""] * table.width)), rows)
 
 
+def _parts(table: Table, cells: Sequence[Cell], indexes: Sequence[int]) -> Iterator[Cell]:
+    """The pieces of a text. A path with a `*` gives a list of them."""
+    for index in indexes:
+        if isinstance(cell := cells[index], tuple) and index >= table.width:
+            yield from cell
+        elif cell is not None:
+            yield cell
+
+
 def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
     remedy = "Put quotes around a text that holds the separator" if len(cells) > width else "Complete the row"
+    if filled(cells) == 1:
+        remedy = "If it is a title or a note, remove it. Otherwise complete the row"
     row = shown(" | ".join(str(cell)[:60] for cell in cells[:20]))
     return BadRow(
         f"{len(cells)} field(s) where the table has {width}: {row}. {remedy}, or check --separator and --quotechar."
@@ -82,6 +145,7 @@ def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
 def example_stream(
     table: Table,
     columns: Columns,
+    labels: LabelCells,
     task: Task,
     split: str,
     notices: Notices,
@@ -99,13 +163,21 @@ def example_stream(
     weight_mark = mark(columns.weight)
 
     def text(cells: Sequence[Cell], indexes: Sequence[int]) -> str:
-        parts = [cell_text(checked_text(cells[index])) for index in indexes if cells[index] is not None]
+        parts = [cell_text(checked_text(part)) for part in _parts(table, cells, indexes)]
         if not parts:
             keys = listed([*map(table.key, indexes)])
             if split != "test":
                 raise BadRow(f"the record has no {keys}. Add it.")
             notices.warn(f"{table.source}: records without {keys} are read as empty texts.")
         return parts[0] if len(parts) == 1 else checked_text("\n".join(filter(None, parts)))
+
+    def label(cells: Sequence[Cell]) -> Label:
+        try:
+            return read_label(labels.read(cells))
+        except BadRow as fault:
+            if table.sheet.names is None and filled(cells) == 1:
+                raise BadRow(f"{fault} If the row is a title or a note, remove it.") from None
+            raise
 
     def weight(cell: Cell) -> float:
         value = parse_number(cell or "", "weight", weight_mark)
@@ -114,14 +186,12 @@ def example_stream(
         return value
 
     def convert(cells: Sequence[Cell], number: int) -> Example:
-        if any(columns.label) and _all_blank(cells, columns.text) and str(cells[0]).strip().lower() in _TOTALS:
-            raise BadRow(f"{shown(cells[0])} with no text looks like a row of totals. Remove it.")
         own_id = cells[columns.id[0]] if columns.id else None
         return Example(
             id=str(number) if is_blank(own_id) else checked_text(str(own_id)).strip(),
             text_a=text(cells, columns.text),
             text_b=text(cells, columns.text_b) if columns.text_b else None,
-            label=read_label(cells[columns.label[0]]) if columns.label else None,
+            label=label(cells) if columns.label else None,
             weight=weight(cells[columns.weight[0]]) if columns.weight else 1.0,
         )
 

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping
 
 from processors import limits
 from processors.corpus import Kind
-from processors.errors import Notices, UserError, listed, shown
+from processors.errors import Notices, UserError, listed, shown, typed
 from processors.formats.cells import Cell
 from processors.labels import given_labels, label_key, label_list, label_name, unbracketed
-from processors.numerals import is_number
+from processors.numerals import NO_NUMBER, is_number
 from processors.options import TableOptions
+from processors.tables.label_cells import vector_error
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
-_NO_NUMBER = frozenset(["na", "n/a", "nan", "<na>", "null", "none", "-", "?", "\\n"])
 _SHARE = re.compile(r"0(\.\d*)?|1\.?|true|false")  # an entry of a vector
+_MARK = re.compile(r"[\W_]+")
 _MANY_SCORES = 20
 
 
@@ -72,7 +73,7 @@ def _count_spellings(
             if len(parts) > 1 and all(_SHARE.fullmatch(label_key(part)) for part in parts):
                 vectors += 1  # [0, 1] can also be the labels 0 and 1, but not in every row
                 if len(parts) > 2 and len(set(parts)) < len(parts):
-                    raise _vector_error(where, cell)
+                    raise vector_error(where, cell)
         for part in parts:
             if len(part) > limits.LABEL_CHARS:
                 raise UserError(
@@ -84,37 +85,51 @@ def _count_spellings(
         if len(counts) > limits.LABELS:
             break
     if vectors == rows > 0:
-        raise _vector_error(where, cell)
+        raise vector_error(where, cell)
     several = max(sizes, default=0) > 1
     if sizes[0] and sizes.total() == rows and not (several or separator):
         notices.warn(
-            f"{where} has {sizes[0]:,} empty list(s), so the task is multi-label, though no row has two labels."
+            f"{where} has {sizes[0]:,} row(s) without a label, so the task is multi-label, though no row has two "
+            "labels. If those rows are only not labelled yet, remove them."
         )
         several = True
     return counts, rows, several
 
 
-def _vector_error(where: str, cell: Cell) -> UserError:
-    return UserError(f"{where} holds vectors such as {shown(cell)}. List the names of the labels that apply.")
-
-
 def _check_not_joined(counts: Mapping[str, int], where: str, options: TableOptions, notices: Notices) -> None:
     """Several labels in a cell would otherwise pass for one more class, or for a score with a decimal comma."""
-    for mark in ",;|":
-        joined = [value for value in counts if mark in value]
-        alone = {label_key(unbracketed(value)) for value in counts if mark not in value}
-        made_of_labels = [
-            value for value in joined if all(label_key(part) in alone for part in unbracketed(value).split(mark))
-        ]
-        if made_of_labels and len(made_of_labels) >= 0.5 * len(joined):
+    marks = Counter(run.strip() or run for value in counts for run in _MARK.findall(unbracketed(value.strip())))
+    for mark, _ in marks.most_common(20):
+        if joined := _joined_values(counts, mark):
             scores = ", --is_regression if it is a score" if all(map(is_number, joined)) else ""
+            separator = f"'{mark}'" if mark.isprintable() and "'" not in mark else typed(mark)
             message = (
-                f"{where} has values such as {shown(made_of_labels[0])}. Set --label_separator='{mark}' if that is "
+                f"{where} has values such as {shown(joined[0])}. Set --label_separator={separator} if that is "
                 f"several labels{scores}, or --nois_regression to keep it as one class."
             )
             if options.is_regression is None:
                 raise UserError(message)
             notices.warn(message)
+
+
+def _joined_values(values: Iterable[str], mark: str) -> list[str]:
+    """The values that the mark joins from other labels, if those are a good part of the ones that have it."""
+    split = {
+        value: parts
+        for value in values
+        if (parts := [label_key(part) for part in unbracketed(value).split(mark) if part.strip()])
+    }
+    joined = {value: parts for value, parts in split.items() if len(parts) > 1}
+    alone = {parts[0] for parts in split.values() if len(parts) == 1}
+    if mark in " _-.'" or all(map(is_number, joined)):  # these are usual inside one name, so each part must be a label
+        found = [
+            value for value, parts in joined.items() if alone >= set(parts) and (mark == "," or not is_number(value))
+        ]
+        return found if len(found) >= 0.5 * len(joined) else []
+    # The second level of a hierarchy, as in FOOD#PRICE, never comes first.
+    firsts = {parts[0] for parts in split.values()}
+    found = [value for value, parts in joined.items() if firsts >= set(parts[1:]) - {parts[0]} and len(set(parts)) > 1]
+    return found if len(found) >= 0.3 * len(joined) else []
 
 
 def _are_scores(counts: Mapping[str, int], rows: int, where: str) -> bool:
@@ -136,8 +151,8 @@ def _merge_spellings(counts: Mapping[str, int]) -> list[str]:
     for value, count in counts.items():
         spellings[label_key(value)][label_name(value)] += count
     numbers = sum(map(is_number, spellings))
-    if numbers > 1 and all(is_number(key) or key in _NO_NUMBER for key in spellings):
-        spellings = {key: found for key, found in spellings.items() if key not in _NO_NUMBER}
+    if numbers > 1 and all(is_number(key) or key in NO_NUMBER for key in spellings):
+        spellings = {key: found for key, found in spellings.items() if key not in NO_NUMBER}
     return [max(found.items(), key=lambda item: (item[1], item[0]))[0] for found in spellings.values()]
 
 

@@ -269,7 +269,7 @@ def test_one_odd_cell_does_not_silently_make_a_task_multi_label(read, notices):
     with pytest.raises(UserError, match="line 6: the label is missing"):
         read("a.csv", TRAIN + "odd,()\n")
     read("a.csv", "text,label\none,['a']\ntwo,['b']\nnone,[]\n")
-    assert "1 empty list(s), so the task is multi-label" in notices.text
+    assert "1 row(s) without a label, so the task is multi-label" in notices.text
 
 
 MAILS = "subject,body,label\nLate box,it never came at all,a\n ,no subject was given here,b\nOnly a subject,,a\n"

@@ -1,0 +1,67 @@
+"""Paths into the lists and objects that a cell holds, such as `messages.-1.content`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from processors.errors import listed
+from processors.formats.cells import Cell, as_cell, decoded
+from processors.formats.names import name_key
+from processors.rows import BadRow
+
+_POSITION = re.compile(r"-?[0-9]{1,9}")
+_CONDITION = re.compile(r"([^!=]+)(!?=)(.*)")
+
+
+@dataclass(frozen=True)
+class JsonPath:
+    """A column that is computed from another. Each step is a key, a position, `key=value`, `key!=value` or `*`."""
+
+    name: str
+    column: int
+    steps: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, name: str, columns: Sequence[str]) -> "JsonPath | None":
+        """None unless the name starts with one of the columns and goes on from there."""
+        parts, keys = name.split("."), [name_key(column) for column in columns]
+        for end in range(len(parts), 0, -1):
+            if (start := name_key(".".join(parts[:end]))) and start in keys:
+                return cls(name, keys.index(start), tuple(parts[end:])) if end < len(parts) else None
+        return None
+
+    def values(self, row: Sequence[Cell]) -> list[Cell]:
+        """The different values that the path leads to. With a `*`, that is one list of them all."""
+        found: list[Any] = [cell for cell in row[self.column : self.column + 1] if cell is not None]
+        for step in self.steps:
+            found = _take_step([decoded(value) for value in found], step)
+        if "*" in self.steps:
+            return [as_cell(_items(found))]
+        cells = map(as_cell, found)
+        return [*{frozenset(cell) if isinstance(cell, tuple) else cell: cell for cell in cells}.values()]
+
+    def cell(self, row: Sequence[Cell]) -> Cell:
+        values = self.values(row)
+        if len(values) > 1:
+            raise BadRow(
+                f"{self.name} leads to different values: {listed(values, 3)}. Keep one, or give the column's flag a "
+                "path that picks one, by a position such as .0 or a condition such as .from_name=topic after the list."
+            )
+        return values[0] if values else None
+
+
+def _take_step(values: list[Any], step: str) -> list[Any]:
+    if step == "*":
+        return _items(values)
+    if _POSITION.fullmatch(step) and (lists := [value for value in values if isinstance(value, list | tuple)]):
+        return [items[int(step)] for items in lists if -len(items) <= int(step) < len(items)]
+    objects = [item for item in map(decoded, _items(values)) if isinstance(item, dict)]
+    if condition := _CONDITION.fullmatch(step):
+        key, sign, wanted = condition.groups()
+        return [[item for item in objects if (str(item.get(key)).lower() == wanted.lower()) == (sign == "=")]]
+    return [item[step] for item in objects if item.get(step) is not None]
+
+
+def _items(values: list[Any]) -> list[Any]:
+    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
