@@ -3,7 +3,7 @@
 from processors.corpus import Corpus, Example, Task
 from processors.errors import UserError
 from processors.holdout import hold_out
-from processors.inspection import data_warnings, inspect_corpus
+from processors.inspection import data_warnings, first_examples, inspect_corpus
 from processors.options import TableOptions
 from processors.tables.opening import open_tables
 from processors.tasks.registry import open_task, register_processor, task_named
@@ -15,6 +15,7 @@ __all__ = [
     "Task",
     "UserError",
     "data_warnings",
+    "first_examples",
     "hold_out",
     "inspect_corpus",
     "open_tables",

@@ -14,6 +14,9 @@ from processors.duplicates import text_digest
 from processors.errors import listed, shown
 
 _BATCH = 512
+_FIRST_EXAMPLES = 3
+_SHOWN_CHARS = 100
+_LARGE_SCORE = 20  # a new head starts near 0, and fine-tuning moves it only so far
 _PIECE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+|[^\w\s]")
 _TOKENS_PER_PIECE = 1.1  # rare words split into several tokens
 
@@ -83,21 +86,37 @@ def inspect_corpus(
         "columns": dict(corpus.columns),
         "max_seq_length": max_seq_length,
         "token_counts": "from the tokenizer" if count_tokens else "estimated from words",
+        "first_examples": {name: first_examples(corpus, name) for name in corpus.splits},
         "splits": splits,
         "warnings": _warnings(corpus.task, tallies),
     }
 
 
-def data_warnings(corpus: Corpus) -> list[str]:
+def first_examples(corpus: Corpus, split: str) -> list[dict[str, Any]]:
+    """A split's first texts and labels as they were read, so that a misread is seen at a glance."""
+    shown_fields = []
+    for example in islice(corpus.splits[split](), _FIRST_EXAMPLES):
+        label = list(example.label) if isinstance(example.label, tuple) else example.label
+        fields = {"text": _both_ends(example.text_a), "text_b": example.text_b and _both_ends(example.text_b)}
+        shown_fields.append({name: value for name, value in (fields | {"label": label}).items() if value is not None})
+    return shown_fields
+
+
+def _both_ends(text: str) -> str:
+    """A label that was left in a text is at one of its ends."""
+    return text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 35]} ... {text[-30:]}"
+
+
+def data_warnings(corpus: Corpus, *, standardises_scores: bool = False) -> list[str]:
     """The findings in train and dev that are serious enough to tell before training."""
     tallies = {name: _Tally() for name in ("train", "dev") if name in corpus.splits}
     for name, tally in tallies.items():
         for example in corpus.splits[name]():
             tally.add(example)
-    return _warnings(corpus.task, tallies)
+    return _warnings(corpus.task, tallies, standardises_scores=standardises_scores)
 
 
-def _warnings(task: Task, tallies: Mapping[str, _Tally]) -> list[str]:
+def _warnings(task: Task, tallies: Mapping[str, _Tally], *, standardises_scores: bool = False) -> list[str]:
     found = []
     for name in ("train", "dev"):
         if name not in tallies:
@@ -118,6 +137,11 @@ def _warnings(task: Task, tallies: Mapping[str, _Tally]) -> list[str]:
     train, dev = tallies.get("train"), tallies.get("dev")
     if train:
         found += _class_warnings(task, train)
+    if train and train.scores and not standardises_scores and fmean(map(abs, train.scores)) > _LARGE_SCORE:
+        found.append(
+            f"The scores run from {min(train.scores):g} to {max(train.scores):g}, but a new model predicts near 0 and "
+            "moves slowly. Train with --auto or --probe_rows, which standardise them, or rescale the column."
+        )
     if train and dev and (shared := dev.overlap(train)):
         found.append(f"{shared:,} of {dev.examples:,} dev texts are also in train, which flatters the dev scores.")
     return found

@@ -12,6 +12,8 @@ from processors.errors import Notices, UserError, listed, shown
 from processors.numerals import parse_number
 from processors.rows import BadRow
 
+FASTTEXT_PREFIX = "__label__"
+
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 _LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+(?:\.\d*)?|[Tt]rue|[Ff]alse)"""
 _WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writes tuples and sets
@@ -19,8 +21,8 @@ _WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writ
     rf"|\((?:(?:{_LIST_ITEM}, ?)+{_LIST_ITEM}?)?\)|\{{{_LIST_ITEM}(?:, ?{_LIST_ITEM})*\}}|set\(\)"
 )
 
-_YES_OR_NO = dict.fromkeys(["1", "1.", "1,0", "true", "yes", "x"], True) | dict.fromkeys(
-    ["0", "0.", "0,0", "false", "no"], False
+_YES_OR_NO = dict.fromkeys(["1", "1.", "1,0", "true", "t", "yes", "y", "x"], True) | dict.fromkeys(
+    ["0", "0.", "0,0", "false", "f", "no", "n"], False
 )
 
 

@@ -1,40 +1,32 @@
 """Splits lines into fields, so that a stray quote harms at most its own line."""
 
 import csv
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from processors import limits
 from processors.errors import Notices, UserError, shown
-from processors.formats.cells import Cell, Row
+from processors.formats.cells import Row
 from processors.rows import BadRow
 
-_FASTTEXT_LABELS = re.compile(r"\s*(?:__label__\S+\s*)+")
+End = Literal["first", "last"]
 
 
 @dataclass(frozen=True)
 class Dialect:
-    separator: str  # a space means "label, space, text", and a line feed means one field a line
+    separator: str  # a line feed means one field a line
     quote: str = ""
     backslash: bool = False  # a quote inside a field is written \" and not ""
     width: int = 0  # the usual number of fields; 0 when unknown, and then nothing is repaired
     keep_spaces: bool = False  # also those that start a field, in a row with quotes
+    only: End | None = None  # the one separator of a line that counts; any others are part of its text
 
 
 def split_rows(lines: Iterable[tuple[int, str]], dialect: Dialect, path: str, notices: Notices) -> Iterator[Row]:
     """The fields of each row, with its first line's number. A blank line has no fields."""
-    if dialect.separator == " " and not dialect.quote:
-        return ((number, label_and_text(line)) for number, line in lines)
     return _Splitter(iter(lines), dialect, path, notices).rows()
-
-
-def label_and_text(line: str) -> list[Cell]:
-    if marked := _FASTTEXT_LABELS.match(line):
-        labels = tuple(label.removeprefix("__label__") for label in marked.group().split())
-        return [labels if len(labels) > 1 else labels[0], line[marked.end() :]]
-    return [*line.split(None, 1)]
 
 
 class _Splitter:
@@ -49,10 +41,10 @@ class _Splitter:
         csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARS))
 
     def rows(self) -> Iterator[Row]:
-        quote = self._dialect.quote
+        quote, separator, only = self._dialect.quote, self._dialect.separator, self._dialect.only
         while first := self._next_line():
             number, line = first
-            if quote and quote in line:
+            if quote and quote in line and (not only or line.startswith(quote) or separator + quote in line):
                 yield number, self._quoted_row(first)
             else:
                 yield number, self._plain(line) if line.strip(" ") else []
@@ -61,7 +53,11 @@ class _Splitter:
         return self._unread.popleft() if self._unread else next(self._lines, None)
 
     def _plain(self, line: str) -> list[str]:
-        return line.split(self._dialect.separator, limits.COLUMNS)
+        separator = self._dialect.separator
+        if not self._dialect.only:
+            return line.split(separator, limits.COLUMNS)
+        first, *rest = line.split(separator, 1) if self._dialect.only == "first" else line.rsplit(separator, 1)
+        return [first.rstrip(separator), *(field.lstrip(separator) for field in rest)]  # it may be doubled
 
     def _parse(self, lines: Iterable[str], *, strict: bool, skip_spaces: bool = True) -> list[str] | None:
         dialect = self._dialect

@@ -45,7 +45,7 @@ PAIRS = tuple(
         ("#1 String", "#2 String"),
     ]
 )
-_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight")) - {"y"}  # "y" is also "yes"
+_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight messages")) - {"y"}  # "y" is also "yes"
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ class Hints:
     labels: frozenset[str] = frozenset()  # label keys
     label_first: bool = False  # "label, space, text" lines are expected
     encoding: str | None = None  # the training file's, which a file that is not Unicode probably shares
+    as_released: bool = False  # a run of the first release was trained on the file, and must get the same rows again
 
     def is_name(self, cell: object) -> bool:
         return isinstance(cell, str) and len(cell) < 300 and (name_key(cell) in self.names or name_key(cell) in _USUAL)

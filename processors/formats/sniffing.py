@@ -9,19 +9,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from processors.errors import Notices, UserError
+from processors.errors import Notices, UserError, shown, typed
+from processors.formats import labelled_lines
 from processors.formats.cells import SAMPLE_CHARS, SAMPLE_ROWS, Row, Sheet, used_width
-from processors.formats.delimited import Dialect, label_and_text, split_rows
+from processors.formats.delimited import Dialect, split_rows
+from processors.formats.labelled_lines import SplitLine
 from processors.formats.names import Hints
 from processors.formats.text import TextFile
-from processors.labels import label_key
+from processors.labels import FASTTEXT_PREFIX
 from processors.options import TableOptions
 from processors.rows import BadRow
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, as the later ones are more usual inside texts and numbers
+_TABLE_SUFFIXES = (".csv", ".tsv")
 _QUOTINGS = [('"', ""), ("", ""), ("'", ""), ('"', "\\")]  # the quote character, and what escapes it
 _SCORED_CHARS = 50_000  # CleverCSV is slow on more
-_LABEL_FIRST = Dialect(" ", width=2)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE_FENCE = re.compile(r"```\w*\s*")
 
@@ -48,12 +50,18 @@ def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hi
         return (line for line in found if line[1].rstrip() != "```") if fenced else found
 
     separator = options.separator or (declared.group(1) if declared else None)
-    dialect = _find_dialect(_first_lines(lines()), suffix, separator, options.quotechar, hints)
+    sample = _first_lines(lines())
+    if separator:
+        dialect = _given_dialect(sample, suffix, separator, options.quotechar, hints)
+    else:
+        dialect = _find_dialect(file.path, sample, suffix, options.quotechar, hints)
+    if not isinstance(dialect, Dialect):
+        return Sheet(file.path, lambda: ((number, dialect(line)) for number, line in lines()), layout="label_first")
 
     def rows(keep_spaces: bool = False) -> Iterator[Row]:
         return split_rows(lines(), replace(dialect, keep_spaces=keep_spaces), file.path, notices)
 
-    layout = {_LABEL_FIRST: "label_first", Dialect("\n", width=1): "lines"}.get(dialect, "table")
+    layout = "lines" if dialect == Dialect("\n", width=1) else "table"
     return Sheet(file.path, rows, layout=layout, written=lambda: rows(keep_spaces=True))
 
 
@@ -68,35 +76,79 @@ def _first_lines(lines: Iterator[tuple[int, str]]) -> Lines:
     return sample
 
 
-def _find_dialect(sample: Lines, suffix: str, separator: str | None, quote: str | None, hints: Hints) -> Dialect:
-    named_as_table = suffix in (".csv", ".tsv")
-    usual_quote = '"' if named_as_table else ""
-    one_column = Dialect("\n", usual_quote if quote is None else quote, width=1)
+def _one_column(suffix: str, quote: str | None) -> Dialect:
+    usual_quote = '"' if suffix in _TABLE_SUFFIXES else ""
+    return Dialect("\n", usual_quote if quote is None else quote, width=1)
 
-    # A separator that was given for the training file must not cut up plain lines to predict.
+
+def _given_dialect(sample: Lines, suffix: str, separator: str, quote: str | None, hints: Hints) -> Dialect | SplitLine:
+    """A separator that was given for the training file must not cut up plain lines to predict."""
+    lines = [line for _, line in sample]
     if separator == " " and not quote:
-        may_be_plain = not hints.labelled and hints.labels
-        if may_be_plain and not _starts_with_labels(sample, replace(hints, label_first=True)):
-            return one_column
-        return _LABEL_FIRST
-    if separator:
-        is_rare = sum(separator in line for _, line in sample) <= len(sample) / 2
-        if is_rare and not hints.labelled and not named_as_table:
-            return one_column
-        dialect = _split_with_best_quoting(sample, separator, quote, hints).dialect
-        return dialect if dialect.width > 1 else one_column
+        if labelled_lines.has_fasttext_labels(lines, hints):
+            return labelled_lines.split_fasttext(lines, hints)
+        is_plain = not hints.labelled and hints.labels and not labelled_lines.starts_with_known_labels(lines, hints)
+        return _one_column(suffix, quote) if is_plain else labelled_lines.split_first_word
+    is_rare = sum(separator in line for line in lines) <= len(lines) / 2
+    if is_rare and not hints.labelled and suffix not in _TABLE_SUFFIXES:
+        return _one_column(suffix, quote)
+    table = _split_with_best_quoting(sample, separator, quote, hints)
+    # Nobody quotes a text for holding a mark such as @, so only the one beside the label counts.
+    may_be_in_texts = separator not in _SEPARATORS and (table.dialect.width == 2 or table.regular_share < 1)
+    if may_be_in_texts and not hints.as_released and (end := labelled_lines.labelled_end(lines, separator)):
+        return replace(table.dialect, width=2, only=end)
+    return table.dialect if table.dialect.width > 1 else _one_column(suffix, quote)
 
-    if not sample or (not hints.labelled and hints.is_name(sample[0][1].strip('"'))):
-        return one_column
-    if all(line.lstrip().startswith("__label__") for _, line in sample):
-        return _LABEL_FIRST
+
+def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hints: Hints) -> Dialect | SplitLine:
+    lines, named_as_table = [line for _, line in sample], suffix in _TABLE_SUFFIXES
+    holds_lists = all(line.startswith('"[') for line in lines[1:])  # such as chats, which have their labels inside
+    if not lines or ((holds_lists or not hints.labelled) and hints.is_name(lines[0].strip('"'))):
+        return _one_column(suffix, quote)
     table = _split_with_best_quoting(sample, _find_separator(sample, hints), quote, hints)
+    if labelled_lines.has_fasttext_labels(lines, hints):
+        is_table = _is_table_of_fasttext_labels(table, lines) and not hints.as_released
+        return table.dialect if is_table else labelled_lines.split_fasttext(lines, hints)
     if _is_clearly_a_table(table, sample, named_as_table=named_as_table, labelled=hints.labelled):
         return table.dialect
-    if not named_as_table and _starts_with_labels(sample, hints):
-        return _LABEL_FIRST
-    may_be_table = table.has_header or (hints.labelled and table.regular_share >= 0.5)
-    return table.dialect if may_be_table and table.dialect.width > 1 else one_column
+    starts_with_known = labelled_lines.starts_with_known_labels(lines, hints)
+    if hints.label_first and not named_as_table and (starts_with_known if hints.labels else hints.labelled):
+        return labelled_lines.split_first_word
+
+    may_be_table = table.dialect.width > 1 and (table.has_header or (hints.labelled and table.regular_share >= 0.5))
+    if not may_be_table or (_is_punctuation(table.dialect.separator, sample) and not hints.as_released):
+        marks = [mark for mark in labelled_lines.frequent_marks(lines) if mark not in _SEPARATORS]
+        if known := labelled_lines.place_of_known_labels(lines, marks, hints):
+            return replace(_one_column(suffix, quote), separator=known[0], width=2, only=known[1])
+        if hints.labelled:
+            _refuse_unusual_separator(path, lines, marks)
+    if hints.labelled and not named_as_table and (starts_with_known or labelled_lines.starts_with_labels(lines)):
+        return labelled_lines.split_first_word
+    return table.dialect if may_be_table else _one_column(suffix, quote)
+
+
+def _is_table_of_fasttext_labels(table: _SampleTable, lines: Sequence[str]) -> bool:
+    """Whether the labels are one column of a table that has a header, quoted fields or further columns."""
+    if table.has_header and FASTTEXT_PREFIX not in lines[0]:
+        return table.dialect.width > 1
+    if table.regular_share < 1 or all(re.match(rf"\s*{FASTTEXT_PREFIX}[^\s,;|]+\s", line) for line in lines):
+        return False
+    marked = [column for column in zip(*table.rows, strict=True) if any(FASTTEXT_PREFIX in cell for cell in column)]
+    if len(marked) != 1 or not all(word.startswith(FASTTEXT_PREFIX) for cell in marked[0] for word in cell.split()):
+        return False
+    return table.dialect.width > 2 or (table.dialect.width == 2 and any('"' in line for line in lines))
+
+
+def _refuse_unusual_separator(path: str, lines: Sequence[str], marks: Sequence[str]) -> None:
+    for mark in marks:
+        end = labelled_lines.labelled_end(lines, mark)
+        # A first word such as DESC:manner is one label.
+        is_inside_label = end == "first" and not all(re.match(rf"\S+\s*{re.escape(mark)}+\s", line) for line in lines)
+        if end and not (is_inside_label and labelled_lines.starts_with_labels(lines)):
+            raise UserError(
+                f"{path}: the labels seem to be set off by {shown(mark)}, as in {shown(lines[0], 120)}. If so, set "
+                f"--separator={typed(mark)}. If each line's first word is its label, set --separator=space."
+            )
 
 
 def _find_separator(sample: Lines, hints: Hints) -> str:
@@ -200,15 +252,3 @@ def _has_column_of_words(table: _SampleTable) -> bool:
     """Whether a column holds single words throughout, as ids and labels do and parts of sentences do not."""
     word = re.compile(r"[\w.:-]+", re.ASCII)
     return any(all(word.fullmatch(cell.strip()) for cell in column) for column in zip(*table.rows, strict=True))
-
-
-def _starts_with_labels(sample: Lines, hints: Hints) -> bool:
-    firsts = Counter(str(label_and_text(line)[0]) for _, line in sample)
-    if hints.label_first and hints.labels:
-        return sum(n for word, n in firsts.items() if label_key(word) in hints.labels) >= 0.9 * len(sample)
-    if not hints.labelled:
-        return False
-    if hints.label_first or all(re.fullmatch(r"[+-]?[\d.]+", word) for word in firsts):
-        return True
-    # Sentences also repeat their first words, but many of those occur only once.
-    return sum(n == 1 for n in firsts.values()) <= 0.03 * len(sample) and len(firsts) <= len(sample) / 2

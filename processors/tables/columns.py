@@ -80,7 +80,8 @@ def choose_columns(
     if labelled and has_one_column:
         raise UserError(
             f"{table.source} has only one column ({_described(table, in_use)}), but a text and a label are needed. "
-            "Add the labels, or set --separator if the columns were not told apart. "
+            "Add the labels, or set --separator if the columns were not told apart (--separator=space if each line "
+            "starts with its label). "
             "Text without labels goes in --unlabeled_file or --predict_file."
         )
     if table.sheet.layout == "folder" and not pairs:
@@ -107,9 +108,9 @@ def choose_columns(
             indexes = first_filled(table, getattr(layout, role))
         if indexes and len(_unassigned(indexes, found)) == len(indexes):
             found[role] = indexes
-    if labelled and layout and layout.label and "label" not in found:
+    if labelled and layout and layout.needs_label and "label" not in found:
         raise UserError(
-            f"{table.source} looks like {layout.name}, but has no label in {layout.label[-1]}. "
+            f"{table.source} looks like {layout.name}, but has no choices in {layout.columns[0]}. "
             "Name the column or path that has it with --label_column."
         )
 
@@ -267,12 +268,12 @@ def _find_label(table: Table, free: Sequence[int]) -> tuple[int, ...]:
     candidates = _with_names(table, free, names.LABEL[0]) or _with_names(table, free, names.LABEL[1])
     if candidates:
         return (_only_one(table, candidates, "label", "--label_column"),)
-    used = [index for index in free if table.column(index)]
-    plausible = _plausible(table, used)
-    candidates = plausible if len(plausible) < 2 else contents.label_like(table, plausible)
-    ticked = [index for index in used if isinstance(table.key(index), str) and contents.is_yes_or_no(table, index)]
-    in_use = [index for index in ticked if any(map(yes_or_no, table.column(index)))]
-    if len(in_use) > 1 and set(candidates) <= set(ticked):
+    plausible = _plausible(table, [index for index in free if table.column(index)])
+    # All rows count, since a sorted file starts with a single class.
+    values, rows = contents.count_values(table, free) if len(free) > 1 else ({}, 0)
+    candidates = [i for i in plausible if len(plausible) == 1 or contents.is_label_like(table, i, values[i], rows)]
+    ticked = [i for i in values if isinstance(table.key(i), str) and contents.is_yes_or_no(values[i], rows)]
+    if sum(any(map(yes_or_no, values[index])) for index in ticked) > 1 and set(candidates) <= set(ticked):
         return tuple(ticked)
     if candidates:
         flags = "--label_column"
@@ -280,7 +281,7 @@ def _find_label(table: Table, free: Sequence[int]) -> tuple[int, ...]:
             flags += (
                 f", or for several labels with --label_columns={typed(','.join(str(table.key(i)) for i in ticked))}"
             )
-        elif len(candidates) > 1 and all(contents.is_yes_or_no(table, index) for index in candidates[-2:]):
+        elif len(candidates) > 1 and all(contents.is_yes_or_no(values[i], rows) for i in candidates[-2:]):
             flags += ", or with --label_columns if each is one label"
         return (_only_one(table, candidates, "label", flags),)
     raise UserError(

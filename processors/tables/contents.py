@@ -1,9 +1,10 @@
 """What a column's values look like: prose, dates, labels, or next to nothing."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from processors.formats.cells import is_blank
+from processors.formats.cells import is_blank, used_width
 from processors.labels import yes_or_no
 from processors.numerals import is_number
 from processors.rows import BadRow
@@ -16,6 +17,7 @@ _DAY = (
     rf"|\d\d?\.?[- ]{_MONTH}[- ,]+\d\d(\d\d)?|{_MONTH} \d\d?(st|nd|rd|th)?,?( {_TIME})? \d{{4}}"
 )
 _DATE = re.compile(rf"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DAY})([t ,]+{_TIME})?|{_TIME}", re.IGNORECASE)
+_MANY_VALUES = 1000
 _JSON_OBJECT = re.compile(r"""\[?\{["']""")
 
 
@@ -56,30 +58,30 @@ def numbers_the_rows(table: Table, index: int) -> bool:
     return is_nameless(table, index) and len(set(cells)) == len(cells) and all(str(cell).isdecimal() for cell in cells)
 
 
-def is_yes_or_no(table: Table, index: int) -> bool:
-    """Whether a column could stand for one label: it holds 0 and 1, and not every row has the 1."""
-    answers = [yes_or_no(cell) for cell in table.column(index)]
-    return None not in answers and answers.count(True) < len(table.sample)
-
-
-def label_like(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns of scores or of repeated values. All rows count, since a sorted file starts with a single class."""
-    most = 1000
-    values: dict[int, set[object]] = {index: set() for index in columns}
+def count_values(table: Table, columns: Sequence[int]) -> tuple[dict[int, Counter[str]], int]:
+    """How often the first 1,000 different values of each column occur in the whole table, and its number of rows."""
+    values: dict[int, Counter[str]] = {index: Counter() for index in columns}
     rows = 0
     for _, cells in table.rows():
-        if not isinstance(cells, BadRow) and len(cells) > max(columns):
+        if not isinstance(cells, BadRow) and used_width(cells):
             rows += 1
             for index, seen in values.items():
-                if len(seen) < most and not is_blank(cells[index]):
-                    seen.add(hash(cells[index]))
+                if len(seen) < _MANY_VALUES and index < len(cells) and not is_blank(cell := cells[index]):
+                    seen[cell if isinstance(cell, str) and len(cell) < 20 else f"#{hash(cell)}"] += 1
+    return values, rows
 
-    def has_scores(index: int) -> bool:
-        cells = [str(cell) for cell in table.column(index)]
-        return sum(map(is_number, cells)) > 0.8 * len(cells) and any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
 
-    def repeats(index: int) -> bool:
-        count = len(values[index])
-        return count < 0.8 * rows if count < most else distinct_share(table, index) < 0.8
+def is_yes_or_no(values: Counter[str], rows: int) -> bool:
+    """Whether a column could stand for one label: it holds 0 and 1, but for a slip, and not every row has the 1."""
+    answers: Counter[bool | None] = Counter()
+    for value, count in values.items():
+        answers[yes_or_no(value)] += count
+    return answers[None] < 0.05 * values.total() and answers[True] < rows
 
-    return [index for index in columns if len(values[index]) > 1 and (repeats(index) or has_scores(index))]
+
+def is_label_like(table: Table, index: int, values: Counter[str], rows: int) -> bool:
+    """Whether a column holds scores or repeated values."""
+    cells = [str(cell) for cell in table.column(index)]
+    has_scores = sum(map(is_number, cells)) > 0.8 * len(cells) and any(re.search(r"[.,]\d*[1-9]", c) for c in cells)
+    repeats = len(values) < 0.8 * rows if len(values) < _MANY_VALUES else distinct_share(table, index) < 0.8
+    return len(values) > 1 and (repeats or has_scores)

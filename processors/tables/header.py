@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 
 from processors import limits
-from processors.errors import Notices, UserError, listed
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
 from processors.formats.names import LABEL, TEXT, Hints, name_key
 from processors.labels import label_key
-from processors.numerals import is_number
+from processors.numerals import NO_NUMBER, is_number
 from processors.rows import BadRow, located
 from processors.tables.paths import JsonPath
 
@@ -30,6 +30,7 @@ class Table:
     min_width: int  # a row with fewer fields has lost one
     sample: Rows  # the first data rows
     paths: tuple[JsonPath, ...] = ()  # further columns, numbered from `width` on, which `rows` does not have
+    as_released: bool = False  # as in `Hints`
 
     @property
     def source(self) -> str:
@@ -90,9 +91,15 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
+        titles = 0 if hints.as_released or sheet.layout != "table" else _count_title_rows(sample)
+        if titles:
+            notices.warn(
+                f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {shown(rows[0][0])}."
+            )
+        start, rows = sample[titles][0] if titles else 0, rows[titles:]
         width = _most_common([len(row) for row in rows])
         # Rows may end in an empty field, which others then lack.
-        return Table(sheet, None, 0, width, min(width, _most_common([used_width(row) for row in rows])), rows)
+        return Table(sheet, None, start, width, min(width, _most_common([used_width(row) for row in rows])), rows)
 
     names = [str(cell or "").strip() for cell in rows[at]]
     body = rows[at + 1 :]
@@ -104,6 +111,37 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         notices.info(f"{sheet.source}: ignoring {at} row(s) above the header.")
     min_width = min(used_width(names), _most_common([len(row) for row in body]))
     return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
+
+
+def _count_title_rows(sample: Sequence[tuple[int, Sequence[Cell]]]) -> int:
+    """Without a header, only comments are a title, and short rows that an empty row sets off from the data."""
+    rows = [cells for _, cells in sample]
+    usual = _most_common([filled(row) for row in rows[len(rows) // 2 :]])
+    follows_gap = [False, *(below > above + 1 for (above, _), (below, _) in pairwise(sample))]
+    count = 0
+    for at, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 2)]):
+        is_comment = _is_comment(row) and usual > 1
+        if not (is_comment or filled(row) == 1 < usual) or _looks_like_data(row, rows[at + 1 :]):
+            break
+        if (is_comment and count == at) or (follows_gap[at + 1] and not all(follows_gap[1:])):
+            count = at + 1
+    return count
+
+
+def _looks_like_data(row: Sequence[Cell], others: Rows) -> bool:
+    """Whether a row has a text, and a class that others have too or a score. "Version,1" has no text."""
+    beside_numbers = [_column(others, index)[-50:] for index, cell in enumerate(row) if is_number(cell)]
+    has_score = any(all(map(is_number, cells)) and len(set(cells)) > len(cells) / 2 for cells in beside_numbers)
+    has_text = _has_sentence(row) or sum(map(_has_sentence, others)) < len(others) / 2
+    return filled(row) > 1 and has_text and (has_score or _shares_a_value(row, others))
+
+
+def _has_sentence(row: Sequence[Cell]) -> bool:
+    return not all(_is_name_like(cell) or is_number(cell) for cell in row)
+
+
+def _is_comment(row: Sequence[Cell]) -> bool:
+    return str(row[0]).startswith("# ")
 
 
 def _refuse_if_empty(sheet: Sheet) -> None:
@@ -170,10 +208,21 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
         return 0
 
     named = _named_row(rows, hints)
+    if named and not (header or hints.as_released):
+        others = [*rows[:named], *rows[named + 1 :]]
+        data = next((at for at in range(named) if _looks_like_data(rows[at], others[at + 1 :])), None)
+        if data is not None:
+            notices.warn(
+                f"{sheet.source}: the row {listed(rows[named])} is read as data, like the rows above it. If it is the "
+                "header, move it to the top, or set --header to leave out those rows."
+            )
+            named = _named_row(rows, hints, among=data)
     if named is not None:
         return named
     usual = _most_common([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
-    at = next((i for i, row in enumerate(rows[:_TITLE_ROWS]) if filled(row) >= max(usual - 1, min(usual, 2))), 0)
+    last_comment = max(len([*takewhile(_is_comment, rows[:_TITLE_ROWS])]) - 1, 0) if usual > 1 else 0
+    places = range(last_comment, min(len(rows), _TITLE_ROWS))
+    at = next((i for i in places if filled(rows[i]) >= max(usual - 1, min(usual, 2))), 0)
     if header:
         return at
     if sheet.layout == "label_first":
@@ -189,10 +238,10 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
     return at if verdict else None
 
 
-def _named_row(rows: Rows, hints: Hints) -> int | None:
+def _named_row(rows: Rows, hints: Hints, among: int = _TITLE_ROWS) -> int | None:
     """The first row that has the most column names. A class may be called "review" too, but then it recurs."""
     best, most = None, 0
-    for at, row in enumerate(rows[:_TITLE_ROWS]):
+    for at, row in enumerate(rows[:among]):
         if not hints.count_names(row):
             continue
         others = [other for other in rows if other != row]
@@ -247,7 +296,7 @@ def _looks_like_header(first: Sequence[Cell], body: Rows, hints: Hints) -> bool 
         return True  # pandas numbers the columns that have no names
     if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
         return False
-    if any(_comparable(cell) in hints.labels for cell in first if cell):
+    if any(_comparable(cell) in hints.labels or _comparable(cell) in NO_NUMBER for cell in first if cell):
         return False
     body = [row for row in body if row != first]
     if not body or _shares_a_value(first, body):

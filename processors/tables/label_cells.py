@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from processors.errors import UserError, listed, shown
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import Cell, as_cell, decoded, is_blank
-from processors.labels import label_key, label_list, label_name, yes_or_no
+from processors.formats.names import LABEL, name_key
+from processors.labels import FASTTEXT_PREFIX, label_key, label_list, label_name, yes_or_no
 from processors.rows import BadRow
 from processors.tables.header import Table
 
-_BARE_VECTOR = re.compile(r"[01]([ ,;|]+[01]){2,}")
+_BARE_VECTOR = re.compile(r"[01](\.0)?([ ,;|]+[01](\.0)?){2,}")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ def label_cells(
     table: Table,
     indexes: Sequence[int],
     expected: Sequence[str],
+    notices: Notices,
     *,
+    separator: str | None,
     trained_on: Sequence[Any],
     is_regression: bool,
     prefers_numbers: bool,
@@ -33,20 +36,29 @@ def label_cells(
 
     Class numbers stay numbers if those are expected. Where the names are numbers too, `prefers_numbers` decides.
     """
-    if is_regression or not indexes:
-        return LabelCells(lambda row: row[indexes[0]] if indexes else None)
+    if not indexes:
+        return LabelCells(lambda row: None)
     if len(indexes) > 1:
-        return _column_for_each_label(table, indexes, _column_labels(table, indexes, expected, trained_on))
-    index, keys = indexes[0], set(map(label_key, expected))
-    if names := table.sheet.class_names.get(str(table.key(index))):
-        by_number = {str(number): name for number, name in enumerate(names)}
-        has_numbers = bool(keys) and keys <= {*by_number, "-1"}
-        if not has_numbers or (keys <= set(map(label_key, names)) and not prefers_numbers):
-            return LabelCells(lambda row: _class_name(row[index], by_number), names)
+        names = _column_labels(table, indexes, expected, trained_on)
+        if not all(isinstance(table.key(index), str) for index in indexes):
+            notices.info(f"{table.source}: the {table.named(indexes)} stand for {listed(names)}, in this order.")
+        return _column_for_each_label(table, indexes, names)
 
-    cells = table.column(index)
-    if len(expected) > 1 and sum(_is_vector(cell, keys) for cell in cells) > len(cells) / 2:
-        return _vectors(table, index, expected)
+    index, keys, cells = indexes[0], set(map(label_key, expected)), table.column(indexes[0])
+    if classes := table.sheet.class_names.get(str(table.key(index))):
+        expects_numbers = is_regression or (bool(keys) and keys <= {*map(str, range(-1, len(classes)))})
+        if not expects_numbers or (keys and keys <= set(map(label_key, classes)) and not prefers_numbers):
+            return _class_numbers(index, classes)
+        if "-1" not in keys and not table.as_released:
+            return LabelCells(_class_numbers(index, [*map(str, range(len(classes)))]).read)
+    has_prefix = bool(cells) and all(str(cell).lstrip().startswith(FASTTEXT_PREFIX) for cell in cells)
+    if has_prefix and not any(label.startswith(FASTTEXT_PREFIX) for label in expected):
+        return LabelCells(lambda row: _without_prefix(row[index], separator))
+    if is_regression:
+        return LabelCells(lambda row: row[index])
+    if len(expected) > 1 and sum(_is_vector(cell, keys) for cell in cells) > 0.9 * len(cells):
+        notices.info(f"{table.source}: a vector's entries stand for {listed(expected)}, in this order.")
+        return _vectors(index, expected)
     if not expected and cells and all(_BARE_VECTOR.fullmatch(str(cell).strip()) for cell in cells):
         raise vector_error(f"{table.source}, {table.named(indexes)},", cells[0])
     spellings = set(expected)
@@ -98,18 +110,16 @@ def _those_with_yes(names: Iterable[str], values: Iterable[Cell]) -> tuple[str, 
 
 def _entries(cell: Cell) -> tuple[str, ...]:
     is_bare = isinstance(cell, str) and _BARE_VECTOR.fullmatch(cell.strip())
-    return tuple(re.findall("[01]", str(cell))) if is_bare else label_list(cell, None) or ()
+    return tuple(re.split("[ ,;|]+", str(cell).strip())) if is_bare else label_list(cell, None) or ()
 
 
 def _is_vector(cell: Cell, label_keys: set[str]) -> bool:
-    """[0, 1] is no vector if it can be the labels 0 and 1, and "0 1 0" is none if it is a class."""
-    entries = _entries(cell)
-    if len(entries) < 2 or label_key(str(cell)) in label_keys or None in map(yes_or_no, entries):
-        return False
-    return len(entries) == len(label_keys) or not set(map(label_key, entries)) <= label_keys or len(entries) > 2
+    """A cell such as "0 1 0" is no vector if it is a class."""
+    entries = [label_key(entry).rstrip(".") for entry in _entries(cell)]
+    return len(entries) > 1 and set(entries) <= {"0", "1", "true", "false"} and label_key(str(cell)) not in label_keys
 
 
-def _vectors(table: Table, index: int, names: Sequence[str]) -> LabelCells:
+def _vectors(index: int, names: Sequence[str]) -> LabelCells:
     def read(row: Sequence[Cell]) -> Cell:
         if len(entries := _entries(row[index])) != len(names):
             raise BadRow(
@@ -121,25 +131,39 @@ def _vectors(table: Table, index: int, names: Sequence[str]) -> LabelCells:
     return LabelCells(read)
 
 
+def _without_prefix(cell: Cell, separator: str | None) -> Cell:
+    names = [name.strip().rstrip(",;|") for name in str(cell or "").split(FASTTEXT_PREFIX)]
+    return tuple(part for name in names for part in label_list(name, separator) or [name] if part)
+
+
 def _from_object(cell: Cell) -> Cell:
-    """Label Studio writes {"choices": ["a"]}, and spaCy {"a": 1.0, "b": 0.0}. Any other cell stays as it is."""
+    """Label Studio writes {"choices": ["a"]}, spaCy {"a": 1.0, "b": 0.0}, and a chat model {"label": "a"}."""
     if not (isinstance(cell, str) and cell.startswith("{") and isinstance(found := decoded(cell), dict)):
         return cell
-    found = found.get("choices", found.get("cats", found))
-    if isinstance(found, list):
-        return as_cell(found)
-    if isinstance(found, dict):
-        values = {str(name): as_cell(value) for name, value in found.items() if value is not None}
-        if all(isinstance(found[name], int | float | None) for name in found):
-            return _those_with_yes(values, values.values())
-    return cell
+    values = {str(name): as_cell(value) for name, value in found.items() if value is not None}
+    named = [key for key in values if name_key(key) in {"cats", "choices"}.union(*LABEL)]
+    has_label_key = any(name_key(key) in ("label", "class") for key in named)
+    if not has_label_key and all(isinstance(value, int | float | None) for value in found.values()):
+        return _those_with_yes(values, values.values())
+    if len(named or values) != 1:
+        raise BadRow(
+            f"the label {shown(cell)} is an object. Add the key that holds the label to --label_column, after a dot."
+        )
+    return _from_object(values[next(iter(named or values))])
 
 
-def _class_name(cell: Cell, by_number: dict[str, str]) -> Cell:
+def _class_numbers(index: int, names: Sequence[str]) -> LabelCells:
     """Hugging Face numbers the classes from 0, and writes -1 where there is no label."""
-    if cell == "-1":
-        raise BadRow("the label is -1, which means that it is missing. Fill it in.")
-    numbers = cell if isinstance(cell, tuple) else (cell,) if cell else ()
-    if unknown := [number for number in numbers if number not in by_number]:
-        raise BadRow(f"the label {shown(unknown[0])} is not the number of one of {len(by_number)} classes. Correct it.")
-    return tuple(by_number[number] for number in cell) if isinstance(cell, tuple) else cell and by_number[cell]
+    by_number = {str(number): name for number, name in enumerate(names)}
+
+    def name(number: str) -> str:
+        if number == "-1":
+            raise BadRow("the label is -1, which means that it is missing. Fill it in.")
+        if number not in by_number:
+            raise BadRow(f"the label {shown(number)} is not the number of one of {listed(names)}. Correct it.")
+        return by_number[number]
+
+    def read(row: Sequence[Cell]) -> Cell:
+        return tuple(map(name, cell)) if isinstance(cell := row[index], tuple) else cell and name(cell)
+
+    return LabelCells(read, tuple(names))

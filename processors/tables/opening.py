@@ -1,6 +1,5 @@
 """Opens the tables of one command as one corpus. The first of them sets the columns and the task for the rest."""
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -49,7 +48,7 @@ def open_tables(
     for split in (split for split in SPLIT_FLAGS if split in sources):
         labelled, first = split in ("train", "dev"), not splits
         table, columns = _open_table(sources[split], split, options, record, task, notices, is_first_file=first)
-        if columns.verdict and is_old_run and split == "train":
+        if columns.verdict and table.as_released:
             notices.warn(
                 f"{table.source}: this run was trained on the rejected and ignored rows too, and goes on reading them. "
                 "Train in a new --output_dir to leave them out."
@@ -63,6 +62,8 @@ def open_tables(
             table,
             columns.label,
             task.labels if task else options.labels or (),
+            notices,
+            separator=label_separator,
             trained_on=recorded(record, "label"),
             is_regression=is_regression,
             prefers_numbers=is_old_run,
@@ -108,13 +109,14 @@ def _open_table(
 ) -> tuple[Table, Columns]:
     labelled = split in ("train", "dev")
     wanted = _wanted_names(options, record)
-    hints = _hints(options, wanted, record, task, labelled=labelled)
+    as_released = split == "train" and predates_layouts(record)
+    hints = replace(_hints(options, wanted, record, task, labelled=labelled), as_released=as_released)
     sheet = read_sheet(source, SPLIT_FLAGS[split], options, hints, notices)
     table = find_table(sheet, options.header, hints, notices, is_first_file=is_first_file)
     if layout := recognise(table):
         notices.info(f"{table.source} looks like {layout.name}.")
         wanted += [*layout.text, *layout.label]
-    table, pairs = table.with_paths(wanted), task.pairs if task else None
+    table, pairs = replace(table.with_paths(wanted), as_released=as_released), task.pairs if task else None
     columns = choose_columns(
         table, options, record, layout, labelled=labelled, pairs=pairs, is_first_file=is_first_file
     )
@@ -189,13 +191,20 @@ def _infer_task(
         options = replace(options, is_regression=False)
     options = replace(options, labels=options.labels or written.labels or None)
 
-    def cells() -> Iterator[Cell]:
-        # A row without a text, such as a title or a note, does not make a class.
-        for row in rows_with_text(table, columns, split, notices):
-            with contextlib.suppress(BadRow):  # the stream names it, with its place
-                yield written.read(row)
-
     where = f"{table.source}, {table.named(columns.label)},"
+
+    def cells() -> Iterator[Cell]:
+        """A row without a text, such as a title or a note, makes no class. The stream names a bad row and its place."""
+        first_fault, has_label = None, False
+        for row in rows_with_text(table, columns, split, notices):
+            try:
+                yield written.read(row)
+                has_label = True
+            except BadRow as fault:
+                first_fault = first_fault or fault
+        if first_fault and not has_label:
+            raise UserError(f"{where} cannot be read in any row: {first_fault}")
+
     kind, labels = infer_labels(cells(), where, options, notices)
     notices.info(f"The task is {kind}" + (f" with {len(labels):,} label(s): {listed(labels)}." if labels else "."))
     return Task.of_kind("custom", kind, labels, pairs=pairs)

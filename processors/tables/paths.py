@@ -25,7 +25,7 @@ class JsonPath:
     @classmethod
     def parse(cls, name: str, columns: Sequence[str]) -> "JsonPath | None":
         """None unless the name starts with one of the columns and goes on from there."""
-        parts, keys = name.split("."), [name_key(column) for column in columns]
+        parts, keys = re.sub(r"\[(-?[0-9]+)\]", r".\1", name).split("."), [name_key(column) for column in columns]
         for end in range(len(parts), 0, -1):
             if (start := name_key(".".join(parts[:end]))) and start in keys:
                 return cls(name, keys.index(start), tuple(parts[end:])) if end < len(parts) else None
@@ -37,8 +37,8 @@ class JsonPath:
         for step in self.steps:
             found = _take_step([decoded(value) for value in found], step)
         if "*" in self.steps:
-            return [as_cell(_items(found))]
-        cells = map(as_cell, found)
+            return [as_cell(_items([*map(_joined_parts, found)]))]
+        cells = (as_cell(_joined_parts(value)) for value in found)
         return [*{frozenset(cell) if isinstance(cell, tuple) else cell: cell for cell in cells}.values()]
 
     def cell(self, row: Sequence[Cell]) -> Cell:
@@ -46,9 +46,16 @@ class JsonPath:
         if len(values) > 1:
             raise BadRow(
                 f"{self.name} leads to different values: {listed(values, 3)}. Keep one, or give the column's flag a "
-                "path that picks one, by a position such as .0 or a condition such as .from_name=topic after the list."
+                "path that picks one from its list, as annotations.0 and result.from_name=topic do."
             )
         return values[0] if values else None
+
+
+def _joined_parts(value: Any) -> Any:
+    """A chat message may be a list of parts, such as a picture and a text. It stands for its texts."""
+    is_parts = isinstance(value, list) and all(isinstance(part, dict) and "type" in part for part in value)
+    texts = [part["text"] for part in value if isinstance(part.get("text"), str)] if is_parts else []
+    return "\n".join(texts) if texts else value
 
 
 def _take_step(values: list[Any], step: str) -> list[Any]:

@@ -16,6 +16,7 @@ from processors.tables.label_cells import vector_error
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
 _SHARE = re.compile(r"0(\.\d*)?|1\.?|true|false")  # an entry of a vector
 _MARK = re.compile(r"[\W_]+")
+_INSIDE_NAMES = frozenset(" _-.'&/")  # these join labels only if each part is a label by itself too
 _MANY_SCORES = 20
 
 
@@ -121,7 +122,7 @@ def _joined_values(values: Iterable[str], mark: str) -> list[str]:
     }
     joined = {value: parts for value, parts in split.items() if len(parts) > 1}
     alone = {parts[0] for parts in split.values() if len(parts) == 1}
-    if mark in " _-.'" or all(map(is_number, joined)):  # these are usual inside one name, so each part must be a label
+    if mark in _INSIDE_NAMES or all(map(is_number, joined)):
         found = [
             value for value, parts in joined.items() if alone >= set(parts) and (mark == "," or not is_number(value))
         ]
