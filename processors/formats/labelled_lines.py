@@ -70,14 +70,17 @@ def split_fasttext(lines: Sequence[str], hints: Hints) -> SplitLine:
 
 def labelled_end(lines: Sequence[str], mark: str) -> End | None:
     """The end of the lines at which the mark sets off a label, if it does."""
-    has_one = re.compile(f"[^{re.escape(mark)}]*{re.escape(mark)}+[^{re.escape(mark)}]*")
-    if sum(bool(has_one.fullmatch(line)) for line in lines) < len(lines) / 4:  # a wider table
-        return None
     for end in _ENDS:
         labels = [label_key(part) for part in _parts_at(end, lines, mark) if _LABEL.fullmatch(part)]
         if len(labels) >= 0.9 * len(lines) and 1 < len(set(labels)) <= len(labels) / 2:
             return end
     return None
+
+
+def is_inside_first_word(lines: Sequence[str], mark: str) -> bool:
+    """Whether the mark is part of labels such as DESC:manner, with which the lines start."""
+    inside = re.compile(rf"\s*\S+{re.escape(mark)}\w")
+    return mark in ":.-/" and any(map(inside.match, lines)) and starts_with_labels(lines)
 
 
 def place_of_known_labels(lines: Sequence[str], marks: Sequence[str], hints: Hints) -> tuple[str, End] | None:

@@ -94,7 +94,8 @@ def _given_dialect(sample: Lines, suffix: str, separator: str, quote: str | None
         return _one_column(suffix, quote)
     table = _split_with_best_quoting(sample, separator, quote, hints)
     # Nobody quotes a text for holding a mark such as @, so only the one beside the label counts.
-    may_be_in_texts = separator not in _SEPARATORS and (table.dialect.width == 2 or table.regular_share < 1)
+    is_wider_table = table.dialect.width > 2 and (table.has_header or table.regular_share > 0.8)
+    may_be_in_texts = separator not in _SEPARATORS and not is_wider_table
     if may_be_in_texts and not hints.as_released and (end := labelled_lines.labelled_end(lines, separator)):
         return replace(table.dialect, width=2, only=end)
     return table.dialect if table.dialect.width > 1 else _one_column(suffix, quote)
@@ -115,8 +116,7 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
     if hints.label_first and not named_as_table and (starts_with_known if hints.labels else hints.labelled):
         return labelled_lines.split_first_word
 
-    may_be_table = table.dialect.width > 1 and (table.has_header or (hints.labelled and table.regular_share >= 0.5))
-    if not may_be_table or (_is_punctuation(table.dialect.separator, sample) and not hints.as_released):
+    if not (table.has_header or hints.as_released):
         marks = [mark for mark in labelled_lines.frequent_marks(lines) if mark not in _SEPARATORS]
         if known := labelled_lines.place_of_known_labels(lines, marks, hints):
             return replace(_one_column(suffix, quote), separator=known[0], width=2, only=known[1])
@@ -124,7 +124,8 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
             _refuse_unusual_separator(path, lines, marks)
     if hints.labelled and not named_as_table and (starts_with_known or labelled_lines.starts_with_labels(lines)):
         return labelled_lines.split_first_word
-    return table.dialect if may_be_table else _one_column(suffix, quote)
+    may_be_table = table.has_header or (hints.labelled and table.regular_share >= 0.5)
+    return table.dialect if may_be_table and table.dialect.width > 1 else _one_column(suffix, quote)
 
 
 def _is_table_of_fasttext_labels(table: _SampleTable, lines: Sequence[str]) -> bool:
@@ -142,9 +143,7 @@ def _is_table_of_fasttext_labels(table: _SampleTable, lines: Sequence[str]) -> b
 def _refuse_unusual_separator(path: str, lines: Sequence[str], marks: Sequence[str]) -> None:
     for mark in marks:
         end = labelled_lines.labelled_end(lines, mark)
-        # A first word such as DESC:manner is one label.
-        is_inside_label = end == "first" and not all(re.match(rf"\S+\s*{re.escape(mark)}+\s", line) for line in lines)
-        if end and not (is_inside_label and labelled_lines.starts_with_labels(lines)):
+        if end == "last" or (end and not labelled_lines.is_inside_first_word(lines, mark)):
             raise UserError(
                 f"{path}: the labels seem to be set off by {shown(mark)}, as in {shown(lines[0], 120)}. If so, set "
                 f"--separator={typed(mark)}. If each line's first word is its label, set --separator=space."

@@ -108,7 +108,8 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
         names.insert(0, "")  # R writes no name above its row numbers
     if at:
-        notices.info(f"{sheet.source}: ignoring {at} row(s) above the header.")
+        say = notices.info if hints.count_names(names) else notices.warn  # an unfamiliar header is less sure
+        say(f"{sheet.source}: ignoring {at} row(s) above the header ({listed(names, 3)}).")
     min_width = min(used_width(names), _most_common([len(row) for row in body]))
     return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
 

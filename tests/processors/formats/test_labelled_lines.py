@@ -64,7 +64,7 @@ def test_an_unusual_separator_is_named_and_may_also_be_in_a_text(read, write, fo
 
 @pytest.mark.parametrize("content", [lines("{text}"), lines("{text} {label}"), lines("{text} {label}").lower()])
 def test_the_first_words_of_sentences_are_not_labels(read, content):
-    with pytest.raises(UserError, match="only one column.*--separator=space"):
+    with pytest.raises(UserError, match=r"only one column.*--separator=space"):
         read("a.txt", content)
     assert len({label for _, label in read("a.txt", content, separator="space")}) == 6
 

@@ -36,7 +36,7 @@ def test_a_first_row_without_a_number_is_no_header(read, rows, missing):
 @pytest.mark.parametrize("rows", [SINGLE, SCORES, CLASSES], ids=["names", "scores", "classes"])
 def test_a_total_under_a_headerless_table_is_no_example(read, rows, order):
     content = table([*(row[::order] for row in rows), ("Total", 24)], delimiter="\t")
-    with pytest.raises(UserError, match="line 25: 'Total' .* row of totals"):
+    with pytest.raises(UserError, match=r"line 25: 'Total' .* row of totals"):
         read("a.tsv", content)
     assert read("a.tsv", content, skip_bad_rows=True) == rows
 
@@ -53,7 +53,7 @@ def test_a_title_above_a_headerless_table_is_skipped(read, notices, title, order
 
 
 def test_a_short_first_row_that_is_not_set_off_may_be_a_text(read):
-    with pytest.raises(UserError, match="line 1: .*If it is a title or a note, remove it"):
+    with pytest.raises(UserError, match=r"line 1: .*If it is a title or a note, remove it"):
         read("a.csv", "Tickets of March\n" + table(SINGLE))
 
 

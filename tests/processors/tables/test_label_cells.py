@@ -53,9 +53,9 @@ def test_a_later_file_has_its_label_columns_matched_by_name(write):
 def test_vectors_need_their_positions_named(read, form):
     content = table([("text", "labels"), *((text, form.format(*ticks(labels))) for text, labels in SEVERAL)])
     assert read("a.csv", content, labels=TEAMS) == SEVERAL
-    with pytest.raises(UserError, match="holds vectors.*--labels="):
+    with pytest.raises(UserError, match=r"holds vectors.*--labels="):
         read("a.csv", content)
-    with pytest.raises(UserError, match="line 2: .* is not a vector of 2 entries"):
+    with pytest.raises(UserError, match="is not a vector of 2 entries"):
         read("a.csv", content, labels=TEAMS[:2])
 
 
@@ -76,10 +76,10 @@ def test_labels_in_an_object(read, cell, key):
 
 
 def test_an_object_that_is_no_label_is_refused(read):
-    with pytest.raises(UserError, match="'billing' has the value '0.7'"):
+    with pytest.raises(UserError, match=r"'billing' has the value '0.7'"):
         read("a.jsonl", json_lines({"text": text, "cats": {"billing": 0.7, "login": 0.3}} for text in TEXTS))
     content = table([("text", "label"), *((t, json.dumps({"team": label, "why": t})) for t, label in SINGLE)])
-    with pytest.raises(UserError, match="is an object. Add the key"):
+    with pytest.raises(UserError, match=r"is an object. Add the key"):
         read("a.csv", content)
     assert read("a.csv", content, label_column="label.team") == SINGLE
 

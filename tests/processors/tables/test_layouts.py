@@ -31,7 +31,7 @@ def test_a_label_studio_task_without_one_answer_is_a_bad_row(read, annotations, 
 
 def test_one_of_two_label_studio_controls_is_picked_by_a_path(read):
     content = json.dumps([studio_task(t, annotation(["calm"], "mood"), annotation([label])) for t, label in SINGLE])
-    with pytest.raises(UserError, match="different values.*result.from_name="):
+    with pytest.raises(UserError, match=r"different values.*result.from_name="):
         read("a.json", content)
     assert read("a.json", content, label_column="annotations.result.from_name=team.value.choices") == SINGLE
 
