@@ -12,7 +12,7 @@ from processors.errors import Notices, UserError, listed, shown
 from processors.numerals import parse_number
 from processors.rows import BadRow
 
-FASTTEXT_PREFIX = "__label__"
+FASTTEXT_PREFIX = re.compile("__label__", re.IGNORECASE)
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)(?:\.0+)?")
 _LIST_ITEM = r"""(?:'[^']*'|"[^"]*"|-?\d+(?:\.\d*)?|[Tt]rue|[Ff]alse)"""
@@ -20,10 +20,8 @@ _WRITTEN_LIST = re.compile(  # as JSON and NumPy write lists, and as Python writ
     rf"\[\s*(?:{_LIST_ITEM}(?:[,\s]+{_LIST_ITEM})*\s*)?\]"
     rf"|\((?:(?:{_LIST_ITEM}, ?)+{_LIST_ITEM}?)?\)|\{{{_LIST_ITEM}(?:, ?{_LIST_ITEM})*\}}|set\(\)"
 )
-
-_YES_OR_NO = dict.fromkeys(["1", "1.", "1,0", "true", "t", "yes", "y", "x"], True) | dict.fromkeys(
-    ["0", "0.", "0,0", "false", "f", "no", "n"], False
-)
+_YES = re.compile(r"1([.,]0*)?(e[+-]0+)?|t|true|y|yes|x")
+_NO = re.compile(r"0([.,]0*)?(e[+-]0+)?|f|false|n|no")
 
 
 def label_name(value: str) -> str:
@@ -41,7 +39,8 @@ def label_key(value: str) -> str:
 
 def yes_or_no(value: object) -> bool | None:
     """What an entry of a vector, or a cell in a label's own column, says. None if it is neither."""
-    return _YES_OR_NO.get(label_key(value)) if isinstance(value, str) and len(value) < 20 else None
+    key = label_key(value) if isinstance(value, str) and len(value) < 30 else ""
+    return True if _YES.fullmatch(key) else False if _NO.fullmatch(key) else None
 
 
 def label_list(value: object, separator: str | None) -> tuple[str, ...] | None:

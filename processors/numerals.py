@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from processors.errors import shown
 from processors.rows import BadRow
 
-NO_NUMBER = frozenset(
-    ["na", "n/a", "#n/a", "nan", "<na>", "null", "none", "-", "?", "\\n"]
-)  # in place of a missing one
+# What is written in place of a missing number.
+NO_NUMBER = frozenset(["na", "n/a", "#n/a", "nan", "inf", "-inf", "<na>", "null", "none", "-", "?", "\\n"])
 _FLOAT32_MAX = 3.4e38
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<group>[., '])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)?")

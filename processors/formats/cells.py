@@ -67,8 +67,9 @@ def decoded(value: Any) -> Any:
     """The list or object that a text spells, as JSON or as pandas writes it to CSV. Any other value stays as it is."""
     if not (isinstance(value, str) and _LIST_OR_OBJECT.match(value)):
         return value
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(value)
+    with contextlib.suppress(ValueError, RecursionError, BadRow):
+        _check_depth(found := json.loads(value), 1)
+        return found
     with (
         contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError),
         warnings.catch_warnings(),

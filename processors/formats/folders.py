@@ -1,5 +1,6 @@
 """Folders that hold one text a file, with a subfolder for each class."""
 
+import re
 from collections.abc import Iterator
 
 from processors import files, limits
@@ -25,7 +26,7 @@ def read_folder(path: str, encoding: str | None, *, labelled: bool) -> Sheet:
         for top in classes if labelled else entries:
             for name in _walk(path, top):
                 text = read_document(files.join(path, name), encoding)
-                yield name, text if isinstance(text, BadRow) else [name, text.replace("\r\n", "\n"), top]
+                yield name, text if isinstance(text, BadRow) else [name, re.sub("\r\n?", "\n", text), top]
 
     return Sheet(path, rows, ("id", "text", "label"), layout="folder")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from processors.formats.delimited import End
 from processors.formats.names import Hints
 from processors.labels import FASTTEXT_PREFIX, label_key
+from processors.numerals import is_number
 
 SplitLine = Callable[[str], list[str]]  # gives the label and the text, and nothing for a blank line
 
@@ -20,7 +21,7 @@ def split_first_word(line: str) -> list[str]:
 
 
 def starts_with_known_labels(lines: Sequence[str], hints: Hints) -> bool:
-    return _are_known([line.split(None, 1)[0].removeprefix(FASTTEXT_PREFIX)[:200] for line in lines], hints)
+    return _are_known([FASTTEXT_PREFIX.sub("", line.split(None, 1)[0][:200]) for line in lines], hints)
 
 
 def starts_with_labels(lines: Sequence[str]) -> bool:
@@ -49,17 +50,18 @@ def _are_known(labels: Sequence[str], hints: Hints) -> bool:
 def has_fasttext_labels(lines: Sequence[str], hints: Hints) -> bool:
     """A line may have no label, but one text that mentions the prefix does not make a fastText file."""
     if hints.as_released:
-        return all(line.lstrip().startswith(FASTTEXT_PREFIX) for line in lines)
-    return sum(FASTTEXT_PREFIX in line for line in lines) > 0.1 * len(lines)
+        return all(FASTTEXT_PREFIX.match(line.lstrip()) for line in lines)
+    return sum(bool(FASTTEXT_PREFIX.search(line)) for line in lines) > 0.1 * len(lines)
 
 
 def split_fasttext(lines: Sequence[str], hints: Hints) -> SplitLine:
     """Takes the labels from anywhere in a line. A mark that ends them all, as in `__label__a,text`, is left out."""
-    starts = [line.split()[0] for line in lines if line.lstrip().startswith(FASTTEXT_PREFIX)]
+    starts = [line.split()[0] for line in lines if FASTTEXT_PREFIX.match(line.lstrip())]
     ends = [mark for mark in ",;|" if sum(mark in start for start in starts) > 0.9 * len(starts)]
     end = "" if hints.as_released else re.escape("".join(ends))
-    label = rf"{FASTTEXT_PREFIX}(?:(?![,;|]?{FASTTEXT_PREFIX})[^\s{end}])+"
-    labels = re.compile(rf"[,;|]?({label}(?:[\s,;|]*{label})*){f'[{end}]?' if end else ''}")
+    label = rf"{FASTTEXT_PREFIX.pattern}(?:(?![,;|]?{FASTTEXT_PREFIX.pattern})[^\s{end}])+"
+    after = rf"(?: *[{end}])?" if end else ""
+    labels = re.compile(rf"[,;|]?({label}(?:[\s,;|]*{label})*){after}", re.IGNORECASE)
 
     def split(line: str) -> list[str]:
         parts = [part.strip() for part in labels.split(line)]
@@ -91,7 +93,7 @@ def place_of_known_labels(lines: Sequence[str], marks: Sequence[str], hints: Hin
 
 def frequent_marks(lines: Sequence[str]) -> list[str]:
     """The punctuation that nearly every line has."""
-    counts = Counter(mark for line in lines for mark in set(_MARK.findall(line)))
+    counts = Counter(mark for line in lines if not is_number(line) for mark in set(_MARK.findall(line)))
     return sorted(mark for mark, count in counts.items() if count >= 0.9 * len(lines))
 
 

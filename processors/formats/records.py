@@ -30,6 +30,7 @@ _DECODER = json.JSONDecoder(strict=False)
 _VERBATIM_DECODER = json.JSONDecoder(strict=False, parse_int=Numeral, parse_float=Numeral)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _NOT_DATA = ("//", "```")
+_PREAMBLE = re.compile(r"\A[\s\ufeff]*((//|```).*\n\s*)*")  # comments, or the fence around a chat model's answer
 
 
 def looks_like_json(file: TextFile) -> bool:
@@ -111,7 +112,7 @@ def _list_row(value: Any, cell: ToCell) -> list[Cell] | BadRow:
 
 def _value_reader(file: TextFile, decoder: json.JSONDecoder) -> Callable[[], Values]:
     with file.open() as text:
-        head = text.read(1 << 16).lstrip("\ufeff \t\r\n")
+        head = _PREAMBLE.sub("", text.read(1 << 16))
     is_array = head.startswith("[") and not re.match(r"\[[^\n]*\][ \t\r]*\n\s*\[", head)
     if is_array:
         return lambda: _streamed_values(file, decoder, in_array=True)
@@ -164,7 +165,7 @@ def _streamed_values(file: TextFile, decoder: json.JSONDecoder, *, in_array: boo
     """The items of an array, or values that follow one another, without holding the whole file."""
     with file.open() as text:
         buffer = text.read(1 << 16)
-        start = buffer.index("[") + 1 if in_array else 0
+        start = len(buffer) - len(_PREAMBLE.sub("", buffer)) + in_array
         line, counted, ended = 1, 0, False
         while True:
             gap = _BETWEEN_VALUES.match(buffer, start)
@@ -172,10 +173,10 @@ def _streamed_values(file: TextFile, decoder: json.JSONDecoder, *, in_array: boo
             line += buffer.count("\n", counted, start)
             counted = start
             if in_array and buffer.startswith("]", start):
-                if (buffer[start + 1 :] + text.read(1 << 16)).strip():
+                if (buffer[start + 1 :] + text.read(1 << 16)).strip() not in ("", "```"):
                     raise UserError(f"{file.path}, line {line}: more follows the array's end. Save one array a file.")
                 return
-            if ended and start == len(buffer) and not in_array:
+            if ended and not in_array and buffer[start : start + 8].strip() in ("", "```"):
                 return
             try:
                 value, start = decoder.raw_decode(buffer, start)

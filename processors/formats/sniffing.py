@@ -130,12 +130,12 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
 
 def _is_table_of_fasttext_labels(table: _SampleTable, lines: Sequence[str]) -> bool:
     """Whether the labels are one column of a table that has a header, quoted fields or further columns."""
-    if table.has_header and FASTTEXT_PREFIX not in lines[0]:
+    if table.has_header and not FASTTEXT_PREFIX.search(lines[0]):
         return table.dialect.width > 1
-    if table.regular_share < 1 or all(re.match(rf"\s*{FASTTEXT_PREFIX}[^\s,;|]+\s", line) for line in lines):
+    if table.regular_share < 1 or all(re.match(rf"\s*{FASTTEXT_PREFIX.pattern}[^\s,;|]+\s", line) for line in lines):
         return False
-    marked = [column for column in zip(*table.rows, strict=True) if any(FASTTEXT_PREFIX in cell for cell in column)]
-    if len(marked) != 1 or not all(word.startswith(FASTTEXT_PREFIX) for cell in marked[0] for word in cell.split()):
+    marked = [column for column in zip(*table.rows, strict=True) if any(map(FASTTEXT_PREFIX.search, column))]
+    if len(marked) != 1 or not all(FASTTEXT_PREFIX.match(word) for cell in marked[0] for word in cell.split()):
         return False
     return table.dialect.width > 2 or (table.dialect.width == 2 and any('"' in line for line in lines))
 

@@ -67,7 +67,7 @@ def count_values(table: Table, columns: Sequence[int]) -> tuple[dict[int, Counte
             rows += 1
             for index, seen in values.items():
                 if len(seen) < _MANY_VALUES and index < len(cells) and not is_blank(cell := cells[index]):
-                    seen[cell if isinstance(cell, str) and len(cell) < 20 else f"#{hash(cell)}"] += 1
+                    seen[cell if isinstance(cell, str) and len(cell) < 30 else f"#{hash(cell)}"] += 1
     return values, rows
 
 

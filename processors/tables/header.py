@@ -91,11 +91,10 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
-        titles = 0 if hints.as_released or sheet.layout != "table" else _count_title_rows(sample)
+        titles = 0 if hints.as_released or sheet.layout == "lines" else _count_title_rows(sample)
         if titles:
-            notices.warn(
-                f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {shown(rows[0][0])}."
-            )
+            first = shown(_first_cell(rows[0]))
+            notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {first}.")
         start, rows = sample[titles][0] if titles else 0, rows[titles:]
         width = _most_common([len(row) for row in rows])
         # Rows may end in an empty field, which others then lack.
@@ -142,7 +141,11 @@ def _has_sentence(row: Sequence[Cell]) -> bool:
 
 
 def _is_comment(row: Sequence[Cell]) -> bool:
-    return str(row[0]).startswith("# ")
+    return _first_cell(row).startswith("# ")
+
+
+def _first_cell(row: Sequence[Cell]) -> str:
+    return next((str(cell) for cell in row if not is_blank(cell)), "")
 
 
 def _refuse_if_empty(sheet: Sheet) -> None:
@@ -236,6 +239,8 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
                 f"{sheet.source}: cannot tell whether {first_row} is a header or data. Set --header or --noheader."
             )
         notices.warn(f"{sheet.source}: the first row ({first_row}) is read as data. If it is a header, set --header.")
+    if verdict and _has_sentence(rows[at]):
+        notices.warn(f"{sheet.source}: the row {listed(rows[at])} is read as a header. If it is data, set --noheader.")
     return at if verdict else None
 
 

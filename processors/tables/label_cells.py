@@ -9,6 +9,7 @@ from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import Cell, as_cell, decoded, is_blank
 from processors.formats.names import LABEL, name_key
 from processors.labels import FASTTEXT_PREFIX, label_key, label_list, label_name, yes_or_no
+from processors.numerals import is_number
 from processors.rows import BadRow
 from processors.tables.header import Table
 
@@ -51,8 +52,8 @@ def label_cells(
             return _class_numbers(index, classes)
         if "-1" not in keys and not table.as_released:
             return LabelCells(_class_numbers(index, [*map(str, range(len(classes)))]).read)
-    has_prefix = bool(cells) and all(str(cell).lstrip().startswith(FASTTEXT_PREFIX) for cell in cells)
-    if has_prefix and not any(label.startswith(FASTTEXT_PREFIX) for label in expected):
+    has_prefix = bool(cells) and all(FASTTEXT_PREFIX.match(str(cell).lstrip()) for cell in cells)
+    if has_prefix and not any(map(FASTTEXT_PREFIX.match, expected)):
         return LabelCells(lambda row: _without_prefix(row[index], separator))
     if is_regression:
         return LabelCells(lambda row: row[index])
@@ -132,7 +133,7 @@ def _vectors(index: int, names: Sequence[str]) -> LabelCells:
 
 
 def _without_prefix(cell: Cell, separator: str | None) -> Cell:
-    names = [name.strip().rstrip(",;|") for name in str(cell or "").split(FASTTEXT_PREFIX)]
+    names = [name.strip().rstrip(",;|") for name in FASTTEXT_PREFIX.split(str(cell or ""))]
     return tuple(part for name in names for part in label_list(name, separator) or [name] if part)
 
 
@@ -143,7 +144,10 @@ def _from_object(cell: Cell) -> Cell:
     values = {str(name): as_cell(value) for name, value in found.items() if value is not None}
     named = [key for key in values if name_key(key) in {"cats", "choices"}.union(*LABEL)]
     has_label_key = any(name_key(key) in ("label", "class") for key in named)
-    if not has_label_key and all(isinstance(value, int | float | None) for value in found.values()):
+    numbers = sum(
+        isinstance(value, int | float | None) or (is_number(value) and len(found) > 1) for value in found.values()
+    )
+    if not has_label_key and (numbers > len(found) / 2 or not found):
         return _those_with_yes(values, values.values())
     if len(named or values) != 1:
         raise BadRow(

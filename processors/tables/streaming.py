@@ -39,7 +39,7 @@ def data_rows(table: Table, columns: Columns, split: str, notices: Notices) -> I
         try:
             if any(paths):
                 own = [*cells[: table.width], *[None] * (table.width - len(cells))]
-                cells = [*own, *(path and path.cell(own) for path in paths)]
+                cells = [*own, *(path.cell(own) if path else None for path in paths)]
             if columns.label:
                 _check_not_totals(table, columns, cells)
         except BadRow as fault:

@@ -32,6 +32,15 @@ def test_the_report_counts_each_fault():
     assert report["splits"]["dev"]["also_in_train"] == 1
 
 
+def test_the_report_shows_the_first_examples_and_both_ends_of_a_long_text():
+    rows = [("start " + "word " * 100 + "@b", "a"), ("two", "b"), ("three", "a"), ("four", "b")]
+    found = inspect_corpus(corpus(train=rows, test=[("five", None)]), max_seq_length=5)["first_examples"]
+    long, *others = found["train"]
+    assert (long["text"][:5], len(long["text"]), long["text"][-2:]) == ("start", 100, "@b")
+    assert others == [{"text": "two", "label": "b"}, {"text": "three", "label": "a"}]
+    assert found["test"] == [{"text": "five"}]
+
+
 def test_lengths_without_a_tokenizer_are_called_estimates():
     report = inspect_corpus(corpus(test=[("Well, 山水", None)]), max_seq_length=5)
     assert (report["token_counts"], report["splits"]["test"]["tokens"]["max"]) == ("estimated from words", 6)

@@ -65,6 +65,8 @@ SAVINGS = {
     "pandas-split.json": frame(ROWS).to_json(orient="split", indent=2),
     "pandas-by-index.json": frame(ROWS).to_json(orient="index"),
     "wrapped.json": json.dumps({"version": 1, "data": [{"text": a, "label": b} for a, b in ROWS]}, indent=1),
+    "fenced.json": "```json\n// made [today]\n" + frame(ROWS).to_json(orient="records", indent=1) + "\n```\n",
+    "fenced-object.json": "```\n" + frame(ROWS).to_json(indent=1) + "\n```",
     "nested.txt": "\n".join(json.dumps({"text": a, "label": b, "meta": {"by": None}}) for a, b in ROWS),
     "notes-first.xlsx": workbook(notes=pd.DataFrame({"About": ["Made in March"]}), data=frame(ROWS)),
 }

@@ -15,6 +15,7 @@ WITH_COMMAS = [(text.replace(" ", ", ", number % 3), label) for number, (text, l
         *(f"{{text}}{mark}__label__{{label}}" for mark in (" ", "\t", ",", ";")),
         '__label__{label},"{text}"',
         '"{text}",__label__{label}',
+        "__LABEL__{label} {text}",
         "7\t__label__{label}\t{text}",
     ],
 )

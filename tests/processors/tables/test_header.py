@@ -24,12 +24,17 @@ def test_a_title_above_a_header_is_still_skipped(read, title):
 
 
 @pytest.mark.parametrize("rows", [SCORES, CLASSES], ids=["scores", "classes"])
-@pytest.mark.parametrize("missing", ["NaN", "N/A", "null"])
+@pytest.mark.parametrize("missing", ["NaN", "N/A", "inf"])
 def test_a_first_row_without_a_number_is_no_header(read, rows, missing):
     content = table([("Far too late", missing), *rows])
     with pytest.raises(UserError, match=f"line 1: the (label|score) '{missing}'"):
         read("a.csv", content)
     assert len(read("a.csv", content, "test")) == 25
+
+
+def test_a_sentence_is_never_silently_a_header(read, notices):
+    assert read("a.csv", table([("What did you think of the service", "Mark"), *CLASSES])) == CLASSES
+    assert "If it is data, set --noheader" in notices.text
 
 
 @pytest.mark.parametrize("order", [1, -1])

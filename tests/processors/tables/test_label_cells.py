@@ -14,7 +14,8 @@ def columns(rows=SEVERAL, header=("comment", *TEAMS), **marks):
 
 
 @pytest.mark.parametrize(
-    ("yes", "no"), [(1, 0), (1.0, 0.0), (True, False), ("TRUE", "false"), ("Y", "N"), ("x", ""), (1, "")]
+    ("yes", "no"),
+    [(1, 0), (1.0, 0.0), ("1E+00", "0E+00"), (True, False), ("TRUE", "false"), ("Y", "N"), ("x", ""), (1, "")],
 )
 def test_a_column_for_each_label(read, yes, no):
     assert read("a.csv", columns(yes=yes, no=no)) == SEVERAL
@@ -64,9 +65,10 @@ def test_vectors_need_their_positions_named(read, form):
     [
         lambda labels: {"choices": list(labels)} if len(labels) > 1 else labels[0],
         lambda labels: dict(zip(TEAMS, ticks(labels, True, False), strict=True)),
+        lambda labels: dict(zip(TEAMS, ticks(labels, "1.0", "0.0"), strict=True)),
         lambda labels: dict.fromkeys(labels, 1.0),
     ],
-    ids=["choices", "true-or-false", "only-ones"],
+    ids=["choices", "true-or-false", "quoted", "only-ones"],
 )
 @pytest.mark.parametrize("key", ["cats", "label"])
 def test_labels_in_an_object(read, cell, key):
