@@ -56,6 +56,7 @@ class Hints:
     names: frozenset[str] = frozenset()  # keys of the column names that were given or remembered
     labels: frozenset[str] = frozenset()  # label keys
     label_first: bool = False  # "label, space, text" lines are expected
+    separator: str | None = None  # the one given for the training file
     encoding: str | None = None  # the training file's, which a file that is not Unicode probably shares
     as_released: bool = False  # a run of the first release was trained on the file, and must get the same rows again
 

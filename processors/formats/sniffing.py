@@ -118,7 +118,8 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
 
     if not (table.has_header or hints.as_released):
         marks = [mark for mark in labelled_lines.frequent_marks(lines) if mark not in _SEPARATORS]
-        if known := labelled_lines.place_of_known_labels(lines, marks, hints):
+        expected = [mark for mark in marks if hints.labelled or mark == hints.separator]
+        if known := labelled_lines.place_of_known_labels(lines, expected, hints):
             return replace(_one_column(suffix, quote), separator=known[0], width=2, only=known[1])
         if hints.labelled:
             _refuse_unusual_separator(path, lines, marks)
@@ -137,7 +138,10 @@ def _is_table_of_fasttext_labels(table: _SampleTable, lines: Sequence[str]) -> b
     marked = [column for column in zip(*table.rows, strict=True) if any(map(FASTTEXT_PREFIX.search, column))]
     if len(marked) != 1 or not all(FASTTEXT_PREFIX.match(word) for cell in marked[0] for word in cell.split()):
         return False
-    return table.dialect.width > 2 or (table.dialect.width == 2 and any('"' in line for line in lines))
+    if table.dialect.width == 2:
+        return any('"' in line for line in lines)
+    cuts_sentences = all(table.dialect.separator + " " in re.sub('"[^"]*"', "", line) for line in lines)
+    return table.dialect.width > 2 and not cuts_sentences
 
 
 def _refuse_unusual_separator(path: str, lines: Sequence[str], marks: Sequence[str]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from processors.errors import Notices, UserError, listed, shown
@@ -132,6 +133,7 @@ def _vectors(index: int, names: Sequence[str]) -> LabelCells:
     return LabelCells(read)
 
 
+@lru_cache(maxsize=4096)
 def _without_prefix(cell: Cell, separator: str | None) -> Cell:
     names = [name.strip().rstrip(",;|") for name in FASTTEXT_PREFIX.split(str(cell or ""))]
     return tuple(part for name in names for part in label_list(name, separator) or [name] if part)

@@ -72,6 +72,7 @@ def open_tables(
         if first and (labelled or not record):
             chosen = {
                 "label_separator": label_separator,
+                "separator": options.separator or record.get("separator"),
                 "encoding": options.encoding,
                 _READING: 0 if is_old_run else 2,
             }
@@ -156,6 +157,7 @@ def _hints(
         names=frozenset(map(name_key, wanted)),
         labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
         label_first=numbered or record.get("layout") == "label_first",
+        separator=record.get("separator"),
         encoding=str(record.get("encoding", "")) or None,
     )
 

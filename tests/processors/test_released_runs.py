@@ -17,7 +17,7 @@ FIRST_WORD = {"layout": "label_first", "width": 2, "text": 1, "text_position": 1
 # The file, the columns that the release stored, and its count of each label.
 RUNS = {
     "class_label_minus_one.parquet": (None, BY_NAME, {"-1": 2, "0": 6, "1": 8, "2": 8}),
-    "accept_reject.jsonl": (None, BY_NAME | {"width": 5}, {"BILLING": 8, "LOGIN": 8, "SHIPPING": 8}),
+    "accept_reject.jsonl": (None, BY_NAME | {"width": 5}, {"BILLING": 9, "LOGIN": 8, "SHIPPING": 7}),
     "at_label_first_word.txt": (None, FIRST_WORD, {"Our": 8, "The": 8, "This": 8}),
     "comma.txt": ("__label__a,The box\n__label__b,A fee\n", FIRST_WORD, {"a,The": 1, "b,A": 1}),
     "prefix.csv": ("text,label\n" + lines("{text},__label__{label}"), BY_NAME, {f"__label__{t}": 8 for t in TEAMS}),

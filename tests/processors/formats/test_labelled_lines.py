@@ -32,6 +32,16 @@ def test_fasttext_lines_with_any_number_of_labels(read, mark, label_last):
     assert read("a.txt", "\n".join(mark.join(line[::-1] if label_last else line) for line in fields)) == rows
 
 
+def test_a_comma_in_every_text_makes_no_further_column(read):
+    rows = [(f"Well, {text}", label) for text, label in SINGLE]
+    assert read("a.txt", lines("__label__{label},{text}", rows)) == rows
+
+
+def test_a_text_to_predict_may_end_in_a_label(write):
+    sources = {"train": write("a.txt", lines("{text}\t{label}")), "test": write("b.txt", "Subject: billing\n")}
+    assert [e.text_a for e in open_tables(sources, TableOptions()).split("test")()] == ["Subject: billing"]
+
+
 def test_fasttext_labels_under_a_header_and_a_text_that_mentions_them(read):
     assert read("a.csv", "label,text\n" + lines("__label__{label},{text}")) == SINGLE
     texts = ["What does __label__x mean", *TEXTS]

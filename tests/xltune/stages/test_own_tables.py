@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import xltune
+from tests.processors.tickets import class_parquet
 from tests.support import read_json, read_records, read_table, run_command
 from tests.support.reviews import new_bert, reviews, run, saved, train
 from xltune.training.weighting import example_weights
@@ -183,3 +184,25 @@ def test_a_multi_label_head_starts_at_the_labels_frequencies(tmp_path):
     frame = reviews(200).assign(label=["common|rare"] * 10 + ["common"] * 150 + [""] * 40)
     train(tmp_path, train_file=frame, label_separator="|", valid_fraction=0, learning_rate=0, train_steps=1)
     np.testing.assert_allclose(xltune.load(tmp_path / "out").predict_proba(["the soup"]), [[0.8, 0.05]], atol=0.01)
+
+
+def test_label_columns_train_and_the_first_rows_are_shown(tmp_path, capsys):
+    frame = reviews(30)
+    frame = frame.join(pd.get_dummies(frame.label))
+    train(tmp_path, train_file=frame, label_columns="so-so,good,bad", valid_fraction=0, train_steps=1)
+    assert f"Read as text {frame.text[0]!r}, label 'bad'" in capsys.readouterr().err
+    assert read_json(tmp_path / "out" / "run.json")["model"]["task"]["labels"] == ["so-so", "good", "bad"]
+
+
+def test_a_released_run_of_class_numbers_resumes_with_them(tmp_path, capsys):
+    texts, numbers, path = list(reviews(30).text), [-1, 0, 1] * 10, tmp_path / "train.parquet"
+    pd.DataFrame({"text": texts, "label": numbers}).to_parquet(path)  # all that the release saw of such a file
+    train(tmp_path, train_file=path, train_steps=1)
+    record = read_json(tmp_path / "out" / "run.json")
+    del record["columns"]["reading"]
+    (tmp_path / "out" / "run.json").write_text(json.dumps(record))
+
+    path.write_bytes(class_parquet(texts, numbers))
+    train(tmp_path, train_file=path, train_steps=2)
+    assert "Resuming from" in capsys.readouterr().err
+    assert read_json(tmp_path / "out" / "run.json")["model"]["task"]["labels"] == ["-1", "0", "1"]
