@@ -45,7 +45,7 @@ PAIRS = tuple(
         ("#1 String", "#2 String"),
     ]
 )
-_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight")) - {"y"}  # "y" is also "yes"
+_USUAL = ID.union(*TEXT, *LABEL, *PAIRS, _keys("score rating stars title weight messages")) - {"y"}  # "y" is also "yes"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ class Hints:
     names: frozenset[str] = frozenset()  # keys of the column names that were given or remembered
     labels: frozenset[str] = frozenset()  # label keys
     label_first: bool = False  # "label, space, text" lines are expected
+    separator: str | None = None  # the one given for the training file
     encoding: str | None = None  # the training file's, which a file that is not Unicode probably shares
+    as_released: bool = False  # a run of the first release was trained on the file, and must get the same rows again
 
     def is_name(self, cell: object) -> bool:
         return isinstance(cell, str) and len(cell) < 300 and (name_key(cell) in self.names or name_key(cell) in _USUAL)

@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise, takewhile
 
 from processors import limits
-from processors.errors import Notices, UserError, listed
+from processors.errors import Notices, UserError, listed, shown
 from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
 from processors.formats.names import LABEL, TEXT, Hints, name_key
 from processors.labels import label_key
-from processors.numerals import is_number
+from processors.numerals import NO_NUMBER, is_number
 from processors.rows import BadRow, located
+from processors.tables.paths import JsonPath
 
 _TITLE_ROWS = 20
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
@@ -28,6 +29,8 @@ class Table:
     width: int
     min_width: int  # a row with fewer fields has lost one
     sample: Rows  # the first data rows
+    paths: tuple[JsonPath, ...] = ()  # further columns, numbered from `width` on, which `rows` does not have
+    as_released: bool = False  # as in `Hints`
 
     @property
     def source(self) -> str:
@@ -38,10 +41,29 @@ class Table:
 
     def column(self, index: int) -> list[Cell]:
         """The sample's cells in a column, without the blank ones."""
-        return _column(self.sample, index)
+        if index < self.width:
+            return _column(self.sample, index)
+        return [
+            cell for row in self.sample for cell in self.paths[index - self.width].values(row) if not is_blank(cell)
+        ]
+
+    def called(self, name: str) -> list[int]:
+        """The columns with this name, or else with this name in another spelling."""
+        names = [*(self.names or ()), *(path.name for path in self.paths)]
+        exact = [index for index, own in enumerate(names) if own == name]
+        return exact or [index for index, own in enumerate(names) if own and name_key(own) == name_key(name)]
+
+    def with_paths(self, names: Iterable[str]) -> "Table":
+        """The table with a further column for each of the names that is a path into one of its own."""
+        paths = (JsonPath.parse(name, self.names or ()) for name in dict.fromkeys(names))
+        return replace(
+            self, paths=tuple(path for path in paths if path and any(map(any, map(path.values, self.sample))))
+        )
 
     def key(self, index: int) -> str | int:
         """A column's name, or its number where it has none."""
+        if index >= self.width:
+            return self.paths[index - self.width].name
         return self.names[index] if self.names and self.names[index] else index
 
     def named(self, indexes: Sequence[int]) -> str:
@@ -69,9 +91,14 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
+        titles = 0 if hints.as_released or sheet.layout == "lines" else _count_title_rows(sample)
+        if titles:
+            first = shown(_first_cell(rows[0]))
+            notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {first}.")
+        start, rows = sample[titles][0] if titles else 0, rows[titles:]
         width = _most_common([len(row) for row in rows])
         # Rows may end in an empty field, which others then lack.
-        return Table(sheet, None, 0, width, min(width, _most_common([used_width(row) for row in rows])), rows)
+        return Table(sheet, None, start, width, min(width, _most_common([used_width(row) for row in rows])), rows)
 
     names = [str(cell or "").strip() for cell in rows[at]]
     body = rows[at + 1 :]
@@ -80,9 +107,45 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
         names.insert(0, "")  # R writes no name above its row numbers
     if at:
-        notices.info(f"{sheet.source}: ignoring {at} row(s) above the header.")
+        say = notices.info if hints.count_names(names) else notices.warn  # an unfamiliar header is less sure
+        say(f"{sheet.source}: ignoring {at} row(s) above the header ({listed(names, 3)}).")
     min_width = min(used_width(names), _most_common([len(row) for row in body]))
     return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
+
+
+def _count_title_rows(sample: Sequence[tuple[int, Sequence[Cell]]]) -> int:
+    """Without a header, only comments are a title, and short rows that an empty row sets off from the data."""
+    rows = [cells for _, cells in sample]
+    usual = _most_common([filled(row) for row in rows[len(rows) // 2 :]])
+    follows_gap = [False, *(below > above + 1 for (above, _), (below, _) in pairwise(sample))]
+    count = 0
+    for at, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 2)]):
+        is_comment = _is_comment(row) and usual > 1
+        if not (is_comment or filled(row) == 1 < usual) or _looks_like_data(row, rows[at + 1 :]):
+            break
+        if (is_comment and count == at) or (follows_gap[at + 1] and not all(follows_gap[1:])):
+            count = at + 1
+    return count
+
+
+def _looks_like_data(row: Sequence[Cell], others: Rows) -> bool:
+    """Whether a row has a text, and a class that others have too or a score. "Version,1" has no text."""
+    beside_numbers = [_column(others, index)[-50:] for index, cell in enumerate(row) if is_number(cell)]
+    has_score = any(all(map(is_number, cells)) and len(set(cells)) > len(cells) / 2 for cells in beside_numbers)
+    has_text = _has_sentence(row) or sum(map(_has_sentence, others)) < len(others) / 2
+    return filled(row) > 1 and has_text and (has_score or _shares_a_value(row, others))
+
+
+def _has_sentence(row: Sequence[Cell]) -> bool:
+    return not all(_is_name_like(cell) or is_number(cell) for cell in row)
+
+
+def _is_comment(row: Sequence[Cell]) -> bool:
+    return _first_cell(row).startswith("# ")
+
+
+def _first_cell(row: Sequence[Cell]) -> str:
+    return next((str(cell) for cell in row if not is_blank(cell)), "")
 
 
 def _refuse_if_empty(sheet: Sheet) -> None:
@@ -149,10 +212,21 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
         return 0
 
     named = _named_row(rows, hints)
+    if named and not (header or hints.as_released):
+        others = [*rows[:named], *rows[named + 1 :]]
+        data = next((at for at in range(named) if _looks_like_data(rows[at], others[at + 1 :])), None)
+        if data is not None:
+            notices.warn(
+                f"{sheet.source}: the row {listed(rows[named])} is read as data, like the rows above it. If it is the "
+                "header, move it to the top, or set --header to leave out those rows."
+            )
+            named = _named_row(rows, hints, among=data)
     if named is not None:
         return named
     usual = _most_common([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
-    at = next((i for i, row in enumerate(rows[:_TITLE_ROWS]) if filled(row) >= max(usual - 1, min(usual, 2))), 0)
+    last_comment = max(len([*takewhile(_is_comment, rows[:_TITLE_ROWS])]) - 1, 0) if usual > 1 else 0
+    places = range(last_comment, min(len(rows), _TITLE_ROWS))
+    at = next((i for i in places if filled(rows[i]) >= max(usual - 1, min(usual, 2))), 0)
     if header:
         return at
     if sheet.layout == "label_first":
@@ -165,13 +239,15 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
                 f"{sheet.source}: cannot tell whether {first_row} is a header or data. Set --header or --noheader."
             )
         notices.warn(f"{sheet.source}: the first row ({first_row}) is read as data. If it is a header, set --header.")
+    if verdict and _has_sentence(rows[at]):
+        notices.warn(f"{sheet.source}: the row {listed(rows[at])} is read as a header. If it is data, set --noheader.")
     return at if verdict else None
 
 
-def _named_row(rows: Rows, hints: Hints) -> int | None:
+def _named_row(rows: Rows, hints: Hints, among: int = _TITLE_ROWS) -> int | None:
     """The first row that has the most column names. A class may be called "review" too, but then it recurs."""
     best, most = None, 0
-    for at, row in enumerate(rows[:_TITLE_ROWS]):
+    for at, row in enumerate(rows[:among]):
         if not hints.count_names(row):
             continue
         others = [other for other in rows if other != row]
@@ -226,7 +302,7 @@ def _looks_like_header(first: Sequence[Cell], body: Rows, hints: Hints) -> bool 
         return True  # pandas numbers the columns that have no names
     if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
         return False
-    if any(_comparable(cell) in hints.labels for cell in first if cell):
+    if any(_comparable(cell) in hints.labels or _comparable(cell) in NO_NUMBER for cell in first if cell):
         return False
     body = [row for row in body if row != first]
     if not body or _shares_a_value(first, body):
