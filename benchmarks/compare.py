@@ -91,7 +91,8 @@ def forward_operations(work: dict[str, Any]) -> float:
 
 def race(job: str, work: dict[str, Any], engines: list[str], repeats: int) -> dict[str, list[tuple[float, float]]]:
     """Each contender's examples a second and peak memory, a pair a round."""
-    sides = dict.fromkeys(RIVALS[job], "transformers") | dict.fromkeys(engines, "xltune")
+    sides = dict.fromkeys(RIVALS[job], "transformers") | dict.fromkeys(engines if job == "train" else ["load"], "xltune")
+    sides |= {"grouped, bf16": "transformers"} if "bfloat16" in sides else {}
     rounds: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
     for _ in range(repeats):
         for name, side in sides.items():
@@ -110,7 +111,7 @@ def table_rows(job: str, rounds: dict[str, list[tuple[float, float]]], peak_rate
             statistics.median(ours[0] / theirs[0] for ours, theirs in zip(results, rounds[rival], strict=True))
             for rival in RIVALS[job]
         ]
-        who = f"Transformers, {name}" if name in RIVALS[job] else f"xltune, `{name}`"
+        who = f"Transformers, {name}" if name.partition(",")[0] in RIVALS[job] else f"xltune, `{name}`"
         shown = ["" if name in RIVALS[job] else f"{ratio:.2f}" for ratio in ratios]
         rows.append([who, f"{speed:,.{int(speed < 100)}f}", *shown, f"{memory:,.0f}", f"{speed / peak_rate:.0%}"])
     return rows
@@ -122,7 +123,7 @@ def main() -> None:
     parser.add_argument("--spiece", type=Path, required=True, help="XLNet's released spiece.model")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--jobs", nargs="+", choices=RIVALS, default=list(RIVALS))
-    parser.add_argument("--engines", nargs="+", choices=("estimator", "strategy"), default=["estimator", "strategy"])
+    parser.add_argument("--engines", nargs="+", choices=("estimator", "strategy", "bfloat16"), default=["strategy"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
 

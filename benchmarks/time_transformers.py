@@ -30,7 +30,7 @@ def train(batching: str, work: dict[str, Any]) -> float:
         {**tokenizer(row["text"], truncation=True, max_length=work["length"]), "labels": labels.index(row["label"])}
         for row in rows[: 4 * _MEGABATCH * size]
     ]
-    if batching == "grouped":
+    if batching.startswith("grouped"):
         # The grouped sampler's first batches are its longest, so a short run takes an even sample of its batches.
         order = get_length_grouped_indices([len(example["input_ids"]) for example in examples], size)
         span = max(_MEGABATCH, work["steps"])
@@ -43,7 +43,8 @@ def train(batching: str, work: dict[str, Any]) -> float:
             folder,
             per_device_train_batch_size=size,
             max_steps=last,
-            train_sampling_strategy="sequential" if batching == "grouped" else "random",
+            train_sampling_strategy="random" if batching == "default" else "sequential",
+            bf16=batching.endswith("bf16"),
             weight_decay=work["weight_decay"],
             save_strategy="no",
             disable_tqdm=True,

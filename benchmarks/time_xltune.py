@@ -1,6 +1,5 @@
 """One timing of xltune for `compare`. Prints examples a second."""
 
-import contextlib
 import itertools
 import json
 import sys
@@ -11,7 +10,6 @@ from typing import Any
 
 import xltune
 from xltune.cli import tuning
-from xltune.settings.groups import HardwareFlags
 
 
 def train(engine: str, work: dict[str, Any], scratch: Path) -> float:
@@ -22,7 +20,8 @@ def train(engine: str, work: dict[str, Any], scratch: Path) -> float:
         do_train=True,
         init_checkpoint=work["model"],
         model_dir=scratch,
-        engine=engine,
+        engine="strategy" if engine == "bfloat16" else engine,
+        use_bfloat16=engine == "bfloat16",
         train_steps=last,
         save_steps=last,
         save_summary_steps=first,
@@ -35,18 +34,14 @@ def train(engine: str, work: dict[str, Any], scratch: Path) -> float:
 
 
 def predict(engine: str, work: dict[str, Any], scratch: Path) -> float:
-    """Tokenising, and the model on batches sorted by length."""
+    """Tokenising, and the model on batches sorted by length. `xltune.load` uses no engine."""
     with Path(work["data"]).open(encoding="utf-8") as file:
         texts = [json.loads(line)["text"] for line in itertools.islice(file, work["texts"])]
     model = xltune.load(work["run"])
-    from xltune.engines.choice import open_engine
-
-    model._engine.close()  # `load` has no choice of engine
-    with contextlib.closing(open_engine(HardwareFlags(engine=engine), str(scratch))) as model._engine:
-        model.logits(texts[: work["batch"]])
-        began = time.perf_counter()
-        model.logits(texts)
-        return len(texts) / (time.perf_counter() - began)
+    model.logits(texts[: work["batch"]])
+    began = time.perf_counter()
+    model.logits(texts)
+    return len(texts) / (time.perf_counter() - began)
 
 
 if __name__ == "__main__":

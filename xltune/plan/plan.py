@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from processors import Task, UserError
-from xltune.plan.data import DataPlan, plan_data
+from xltune.plan.data import DataPlan, as_first_trained, plan_data
 from xltune.plan.dumping import DUMP_FLAGS, DumpPlan, may_dump_again, plan_dump
 from xltune.plan.recall import flags_after_call, recall, with_threshold
 from xltune.plan.source import Description, ModelSource, Selection, choose_selection, choose_source
@@ -58,7 +58,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     own_threshold = stored.run.threshold if stored.run else 0.0
     settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
-    data = plan_data(settings, builds_on, trained, columns)
+    data = as_first_trained(plan_data(settings, builds_on, trained, columns), stored)
     is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,

@@ -165,6 +165,7 @@ class TableFlags:
     text_column: str | None = flag(None, "The text. Several names, as in `subject,body`, are joined.")
     text_b_column: str | None = flag(None, "The second text of a pair.")
     label_column: str | None = flag(None, "The label or score.")
+    label_columns: tuple[str, ...] | None = flag(None, "A column of 0 and 1 for each label, named after the label.")
     id_column: str | None = flag(None, "Copied into `predictions.csv`.")
     weight_column: str | None = flag(None, "Each example's weight in the training loss.")
     label_separator: str | None = flag(None, "Splits a cell into several labels, which makes the task multi-label.")

@@ -9,7 +9,7 @@ import numpy as np
 from data.cache import Split
 from data.store import Store
 from modeling.checkpoints import Weights
-from processors import UserError, data_warnings, files
+from processors import UserError, data_warnings, files, first_examples
 from xltune.auto.linear import Linear, spread_of
 from xltune.auto.probe import fit_probe, frozen_vectors
 from xltune.evaluation.leaks import read_trained_rows, row_digests, write_trained_rows
@@ -180,7 +180,10 @@ def _selected(plan: Plan, model: TextModel) -> Origin:
 def _warn(plan: Plan, training: Training, origin: Origin) -> None:
     """What the user should hear when a run starts, but not each time that it resumes."""
     if training.split.examples:
-        for warning in data_warnings(training.texts.corpus(*(("train", "dev") if training.evaluation else ("train",)))):
+        corpus = training.texts.corpus(*(("train", "dev") if training.evaluation else ("train",)))
+        for example in first_examples(corpus, "train"):
+            log.info("Read as %s", ", ".join(f"{name} {value!r}" for name, value in example.items()))
+        for warning in data_warnings(corpus, standardises_scores=bool(plan.fine_tuning.probe_rows)):
             log.warning(warning)
     backbone, pretrained, flags = training.model.backbone, plan.settings.pretrained_dir, plan.fine_tuning
     for warning in vocabulary_warnings(backbone.tokenizer, training.split.store, "train"):
