@@ -91,7 +91,9 @@ def forward_operations(work: dict[str, Any]) -> float:
 
 def race(job: str, work: dict[str, Any], engines: list[str], repeats: int) -> dict[str, list[tuple[float, float]]]:
     """Each contender's examples a second and peak memory, a pair a round."""
-    sides = dict.fromkeys(RIVALS[job], "transformers") | dict.fromkeys(engines if job == "train" else ["load"], "xltune")
+    sides = dict.fromkeys(RIVALS[job], "transformers") | dict.fromkeys(
+        engines if job == "train" else ["load"], "xltune"
+    )
     sides |= {"grouped, bf16": "transformers"} if "bfloat16" in sides else {}
     rounds: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
     for _ in range(repeats):

@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+import timeit
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from xltune.settings.demo import reviews
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMALL_XLNET = Path(__file__).parent.parent / "recipes" / "small_xlnet_config.json"
 Row = tuple[str, str]  # text, label
 
@@ -39,6 +41,10 @@ def measure(command: Sequence[str]) -> Finished:
         return Finished(
             output.read(), log.read(), seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
         )
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+    return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
 def xltune_command(**flags: Any) -> list[str]:

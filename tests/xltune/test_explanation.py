@@ -39,9 +39,7 @@ def test_scores_and_several_labels():
 @given(size=st.integers(0, 400), seed=st.integers(0, 100))
 def test_the_words_that_matter_are_found_in_a_long_text_at_a_bounded_cost(size, seed):
     words, tried = (
-        np.random.default_rng(seed).permutation(
-            ["refund", "card", *(f"w{n}" for n in range(size))]
-        ),
+        np.random.default_rng(seed).permutation(["refund", "card", *(f"w{n}" for n in range(size))]),
         [],
     )
 

@@ -6,7 +6,7 @@ There may be fewer than a hundred such rows, so every number is drawn towards a 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from processors.kinds import TaskKind
 from xltune.auto.linear import spread_of

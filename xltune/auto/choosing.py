@@ -99,10 +99,13 @@ class Chooser:
             speed = self._trials.speed(origin)
             return None, self._with_pair_pooling(origin, speed), speed
         texts, has_pairs = [example.text_a[:1000] for example in self._data.sample[:300]], self._data.task.pairs
-        first = encoders.first_candidate(texts, self._budget, pairs=has_pairs)
+        first = encoders.first_candidate(texts, self._budget, self._data.task)
         spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
         best, origin = self._opener.first_available([first, *(spare for spare in spares if spare != first)])
-        speed, rivals = self._trials.speed(origin), encoders.rivals_of(best, origin.backbone.tokenizer, texts)
+        speed, rivals = (
+            self._trials.speed(origin),
+            encoders.rivals_of(best, origin.backbone.tokenizer, texts, self._budget),
+        )
         if has_pairs:  # a probe cannot rank encoders that read a pair whole, so the language alone decides
             if encoders.MULTILINGUAL in rivals and (other := self._opener.if_available(encoders.MULTILINGUAL)):
                 best, origin = encoders.MULTILINGUAL, other

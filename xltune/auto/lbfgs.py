@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg.blas import saxpy, sdot
+import scipy
 
 _MEMORY = 5
 _FLAT = 1e-7  # the search ends once a step lowers the loss by less than this share of it
@@ -39,10 +39,12 @@ def _direction(gradient: np.ndarray, history: collections.deque[tuple[np.ndarray
         return gradient / -(float(np.linalg.norm(gradient)) or 1.0)
     direction, shares = -gradient, []
     for move, change, curvature in reversed(history):
-        shares.append(sdot(move, direction) / curvature)
-        direction = saxpy(change, direction, a=-shares[-1])  # in place
+        shares.append(scipy.linalg.blas.sdot(move, direction) / curvature)
+        direction = scipy.linalg.blas.saxpy(change, direction, a=-shares[-1])  # in place
     _, change, curvature = history[-1]
     direction *= curvature / float(change @ change)
     for (move, change, curvature), share in zip(history, reversed(shares), strict=True):
-        direction = saxpy(move, direction, a=share - sdot(change, direction) / curvature)
+        direction = scipy.linalg.blas.saxpy(
+            move, direction, a=share - scipy.linalg.blas.sdot(change, direction) / curvature
+        )
     return direction

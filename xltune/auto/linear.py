@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
+import scipy
 
 from processors import Task
 from xltune.auto import lbfgs
@@ -47,6 +46,13 @@ def fit_linear(
         return Linear(fitted.kernel * scale, fitted.bias * scale + offset)
     has_two_classes = len(task.labels) == 2 and not task.rules.several_labels  # two columns halve the penalty
     return _solve(features, targets, task, inverse_penalty / (2 if has_two_classes else 1), weights, known)
+
+
+def unit_rows(features: Any) -> Any:
+    """Each row at a length of 1."""
+    from sklearn.preprocessing import normalize  # a second to import, which a plain run does without
+
+    return normalize(features)
 
 
 def usual_penalty(task: Task) -> float:

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
-from sklearn.preprocessing import normalize
+import scipy
 
 from data.store import Store
 from modeling.ngrams import KERNEL, KEY_BASE, NO_TOKEN, SCALES, TOKENS
 from processors import Task
-from xltune.auto.linear import Linear, fit_linear, most_rows, usual_penalty
+from xltune.auto.linear import Linear, fit_linear, most_rows, unit_rows, usual_penalty
 
 MOST_TOKENS = 8_000_000  # of the rows that are fitted
 _MOST_NGRAMS, _MOST_WEIGHTS = 400_000, 2_000_000
@@ -22,7 +21,7 @@ class NGramModel:
     linear: Linear
 
     def logits(self, store: Store) -> np.ndarray:
-        return self.linear.logits(normalize(presence_of(ngrams_of(store), self.keys).multiply(self.scales).tocsr()))
+        return self.linear.logits(unit_rows(presence_of(ngrams_of(store), self.keys).multiply(self.scales).tocsr()))
 
     def weights(self, factor: float) -> dict[str, np.ndarray]:
         """For a graph that gives `factor` times the logits, without their bias."""
@@ -46,11 +45,11 @@ def fit_ngrams(store: Store, task: Task, weights: np.ndarray, seed: int) -> NGra
     scales = np.log((1 + len(store)) / (1 + counts[kept])) + 1
     if task.rules.has_labels and not task.rules.several_labels:
         scales *= np.sqrt(_leaning(presence, targets, len(task.labels)))
-    features = normalize(presence.multiply(scales).tocsr())
+    features = unit_rows(presence.multiply(scales).tocsr())
     return NGramModel(keys[kept], scales, fit_linear(features, targets, task, usual_penalty(task), weights))
 
 
-def _leaning(presence: scipy.sparse.csr_matrix, targets: np.ndarray, classes: int) -> np.ndarray:
+def _leaning(presence: "scipy.sparse.csr_matrix", targets: np.ndarray, classes: int) -> np.ndarray:
     """How far each n-gram leans to or from a class: naive Bayes's log ratio, as in Wang and Manning 2012."""
     members = scipy.sparse.csr_matrix(
         (np.ones(len(targets)), (targets, np.arange(len(targets)))), (classes, len(targets))
@@ -66,7 +65,7 @@ def ngrams_of(store: Store) -> list[np.ndarray]:
     return [np.unique(np.concatenate([ids * KEY_BASE, ids[:-1] * KEY_BASE + ids[1:] - NO_TOKEN])) for ids in rows]
 
 
-def presence_of(found: list[np.ndarray], known: np.ndarray) -> scipy.sparse.csr_matrix:
+def presence_of(found: list[np.ndarray], known: np.ndarray) -> "scipy.sparse.csr_matrix":
     keys = np.concatenate(found)
     columns = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     starts = np.cumsum([0, *map(len, found)])

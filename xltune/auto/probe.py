@@ -1,14 +1,13 @@
 """A probe: a linear head fitted on the vectors of an encoder that has not been fine-tuned."""
 
 import numpy as np
-import scipy.optimize
-from sklearn.preprocessing import normalize
+import scipy
 
 from data.store import Store
 from modeling.checkpoints import Weights
 from modeling.objectives.embedding import Embedder
 from processors import Task
-from xltune.auto.linear import Linear, fit_linear, most_rows
+from xltune.auto.linear import Linear, fit_linear, most_rows, unit_rows
 from xltune.evaluation.scorer import Scorer
 from xltune.model.text_model import Backbone
 
@@ -47,7 +46,7 @@ def _class_means(vectors: np.ndarray, targets: np.ndarray, classes: int) -> Line
     """For thousands of classes, where a regression could not afford a row of each: the nearest mean, by angle."""
     sums = np.zeros((classes, vectors.shape[1]), np.float32)
     np.add.at(sums, targets, vectors)
-    return Linear(_COSINE_SCALE * normalize(sums).T, np.zeros(classes, np.float32))
+    return Linear(_COSINE_SCALE * unit_rows(sums).T, np.zeros(classes, np.float32))
 
 
 def probe_loss(vectors: np.ndarray, targets: np.ndarray, task: Task) -> float:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+import scipy
 
 from processors import Example, Task
 from xltune.auto.linear import MOST_KERNEL_ROWS, fit_linear, usual_penalty
@@ -22,8 +21,10 @@ def tfidf_logits(train: Sequence[Example], dev: Sequence[Example], task: Task) -
     return fit_linear(features[: len(train)], targets, task, usual_penalty(task)).logits(features[len(train) :])
 
 
-def tfidf_features(train: Sequence[Example], dev: Sequence[Example], task: Task) -> scipy.sparse.csr_matrix | None:
+def tfidf_features(train: Sequence[Example], dev: Sequence[Example], task: Task) -> "scipy.sparse.csr_matrix | None":
     """Word 1- and 2-grams and character 2- to 5-grams, sublinear: the rows of `train`, then those of `dev`."""
+    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+
     known, unknown = ([f"{example.text_a} {example.text_b or ''}" for example in split] for split in (train, dev))
     outputs = max(1, len(task.labels))
     # With few rows the cost of a fit hardly depends on the number of features.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
 from data.store import Batch, Store
 from data.tokenizers.base import Tokenizer
+from xltune.auto.linear import unit_rows
 
 _SWAPPED, _SPLICED = 0.25, 0.5  # the shares of the tokens, and of the rows
 _NEIGHBOURS = 10
@@ -56,7 +56,7 @@ def _splice(batch: Batch, endings: Batch, row: int, share: float, special: np.nd
 def _nearest(table: np.ndarray, words: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
     """[words, neighbours]. A word's start is swapped only for another start, and a later piece for a later piece."""
     size = len(tokenizer.tokens)
-    unit, continues = normalize(table[:size] - table[:size].mean(0)), np.array(tokenizer.continues_word())
+    unit, continues = unit_rows(table[:size] - table[:size].mean(0)), np.array(tokenizer.continues_word())
     is_special = np.isin(tokenizer.tokens, list(tokenizer.special_tokens.values()))
     count, found = min(_NEIGHBOURS, size - 1), []
     for part in np.array_split(words, 1 + len(words) * size // 20_000_000):

@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-from sklearn.linear_model import Ridge
 
 from data.store import Store
 from modeling.checkpoints import Weights
@@ -32,6 +31,8 @@ def lowest_layers(teacher: TextModel, layers: int | None) -> TextModel:
 
 def starting_layers(student: TextModel, teacher: Trained, train: Store, seed: int, scorer: Scorer) -> Weights:
     """The teacher's head has never seen a lower layer's vectors, so it is fitted to them before the first step."""
+    from sklearn.linear_model import Ridge  # slow to import
+
     specs, head = student.network.specs, student.head
 
     def with_head(title: str, values: dict[str, np.ndarray]) -> Weights:

@@ -10,14 +10,13 @@ import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse
-from sklearn.preprocessing import normalize
+import scipy
 
 from data.store import Store
 from modeling.ngrams import KEY_BASE
 from modeling.students import student_config
 from xltune.auto.calibration import fit_blend, fit_thresholds
-from xltune.auto.linear import Linear, most_rows
+from xltune.auto.linear import Linear, most_rows, unit_rows
 from xltune.auto.ngram_fit import MOST_TOKENS, NGramModel, ngrams_of, presence_of
 from xltune.distillation.teacher import Teacher
 from xltune.export.int8 import rounded
@@ -51,9 +50,9 @@ def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -
     keys, counts = _chosen_ngrams(found, tokens, _MOST_BYTES // (max(len(basis), 16) + _BYTES_AN_NGRAM))
     is_token = keys % KEY_BASE == 0
     scales = (np.log((1 + len(train)) / (1 + counts)) + 1) ** _IDF_POWER * np.where(is_token, 1, _PAIR_SCALE)
-    features = normalize(presence_of(found, keys).multiply(scales).tocsr()).astype(np.float32)
+    features = unit_rows(presence_of(found, keys).multiply(scales).tocsr()).astype(np.float32)
     table = teacher.table()
-    embeddings = _EMBEDDING_GAIN * normalize(table[keys[is_token] // KEY_BASE] - table.mean(0))
+    embeddings = _EMBEDDING_GAIN * unit_rows(table[keys[is_token] // KEY_BASE] - table.mean(0))
     root = np.sqrt(columns["weight"])[:, None]
     kernel = _ridge(features.multiply(root).tocsr(), is_token, embeddings, root * (logits - bias) @ basis.T)
     kernel = np.multiply(*rounded(kernel))  # so that the int8 export loses nothing
@@ -92,7 +91,7 @@ def _chosen_ngrams(found: list[np.ndarray], tokens: int, most: int) -> tuple[np.
 
 
 def _ridge(
-    features: scipy.sparse.csr_matrix, is_token: np.ndarray, embeddings: np.ndarray, targets: np.ndarray
+    features: "scipy.sparse.csr_matrix", is_token: np.ndarray, embeddings: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
     """The kernel [G, W], from features [N, G], embeddings [V, D] and targets [N, W].
 

@@ -185,12 +185,13 @@ class Reader:
     def read(self, items: list[Any]) -> Rows:
         """Each item is a text, or a list of two. A second text without tokens counts as absent."""
         firsts = self.token_ids([item if isinstance(item, str) else item[0] for item in items])
-        paired = [number for number, item in enumerate(items) if not isinstance(item, str)]
-        seconds = dict(zip(paired, self.token_ids([items[number][1] for number in paired]), strict=True))
+        if all(isinstance(item, str) for item in items):
+            return self._single_texts(firsts)
+        seconds = self.token_ids([item[1] for item in items])
         ids: list[int] = []
         segments, sizes, ends = [], [], []  # of the parts, and where each example ends
-        for number, first in enumerate(firsts):
-            form = "pair" if (second := seconds.get(number, [])) else "single"
+        for first, second in zip(firsts, seconds, strict=True):
+            form = "pair" if second else "single"
             if len(first) + len(second) > self._room[form]:
                 first, second = self._shortened(first, second, self._room[form])
             for part, segment in self._reading[form]:
@@ -204,6 +205,18 @@ class Reader:
             np.repeat(np.array(segments, np.int64), sizes),
             np.diff(np.array([0, *ends], np.int64)),
         )
+
+    def _single_texts(self, texts: list[list[int]]) -> Rows:
+        """The same without a loop over the parts, which would take a fifth of an n-gram student's time."""
+        room, (parts, segments) = self._room["single"], zip(*self._reading["single"], strict=True)
+        texts = [ids if len(ids) <= room else self._shortened(ids, [], room)[0] for ids in texts]
+        sizes = np.ones((len(texts), len(parts)), np.int64)
+        sizes[:, parts.index("A")] = [*map(len, texts)]
+        ids = np.tile(np.array([-1 if part == "A" else part for part in parts], np.int64), len(texts)).repeat(
+            sizes.ravel()
+        )
+        ids[ids < 0] = np.fromiter(itertools.chain.from_iterable(texts), np.int64)
+        return Rows(ids, np.tile(np.array(segments, np.int64), len(texts)).repeat(sizes.ravel()), sizes.sum(1))
 
     def token_ids(self, texts: list[str]) -> list[list[int]]:
         """Without special tokens."""

@@ -61,7 +61,7 @@ def audit(plan: Plan, texts: Texts, scorer: Scorer) -> list[Suspect]:
 def _vectors(plan: Plan, examples: Sequence[Example], task: Task, scorer: Scorer) -> np.ndarray | None:
     try:
         with console.quiet():
-            origin = _untrained_encoder(plan, examples)
+            origin = _untrained_encoder(plan, examples, task)
     except UserError as error:
         log.warning("The audit goes by words alone, since it has no encoder. %s", error)
         return None
@@ -76,14 +76,14 @@ def _vectors(plan: Plan, examples: Sequence[Example], task: Task, scorer: Scorer
     )
 
 
-def _untrained_encoder(plan: Plan, examples: Sequence[Example]) -> Origin:
+def _untrained_encoder(plan: Plan, examples: Sequence[Example], task: Task) -> Origin:
     """The one that the run began with, since a fine-tuned encoder has learnt the wrong labels too."""
     flags, seen = {**plan.run_flags, **plan.settings.given}, set()
     if not {"init_checkpoint", "bert_config_file", "model_config_path"} & set(flags):
         texts = [example.text_a[:1000] for example in examples[:: 1 + len(examples) // 300]]
-        opener, first = Opener(ModelFlags()), encoders.first_candidate(texts, 0)
+        opener, first = Opener(ModelFlags()), encoders.first_candidate(texts, 0, task)
         origin = opener.open(first.name)
-        rivals = encoders.rivals_of(first, origin.backbone.tokenizer, texts)
+        rivals = encoders.rivals_of(first, origin.backbone.tokenizer, texts, 0)
         return opener.open(rivals[0].name) if rivals else origin
     while True:
         names = (

@@ -8,7 +8,7 @@ import numpy as np
 from data.cache import Split
 from processors import Task, UserError, files
 from processors.sampling import sample_by_size
-from xltune.auto.linear import fit_linear, most_rows, usual_penalty
+from xltune.auto.linear import fit_linear, most_rows, unit_rows, usual_penalty
 from xltune.auto.probe import frozen_vectors
 from xltune.auto.tfidf import MOST_CHARACTERS, tfidf_logits
 from xltune.evaluation.scorer import Scorer
@@ -79,5 +79,5 @@ def _frozen_encoder(
         frozen_vectors(backbone, weights, store, scorer, pairs=task.pairs) for store in (sample, dev.store)
     )
     if not is_product:  # whose length says how alike the texts are
-        known, unknown = (x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12) for x in (known, unknown))
+        known, unknown = unit_rows(known), unit_rows(unknown)
     return fit_linear(known, sample.columns()["label_ids"], task, usual_penalty(task)).logits(unknown), len(sample)

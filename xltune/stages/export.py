@@ -8,7 +8,6 @@ from data.store import Store
 from modeling.checkpoints import Weights
 from processors import UserError, files
 from xltune.export.huggingface import export_classifier, export_encoder
-from xltune.export.portable import write_portable
 from xltune.export.saved_model import write_saved_model
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
@@ -35,6 +34,8 @@ def check_export(folder: str, model_dir: str) -> None:
 
 def export(trained: Trained, run: RunRecord | None, path: str, dev: Store | None, *, quantize: bool) -> None:
     """The export is itself a run folder, which `xltune.load` and `--do_predict` open. `dev` is to check int8 on."""
+    from xltune.export.portable import write_portable  # ONNX is slow to import
+
     values = {name: trained.weights[name] for name in trained.model.network.specs}
     with writing_together(path, instead_of=EXPORT_FILES) as scratch:
         _write_files(trained, values, run, scratch)

@@ -4,6 +4,8 @@ import hashlib
 import logging
 from collections.abc import Callable
 
+import numpy as np
+
 from modeling.checkpoints import Weights, read_checkpoint
 from processors import UserError, files
 from xltune.storage.run_record import checkpoint_files, checkpoint_steps
@@ -95,5 +97,6 @@ def fingerprint_of(weights: Weights) -> str:
         return files.checksum(index)
     digest = hashlib.sha256()
     for name in sorted(weights):
-        digest.update(name.encode() + weights[name].tobytes())
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(weights[name]).data)
     return digest.hexdigest()
