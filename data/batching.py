@@ -17,6 +17,7 @@ Finish = Callable[[Batch, np.ndarray, np.ndarray], None]
 
 USUAL_LENGTH = 512  # the longest row for which default batch sizes are meant
 _WINDOW = 64  # batches whose rows are regrouped by bucket together
+_ARRIVALS = "arrivals"  # how often each row of a result came
 T = TypeVar("T")
 
 
@@ -142,13 +143,29 @@ class SortedBatches:
             yield batch | {"index": rows, "is_real_example": (np.arange(len(rows)) < len(real)).astype(np.float32)}
 
 
-def in_input_order(outputs: Iterable[Mapping[str, np.ndarray]], count: int, keys: Iterable[str]) -> Batch:
-    """Gathers batches of results by their `index`, without the fillers. Rows that no batch holds stay zero."""
-    keys, gathered = tuple(keys), {}
+def in_input_order(
+    outputs: Iterable[Mapping[str, np.ndarray]],
+    count: int,
+    keys: Iterable[str],
+    merge: Callable[[Batch], Batch] = dict,
+) -> Batch:
+    """Gathers batches of results by their `index`, without the fillers. Every row must come exactly once.
+
+    `merge` adds the rows that other workers have gathered to those of this one.
+    """
+    keys, gathered, arrivals = tuple(keys), {}, np.zeros(count, np.float32)
     for batch in outputs:
         real = batch["is_real_example"] > 0
+        np.add.at(arrivals, batch["index"][real], batch["is_real_example"][real])
         for key in keys:
             if key not in gathered:
                 gathered[key] = np.zeros((count, *batch[key].shape[1:]), batch[key].dtype)
             gathered[key][batch["index"][real]] = batch[key][real]
+    gathered = merge(gathered | {_ARRIVALS: arrivals})
+    arrivals = gathered.pop(_ARRIVALS)
+    if (arrivals != 1).any():
+        raise RuntimeError(
+            f"Of {count} rows, the engine left out {(arrivals == 0).sum()} and repeated {(arrivals > 1).sum()}, so its "
+            "results were not used. This is a fault of xltune or of the devices. Try another --engine."
+        )
     return gathered

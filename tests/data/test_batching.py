@@ -100,6 +100,15 @@ def test_sorted_batches_hold_each_row_once_and_results_return_to_input_order(cou
     assert (np.diff(lengths) <= 0).all()
 
 
+@pytest.mark.parametrize(
+    ("numbers", "message"), [([0, 2], "left out 3 and repeated 0"), ([0, 1, 2, 0], "left out 0 and repeated 3")]
+)
+def test_results_with_a_missing_or_repeated_row_are_refused(numbers, message):
+    batches = list(SortedBatches(numbered(8), size=3, padding=Padding((64,))).batches())
+    with pytest.raises(RuntimeError, match=f"Of 8 rows, the engine {message}"):
+        in_input_order([batches[number] for number in numbers], 8, ["row"])
+
+
 def test_shorter_rows_fill_the_room_of_the_first_batch_and_no_more():
     ids = np.ones((14, 12), int)
     store = Store([{"input_ids": ids, "segment_ids": ids, "lengths": np.array([12, 11, 6, 6, 5, 5] + [3] * 8)}])

@@ -86,9 +86,7 @@ class EstimatorEngine:
             estimator.train_and_evaluate(
                 runner,
                 estimator.TrainSpec(feed.input_fn, max_steps=job.optimizer.schedule.steps, hooks=hooks),
-                estimator.EvalSpec(
-                    dev_feed.input_fn, steps=len(evaluation.batches), hooks=[dev_feed, scoring], throttle_secs=0
-                ),
+                estimator.EvalSpec(dev_feed.input_fn, steps=len(evaluation.batches), hooks=[dev_feed], throttle_secs=0),
             )
 
     def _train_on_tpu(self, supervisor: Supervisor) -> None:
@@ -104,13 +102,14 @@ class EstimatorEngine:
         scoring = EvalGraph(supervisor, self._compute)
         feed = FileFeed(batches.batches(self.local_replicas), self._scratch_dir)
         with feed, self._estimator({"eval": scoring.model_fn}, feed.batch_size) as runner:
-            runner.evaluate(feed.input_fn, len(batches), [scoring], supervisor.values.path)
+            runner.evaluate(feed.input_fn, len(batches), checkpoint_path=supervisor.values.path)
         supervisor.evaluate([scoring.outputs])
 
     @contextlib.contextmanager
     def _estimator(self, graphs: dict[str, Callable], batch_size: int) -> Iterator[Any]:
         hardware, inputs = self._hardware, estimator.tpu.InputPipelineConfig
-        several_hosts = hardware.num_hosts > 1 or self.local_replicas > 8
+        several_hosts = self._tpu and (hardware.num_hosts > 1 or self.local_replicas > 8)
+        broadcasts = several_hosts and "train" in graphs
         session = tf.compat.v1.ConfigProto(allow_soft_placement=True, gpu_options={"allow_growth": True})
 
         def model_fn(features: Any, mode: str, params: dict) -> Any:
@@ -130,9 +129,9 @@ class EstimatorEngine:
                     iterations_per_loop=hardware.iterations,
                     num_shards=self.local_replicas,
                     tpu_job_name=hardware.tpu_job_name,
-                    # One reader cuts each batch up among all cores. Despite its name, SLICED also applies to
-                    # training: without it, BROADCAST would give every core the same rows.
-                    per_host_input_for_training=inputs.BROADCAST if several_hosts else inputs.PER_HOST_V1,
+                    # With SLICED, one reader cuts each batch up among all cores. Training needs BROADCAST to reach
+                    # that reader. Nothing else may have it, since it also drops the outputs of all cores but the first.
+                    per_host_input_for_training=inputs.BROADCAST if broadcasts else inputs.PER_HOST_V1,
                     eval_training_input_configuration=inputs.SLICED if several_hosts else inputs.PER_HOST_V1,
                 ),
             )

@@ -1,5 +1,6 @@
 """The shared steps as `TPUEstimatorSpec`s, with the hooks that report back to the supervisor."""
 
+import signal
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,10 +30,26 @@ class TrainGraph:
         job = self.supervisor.job
         self.state = TrainState(job, self.supervisor.values, _make_variable, compact=not self.on_tpu)
         loss = train_step(job, self.state, features, self._compute, _sum_across_cores if self.on_tpu else list)
-        return Spec("train", loss=loss, train_op=loss.op, scaffold_fn=lambda: _scaffold(self.state.starting_values))
+        return Spec(
+            "train",
+            loss=loss,
+            train_op=loss.op,
+            scaffold_fn=lambda: _scaffold(self.state.starting_values),
+            training_hooks=[_KeepInterruptHandler()] if self.on_tpu else [],
+        )
 
     def saver(self, estimator_dir: str, judge: Callable[[], None] | None) -> "_Saver":
         return _Saver(self, estimator_dir, judge)
+
+
+class _KeepInterruptHandler(tf.compat.v1.train.SessionRunHook):
+    """Before each loop on a TPU, TPUEstimator makes Ctrl-C kill the process. A spec's hooks run next, and undo that."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGINT)
+
+    def before_run(self, context: Any) -> None:
+        signal.signal(signal.SIGINT, self._handler)
 
 
 class _Saver(tf.compat.v1.train.CheckpointSaverHook):
@@ -91,7 +108,10 @@ class EvalGraph(tf.compat.v1.train.SessionRunHook):
         self._variables, outputs = _forward(self._supervisor.job.model, features, self._compute)
         wanted = {key: outputs[key] for key in (*self._evaluation.keys, "index", "is_real_example")}
         loss = tf.reduce_mean(outputs["loss"])
-        return Spec("eval", loss=loss, eval_metrics=(self._gather, wanted), scaffold_fn=_scaffold)
+        # A spec's hooks end after TPUEstimator's, which waits for the last outputs. Those given to `evaluate` do not.
+        return Spec(
+            "eval", loss=loss, eval_metrics=(self._gather, wanted), scaffold_fn=_scaffold, evaluation_hooks=[self]
+        )
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         _load(session, _paired(self._variables, self._supervisor.values))
@@ -103,10 +123,11 @@ class EvalGraph(tf.compat.v1.train.SessionRunHook):
             key: v1.get_local_variable(f"outputs/{key}", (size + 1, *t.shape[1:]), t.dtype, v1.zeros_initializer())
             for key, t in outputs.items()
         }
-        updates = [
-            tf.raw_ops.ResourceScatterUpdate(resource=self._buffers[k].handle, indices=rows, updates=t)
-            for k, t in outputs.items()
-        ]
+        updates = []
+        for key, values in outputs.items():
+            # The marks are summed, so that a row that came twice shows.
+            scatter = tf.raw_ops.ResourceScatterAdd if key == "is_real_example" else tf.raw_ops.ResourceScatterUpdate
+            updates.append(scatter(resource=self._buffers[key].handle, indices=rows, updates=values))
         return {"examples": (tf.constant(size), tf.group(updates))}
 
     def end(self, session: Any) -> None:

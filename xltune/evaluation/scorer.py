@@ -66,7 +66,7 @@ class Scorer:
         if not set(keys) <= set(known):
             mine = batches.batches(self._engine.local_replicas, self.workers.share)
             results = self._engine.predict(model, weights, _with_progress(mine, batches, self.workers.share.count))
-            known = self.workers.merge(in_input_order(results, len(batches.store), keys))
+            known = in_input_order(results, len(batches.store), keys, self.workers.merge)
             self._keep(model, weights, batches, known)
         return known
 

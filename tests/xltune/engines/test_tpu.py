@@ -1,5 +1,7 @@
 """As much of the TPU paths as a CPU can run. No test connects to anything."""
 
+import signal
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -47,13 +49,23 @@ def stop_before_the_session(creator):
 def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_path):
     from tensorflow.python.tpu import tpu_system_metadata
     from tensorflow.python.training import monitored_session
+    from tensorflow_estimator.python.estimator.tpu import tpu_estimator
 
     from xltune.engines.estimator import EstimatorEngine
+    from xltune.engines.estimator_graphs import EvalGraph
 
     cores, built = 2 * hosts, {}
     metadata = tf.tpu.experimental.TPUSystemMetadata(cores, hosts, 2, None, [])
     monkeypatch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", lambda *_, **__: metadata)
     monkeypatch.setattr(monitored_session.ChiefSessionCreator, "create_session", stop_before_the_session)
+
+    hooks, handlers, start_session = [], [], monitored_session._MonitoredSession.__init__
+
+    def note_hooks(session, creator, its_hooks, *arguments, **options):
+        hooks.append(its_hooks)
+        start_session(session, creator, its_hooks, *arguments, **options)
+
+    monkeypatch.setattr(monitored_session._MonitoredSession, "__init__", note_hooks)
 
     def build_all(engine, supervisor):
         batches = supervisor.evaluation.batches.batches(engine.local_replicas)
@@ -65,6 +77,12 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
             with pytest.raises(BeforeSession) as stop:
                 build()
             built[mode] = stop.value.args
+        for hook in hooks[0]:  # as before a loop of training
+            if isinstance(hook, tpu_estimator.InstallSignalHandlerHook) or type(hook).__module__.startswith("xltune"):
+                hook.before_run(None)
+                handlers.append(signal.getsignal(signal.SIGINT))
+        assert signal.SIG_DFL in handlers
+        assert handlers[-1] == supervisor._on_signal, "Ctrl-C still saves"
         raise BeforeSession
 
     monkeypatch.setattr(EstimatorEngine, "train", build_all)
@@ -72,6 +90,8 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
     with pytest.raises(BeforeSession):
         xltune.run(**training(tmp_path, **FAMILIES[family], **hardware, **flags, do_eval=True))
 
+    ending = [type(hook) for hook in hooks[1]]
+    assert ending.index(EvalGraph) > ending.index(tpu_estimator.TPUInfeedOutfeedSessionHook), "all outputs are in"
     start = read_variables(next((GOLDEN / family / "pretrained").glob("*.index")).with_suffix(""))
     for mode, (graph, values) in built.items():
         whole = graph.as_graph_def()
@@ -82,6 +102,10 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
         shapes = {tuple(tf.TensorShape(shape)) for node in feeds for shape in node.attr["shapes"].list.shape}
         assert shapes - {(8 // cores, 1)} == {(8 // cores,), (8 // cores, 48)}  # less predict's stop signal
         assert any(node.op == "CrossReplicaSum" for node in nodes) == (mode == "train")
+        if mode != "train":
+            outfeeds = [op for op in graph.get_operations() if op.type == "OutfeedDequeueTuple"]
+            readers = {reader for op in outfeeds for output in op.outputs for reader in output.consumers()}
+            assert {(op.type, op.outputs[0].shape[0]) for op in readers} == {("ConcatV2", 8)}, "every core's rows"
         if mode != "eval":  # whose weights a hook loads
             loaded = start.keys() & values.keys() - {"global_step"}
             assert len(loaded) > 30
