@@ -15,6 +15,7 @@ from typing import Any
 def tensorflow() -> Any:
     quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or the first operation takes all of every GPU's memory
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     with _held_back_stderr() if quiet else contextlib.nullcontext():

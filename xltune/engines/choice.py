@@ -7,7 +7,7 @@ import os
 import tensorflow as tf
 
 from processors import UserError, files
-from xltune.engines.devices import device_count, tpu_address
+from xltune.engines.devices import device_count, device_kind, has_nvidia_gpu, tpu_address
 from xltune.settings.groups import HardwareFlags
 from xltune.training.engine import Engine
 from xltune.training.model_fn import Compute
@@ -34,17 +34,25 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
         from xltune.engines.estimator import EstimatorEngine
 
         why = "as asked" if hardware.engine == "estimator" else "it is installed and can serve this run"
-        log.info("Engine: estimator (%s), TensorFlow %s", why, tf.__version__)
         if not hardware.uses_tpu and device_count(hardware) > 1:
             log.warning("Off a TPU this engine uses one device. For several, use --engine=strategy.")
-        return EstimatorEngine(hardware, compute, scratch_dir)
+        return _announced(EstimatorEngine(hardware, compute, scratch_dir), "estimator", why, device_kind(hardware))
 
     from xltune.engines.strategy import StrategyEngine
 
-    engine = StrategyEngine.on(hardware, compute)
     why = "as asked" if hardware.engine == "strategy" else str(obstacle)
+    return _announced(StrategyEngine.on(hardware, compute), "strategy", why, device_kind(hardware))
+
+
+def _announced(engine: Engine, name: str, why: str, kind: str) -> Engine:
     replicas = engine.local_replicas * engine.workers.share.count
-    log.info("Engine: strategy (%s), TensorFlow %s, %d device(s)", why, tf.__version__, replicas)
+    log.info("Engine: %s (%s), TensorFlow %s, on %d x %s", name, why, tf.__version__, replicas, kind)
+    if kind == "CPU" and has_nvidia_gpu():
+        log.warning(
+            "This machine has an NVIDIA GPU, but the run uses the CPU. Install %s, and check the driver with "
+            "nvidia-smi. To use the CPU on purpose, set CUDA_VISIBLE_DEVICES=-1.",
+            "jax[cuda12]" if name == "jax" else "xltune[gpu]",
+        )
     return engine
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from xltune.settings.groups import HardwareFlags
 from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
+_GPU_FILES = "/dev/nvidia[0-9]*"  # NVIDIA's driver makes one for each GPU
 _split_cpu = False  # by an earlier call, whose flag must not outlive it
 
 
@@ -41,7 +43,8 @@ def no_tpu(hardware: HardwareFlags, error: Exception) -> UserError:
     reason = str(getattr(error, "message", error)).strip().split("\n")[0][:200]
     return UserError(
         f"No TPU could be started at --tpu={tpu_address(hardware)} ({reason}). On a TPU VM, install "
-        "requirements-tpu.txt and pass --tpu=local; without a TPU, leave the TPU flags out."
+        "xltune[tpu] and pass --tpu=local; docs/hardware.md has what TensorFlow's own engines need. Without a TPU, "
+        "leave the TPU flags out."
     )
 
 
@@ -50,6 +53,19 @@ def device_count(hardware: HardwareFlags) -> int:
     virtual = tf.config.get_logical_device_configuration(tf.config.list_physical_devices("CPU")[0])
     cpus = len(virtual) if virtual and not _split_cpu else 1
     return hardware.num_core_per_host or len(tf.config.list_physical_devices("GPU")) or cpus
+
+
+def device_kind(hardware: HardwareFlags) -> str:
+    """What TensorFlow's engines compute on: CPU, TPU, or GPU with its model."""
+    gpus = tf.config.get_visible_devices("GPU")
+    if hardware.uses_tpu or not gpus:
+        return "TPU" if hardware.uses_tpu else "CPU"
+    return f"GPU ({tf.config.experimental.get_device_details(gpus[0]).get('device_name', 'of unknown model')})"
+
+
+def has_nvidia_gpu() -> bool:
+    """Whether the machine has one that the user has not hidden, whether or not a library can use it."""
+    return bool(glob.glob(_GPU_FILES)) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
 
 
 def strategies(hardware: HardwareFlags) -> tuple[tf.distribute.Strategy, tf.distribute.Strategy]:

@@ -2,9 +2,11 @@ import json
 import logging
 
 import pytest
+import tensorflow as tf
 
 from processors import UserError
 from tests.support import HAS_ESTIMATOR
+from xltune.engines import devices
 from xltune.engines.choice import open_engine
 from xltune.settings.groups import HardwareFlags
 
@@ -18,6 +20,20 @@ def test_auto_takes_the_estimator_where_it_is_installed_and_says_why(caplog, tmp
         engine = open_engine(HardwareFlags(), str(tmp_path))
     assert type(engine).__name__ == ("EstimatorEngine" if HAS_ESTIMATOR else "StrategyEngine")
     assert ("it is installed" if HAS_ESTIMATOR else "needs TensorFlow 2.15") in caplog.text
+
+
+@pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs a TensorFlow that sees no GPU")
+@pytest.mark.parametrize(("has_gpu", "visible", "warns"), [(True, "0", True), (True, "-1", False), (False, "0", False)])
+def test_the_device_is_named_and_an_idle_gpu_is_warned_of(
+    has_gpu, visible, warns, engine, caplog, monkeypatch, tmp_path
+):
+    (tmp_path / ("nvidia0" if has_gpu else "nvidiactl")).touch()
+    monkeypatch.setattr(devices, "_GPU_FILES", devices._GPU_FILES.replace("/dev", str(tmp_path)))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with caplog.at_level(logging.INFO, "xltune"):
+        open_engine(HardwareFlags(engine=engine), str(tmp_path))
+    assert "on 1 x CPU" in caplog.text
+    assert ("Install xltune[gpu]" in caplog.text) == warns
 
 
 def test_a_cluster_of_one_worker_is_one_process(monkeypatch, tmp_path):

@@ -1,6 +1,7 @@
 """As much of the TPU paths as a CPU can run. No test connects to anything."""
 
 import signal
+import types
 
 import numpy as np
 import pytest
@@ -112,6 +113,46 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
             for name in loaded:
                 np.testing.assert_array_equal(values[name], start[name])
     assert not list(tmp_path.glob(".unfinished*"))
+
+
+def test_tpustrategy_traces_its_loop_and_its_predictions_for_two_cores(monkeypatch, tmp_path):
+    cores = [types.SimpleNamespace(name=f"/job:localhost/replica:0/task:0/device:TPU:{n}") for n in range(2)]
+    metadata = tf.tpu.experimental.TPUSystemMetadata(2, 1, 2, None, cores)
+    monkeypatch.setattr(
+        tf.distribute.cluster_resolver.TPUClusterResolver, "get_tpu_system_metadata", lambda _: metadata
+    )
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", lambda _: None)
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", lambda _: None)
+    graphs, run_graph, train = [], strategy._Graphs.__call__, strategy.StrategyEngine.train
+
+    def trace_only(function, batch):
+        with pytest.raises(tf.errors.OpError, match="TPU"):  # it is traced, and there is nothing to run it on
+            run_graph(function, batch)
+        graphs.extend(traced.graph for traced in function._traced.values())
+        raise BeforeSession
+
+    def trace_both(engine, supervisor):
+        with pytest.raises(BeforeSession):
+            train(engine, supervisor)
+        batches = supervisor.evaluation.batches.batches(engine.local_replicas)
+        list(engine.predict(supervisor.job.model, supervisor.values, batches))
+
+    monkeypatch.setattr(strategy._Graphs, "__call__", trace_only)
+    monkeypatch.setattr(strategy.StrategyEngine, "train", trace_both)
+    flags = {"tpu": "local", "do_eval": True, "eval_batch_size": 8, "use_bfloat16": True, "grad_accum_steps": 2}
+    with pytest.raises(BeforeSession):
+        xltune.run(**training(tmp_path / "run", **one_layer(tmp_path), **flags))
+
+    for graph, trains in zip(graphs, (True, False), strict=True):
+        whole = graph.as_graph_def(add_shapes=True)
+        nodes = [*whole.node, *(node for function in whole.library.function for node in function.node_def)]
+        assert [node.attr["num_replicas"].i for node in nodes if node.op == "TPUReplicateMetadata"] == [2]
+        inputs = [node for node in nodes if node.op == "TPUReplicatedInput" and node.attr["T"].type == tf.int32]
+        assert all(len(set(node.input[:2])) == 2 for node in inputs), "each core has rows of its own"
+        shapes = {tuple(tf.TensorShape(node.attr["_output_shapes"].list.shape[0])) for node in inputs}
+        assert shapes == {(), (4,), (4, 48)}  # the first is the core's number
+        assert any(node.op == "CrossReplicaSum" for node in nodes) == trains
+    assert graphs[1].structured_outputs["logits"].shape == (8, 2)
 
 
 @needs_estimator
