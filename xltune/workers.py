@@ -1,48 +1,48 @@
 """The processes of one run, and the little that they tell each other outside the training step."""
 
 import contextlib
-import functools
 import io
 import json
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from data.batching import Share
 from data.store import Batch
 from processors import UserError
 
 
-def cluster_size() -> int:
-    """The number of workers that TF_CONFIG names."""
+def cluster() -> tuple[list[str], int]:
+    """The addresses of the workers that TF_CONFIG names, the chief first, and this one's place among them."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        cluster = config.get("cluster", {})
-        size = len(cluster.get("chief", ())) + len(cluster.get("worker", ()))
-        if size > 1:
-            cluster[config["task"]["type"]][config["task"]["index"]]
+        jobs, index = config.get("cluster", {}), 0
+        chiefs, workers = (list(jobs.get(job, ())) for job in ("chief", "worker"))
+        if len(chiefs + workers) > 1:
+            job, index = config["task"]["type"], config["task"]["index"]
+            jobs[job][index]
+            index += len(chiefs) if job == "worker" else 0
     except (ValueError, AttributeError, LookupError, TypeError):
         raise UserError(
             'TF_CONFIG is not of the form {"cluster": {"worker": ["host:port", ...]}, "task": {"type": "worker", '
             '"index": 0}}. Correct or unset it.'
         ) from None
-    if others := set(cluster) - {"chief", "worker"}:
+    if others := set(jobs) - {"chief", "worker"}:
         raise UserError(f"TF_CONFIG names a '{min(others)}' job. Only 'chief' and 'worker' are used: remove it.")
-    return max(1, size)
+    return chiefs + workers, index
+
+
+def cluster_size() -> int:
+    return max(1, len(cluster()[0]))
 
 
 class Workers:
-    """One process by default. With a strategy, every method must be called by all workers, in the same order."""
+    """One process by default. Of several, every method must be called by all, in the same order."""
 
-    def __init__(self, strategy: tf.distribute.MultiWorkerMirroredStrategy | None = None) -> None:
-        self._strategy, self.share = strategy, Share()
-        if strategy:
-            resolver = strategy.cluster_resolver
-            chiefs = len(resolver.cluster_spec().as_dict().get("chief", ()))
-            self.share = Share(resolver.task_id + (chiefs if resolver.task_type == "worker" else 0), cluster_size())
+    def __init__(self, share: Share | None = None, gather: Callable[[np.ndarray], np.ndarray] = np.atleast_2d) -> None:
+        """`gather` takes [n] 32-bit integers from each worker, and gives [workers, n] to all."""
+        self.share, self._gather = share or Share(), gather
 
     @property
     def is_chief(self) -> bool:
@@ -56,7 +56,7 @@ class Workers:
 
     def merge(self, mine: Batch) -> Batch:
         """The sum of arrays in which each worker has filled its own rows. A worker with no rows passes nothing."""
-        if not self._strategy:
+        if self.share.count == 1:
             return mine
         packed = io.BytesIO()
         np.savez(packed, **mine)
@@ -77,20 +77,3 @@ class Workers:
         yield
         if self.is_chief:
             self.wait()
-
-    def _gather(self, mine: np.ndarray) -> np.ndarray:
-        """[n] from each worker to [workers, n] on all."""
-        if not self._strategy:
-            return mine[None]
-        everyone = self._all_gather(mine[None]).numpy()
-        return everyone[:: len(everyone) // self.share.count]  # each of a worker's devices sent a copy
-
-    @functools.cached_property
-    def _all_gather(self) -> Any:
-        strategy = self._strategy
-        assert strategy
-
-        def gather(row: tf.Tensor) -> tf.Tensor:
-            return strategy.gather(strategy.run(tf.identity, (row,)), axis=0)
-
-        return tf.function(gather, input_signature=[tf.TensorSpec([1, None], tf.int32)], autograph=False)

@@ -7,7 +7,8 @@ import os
 import tensorflow as tf
 
 from processors import UserError, files
-from xltune.engines.devices import device_count, device_kind, has_nvidia_gpu, tpu_address
+from xltune.engines.devices import device_count, device_kind, has_nvidia_gpu, tensorflow_has_accelerator, tpu_address
+from xltune.engines.jax_installation import has_accelerator_plugin, jax_obstacle
 from xltune.settings.groups import HardwareFlags
 from xltune.training.engine import Engine
 from xltune.training.model_fn import Compute
@@ -17,17 +18,43 @@ log = logging.getLogger("xltune")
 
 
 def check_hardware(hardware: HardwareFlags) -> None:
-    if cluster_size() > 1 and hardware.uses_tpu:  # in this order, so that TF_CONFIG is always checked
+    several_workers = cluster_size() > 1  # first, so that TF_CONFIG is always checked
+    if hardware.engine == "jax":
+        if obstacle := jax_obstacle():
+            raise UserError(f"--engine=jax cannot be used: {obstacle}.")
+        if _is_remote_tpu(hardware):
+            raise UserError(
+                f"--engine=jax cannot reach the TPU {tpu_address(hardware)} from another machine. Run xltune on the "
+                "TPU VM itself, with --tpu=local."
+            )
+    elif several_workers and hardware.uses_tpu:
         raise UserError("One process drives all hosts of a TPU, but TF_CONFIG names several workers. Unset TF_CONFIG.")
     if hardware.engine == "estimator" and (obstacle := _estimator_obstacle(hardware)):
         raise UserError(f"--engine=estimator cannot be used: {obstacle}. Use --engine=strategy.")
 
 
+def uses_jax(hardware: HardwareFlags) -> bool:
+    """As asked, or where JAX sees an accelerator that TensorFlow does not."""
+    if hardware.engine != "auto":
+        return hardware.engine == "jax"
+    # Starting JAX takes hold of the accelerator, so it is asked last.
+    if cluster_size() > 1 or _is_remote_tpu(hardware) or not has_accelerator_plugin() or tensorflow_has_accelerator():
+        return False
+    if obstacle := jax_obstacle():
+        log.warning("JAX may see an accelerator that TensorFlow does not, but cannot be used: %s.", obstacle)
+        return False
+    from xltune.engines import jax_devices
+
+    return jax_devices.start(hardware) != "cpu"
+
+
 def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
     """`scratch_dir` is a folder that a remote TPU can read."""
     check_hardware(hardware)
+    if uses_jax(hardware):
+        return _open_jax(hardware)
     compute = Compute(padded=hardware.uses_tpu or bool(hardware.seq_bucket_lengths), bfloat16=hardware.use_bfloat16)
-    if hardware.uses_tpu and tpu_address(hardware) != "local" and not files.is_remote(scratch_dir):
+    if _is_remote_tpu(hardware) and not files.is_remote(scratch_dir):
         log.warning("The TPU's hosts write the checkpoints, so they must reach %s. A bucket is usual.", scratch_dir)
     obstacle = _estimator_obstacle(hardware)
     if hardware.engine != "strategy" and not obstacle:
@@ -42,6 +69,20 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
 
     why = "as asked" if hardware.engine == "strategy" else str(obstacle)
     return _announced(StrategyEngine.on(hardware, compute), "strategy", why, device_kind(hardware))
+
+
+def _open_jax(hardware: HardwareFlags) -> Engine:
+    from xltune.engines.jax_devices import open_devices
+    from xltune.engines.jax_engine import JaxEngine
+
+    devices, local, workers = open_devices(hardware)
+    engine = JaxEngine(devices, local, Compute(padded=True, bfloat16=hardware.use_bfloat16), workers)
+    why = "as asked" if hardware.engine == "jax" else "it sees an accelerator that TensorFlow does not"
+    return _announced(engine, "jax", why, "CPU" if local[0].platform == "cpu" else local[0].device_kind)
+
+
+def _is_remote_tpu(hardware: HardwareFlags) -> bool:
+    return hardware.uses_tpu and tpu_address(hardware) != "local"
 
 
 def _announced(engine: Engine, name: str, why: str, kind: str) -> Engine:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import importlib.metadata
 import logging
 import os
 import signal
@@ -61,6 +62,12 @@ def device_kind(hardware: HardwareFlags) -> str:
     if hardware.uses_tpu or not gpus:
         return "TPU" if hardware.uses_tpu else "CPU"
     return f"GPU ({tf.config.experimental.get_device_details(gpus[0]).get('device_name', 'of unknown model')})"
+
+
+def tensorflow_has_accelerator() -> bool:
+    """Its build for TPUs counts, since it may list their cores only once it has started them."""
+    is_tpu_build = any(importlib.metadata.distributions(name="tensorflow-tpu"))
+    return is_tpu_build or any(device.device_type != "CPU" for device in tf.config.list_physical_devices())
 
 
 def has_nvidia_gpu() -> bool:

@@ -31,7 +31,7 @@ estimator = tf.compat.v1.estimator
 class EstimatorEngine:
     def __init__(self, hardware: HardwareFlags, compute: Compute, scratch_dir: str) -> None:
         self._hardware, self._compute, self._scratch_dir = hardware, compute, scratch_dir
-        self._tpu = hardware.uses_tpu
+        self._tpu = self.static_shapes = hardware.uses_tpu
         cores = hardware.num_tpu_cores or hardware.num_hosts * (hardware.num_core_per_host or 8)
         self.local_replicas, self.workers = cores if self._tpu else 1, Workers()
         self._predictor: _OpenPredictor | None = None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from data.batching import Share
 from data.store import Batch
 from modeling.checkpoints import Weights
 from modeling.model import InferenceModel
@@ -15,7 +16,7 @@ from xltune.settings.groups import HardwareFlags
 from xltune.training.model_fn import Compute, predict_step, train_step
 from xltune.training.state import TrainState
 from xltune.training.supervisor import Supervisor
-from xltune.workers import Workers
+from xltune.workers import Workers, cluster
 
 _LOOP_BYTES = 1 << 28  # the most input that is sent for one loop
 
@@ -32,9 +33,9 @@ class StrategyEngine:
     ) -> None:
         """`local` spans this worker's devices. With `static`, each shape of batch gets a graph of its own."""
         self._strategy, self._local, self._compute = strategy, local, compute
-        self._steps_per_loop, self._static = steps_per_loop, static
+        self._steps_per_loop, self.static_shapes = steps_per_loop, static
         self.local_replicas = local.num_replicas_in_sync
-        self.workers = Workers(strategy if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else None)
+        self.workers = _workers_of(strategy)
         self._predictor: _Predictor | None = None
 
     @classmethod
@@ -46,7 +47,7 @@ class StrategyEngine:
         self.close()
         job, strategy = supervisor.job, self._strategy
         with strategy.scope():
-            state = TrainState(job, supervisor.values, _make_variable, compact=not self._static)
+            state = TrainState(job, supervisor.values, _make_variable, compact=not self.static_shapes)
         for variable, value in state.starting_values():
             variable.assign(value)
 
@@ -70,7 +71,7 @@ class StrategyEngine:
             )
             return total / tf.cast(count, tf.float32)
 
-        run = _Graphs(loop, static_from_axis=1 if self._static else None)
+        run = _Graphs(loop, static_from_axis=1 if self.static_shapes else None)
         while not supervisor.done:
             batches = self._next_loop(supervisor)
             if supervisor.advance(len(batches["index"]), float(run(batches))):
@@ -81,7 +82,7 @@ class StrategyEngine:
     def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         if self._predictor is None or self._predictor.model != model:
             self.close()
-            self._predictor = _Predictor(self._local, model, self._compute, self._static)
+            self._predictor = _Predictor(self._local, model, self._compute, self.static_shapes)
         self._predictor.load(weights)
         for batch in batches:
             yield {key: values.numpy() for key, values in self._predictor.run(batch).items()}
@@ -143,6 +144,22 @@ class _Graphs:
     def _shape(self, values: np.ndarray) -> tuple[int | None, ...]:
         free = values.ndim if self._first_static is None else self._first_static
         return (None,) * free + values.shape[free:]
+
+
+def _workers_of(strategy: tf.distribute.Strategy) -> Workers:
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return Workers()
+    addresses, index = cluster()
+
+    @tf.function(input_signature=[tf.TensorSpec([1, None], tf.int32)], autograph=False)
+    def from_all_devices(row: tf.Tensor) -> tf.Tensor:
+        return strategy.gather(strategy.run(tf.identity, (row,)), axis=0)
+
+    def gather(mine: np.ndarray) -> np.ndarray:
+        everyone = from_all_devices(mine[None]).numpy()
+        return everyone[:: len(everyone) // len(addresses)]  # each of a worker's devices sent a copy
+
+    return Workers(Share(index, len(addresses)), gather)
 
 
 def _make_variable(name: str, shape: tuple[int, ...], dtype: tf.DType) -> tf.Variable:

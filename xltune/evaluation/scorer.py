@@ -27,6 +27,7 @@ class Predictor(Protocol):
 
     workers: Workers
     local_replicas: int  # this worker's devices
+    static_shapes: bool  # it compiles a program for each shape of batch, so there must be few
 
     def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The outputs of each batch, on this worker's devices alone."""
@@ -48,7 +49,7 @@ class Scorer:
 
     def padding(self, backbone: Backbone) -> Padding:
         hardware, length = self._hardware, backbone.record_length
-        buckets = hardware.seq_bucket_lengths or ((length,) if hardware.uses_tpu else ())
+        buckets = hardware.seq_bucket_lengths or ((length,) if self._engine.static_shapes else ())
         lengths = tuple(sorted({min(bucket, length) for bucket in buckets}))
         return Padding(lengths, hardware.emit_position_ids, backbone.length_flag)
 

@@ -1,4 +1,4 @@
-"""One replica's work on one batch. Both engines build their graphs from these two functions."""
+"""One replica's work on one batch. Every engine builds its programs from these functions."""
 
 import math
 from collections.abc import Callable
@@ -29,13 +29,20 @@ def predict_step(model: InferenceModel, weights: Tensors, batch: Tensors, comput
 
 def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, all_sum: AllSum = list) -> tf.Tensor:
     """Makes one update, and returns the whole batch's loss before it: NaN if a gradient is not finite."""
+    (counts,) = all_sum([job.model.loss_counts(batch)])
+    return apply_gradients(job, state, all_sum(loss_and_gradients(job, state, batch, counts, compute)))
+
+
+def loss_and_gradients(
+    job: Job, state: TrainState, batch: Tensors, counts: tf.Tensor, compute: Compute
+) -> list[tf.Tensor]:
+    """This replica's share of the loss, and of each trained weight's gradient. `counts` are the whole batch's."""
     step = state.variables[STEP].read_value()
     all_weights = {name: state.variables[name].read_value() for name in job.model.specs}
     weights = {name: all_weights[name] for name in state.trained_names}
     batch = {**batch, "input_ids": state.table_rows(batch["input_ids"])}
-    (counts,) = all_sum([job.model.loss_counts(batch)])
 
-    def loss_and_gradients(part: Tensors) -> list[tf.Tensor]:
+    def of_part(part: Tensors) -> list[tf.Tensor]:
         own = {name: tf.identity(weight) for name, weight in weights.items()} if job.accumulation > 1 else weights
         # A part's first row tells it from every other part of the step, on whichever replica.
         mode = compute.mode((job.seed, tf.cast(step, tf.int32), part["index"][0]))
@@ -46,11 +53,14 @@ def train_step(job: Job, state: TrainState, batch: Tensors, compute: Compute, al
         return [loss, *(tf.zeros_like(weight) if g is None else tf.convert_to_tensor(g) for weight, g in pairs)]
 
     if job.accumulation == 1:
-        totals = loss_and_gradients(batch)
-    else:
-        totals = _accumulate(loss_and_gradients, batch, job.accumulation, [tf.constant(0.0), *weights.values()])
-    loss, *gradients = all_sum(totals)
-    by_name = dict(zip(weights, gradients, strict=True))
+        return of_part(batch)
+    return _accumulate(of_part, batch, job.accumulation, [tf.constant(0.0), *weights.values()])
+
+
+def apply_gradients(job: Job, state: TrainState, totals: list[tf.Tensor]) -> tf.Tensor:
+    """Makes the update from `loss_and_gradients`, summed across replicas. Returns what `train_step` does."""
+    loss, *gradients = totals
+    step, by_name = state.variables[STEP].read_value(), dict(zip(state.trained_names, gradients, strict=True))
     updates, norm, shrinks = job.optimizer.apply(job.model.specs, state.variables, by_name, step)
     with tf.control_dependencies(updates):
         finished = state.finish_step(step, shrinks)

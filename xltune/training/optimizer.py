@@ -8,8 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from modeling.specs import EMBEDDINGS, Specs
-
-BETA_1, BETA_2 = 0.9, 0.999
+from xltune.training.variables import BETA_1, BETA_2, Variable, apply_adam, assign
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +50,7 @@ class Optimizer:
         return {"beta1_power": BETA_1**count, "beta2_power": BETA_2**count} if self.corrects_bias else {}
 
     def apply(
-        self, specs: Specs, variables: Mapping[str, tf.Variable], gradients: Mapping[str, tf.Tensor], step: tf.Tensor
+        self, specs: Specs, variables: Mapping[str, Variable], gradients: Mapping[str, tf.Tensor], step: tf.Tensor
     ) -> tuple[list[tf.Operation], tf.Tensor, dict[str, tf.Tensor]]:
         """Updates one replica's copy of the variables. Returns the updates, the norm, and the share each decayed by."""
         norm = tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients.values()]))
@@ -72,18 +71,9 @@ class Optimizer:
                 with tf.control_dependencies([norm]):  # by then no gradient needs the old value
                     decay = [assign(weight, weight.value() * (1 - shrinks[name]))]
             with tf.control_dependencies(decay):
-                update = tf.raw_ops.ResourceApplyAdam(
-                    var=weight.handle,
-                    m=first.handle,
-                    v=second.handle,
-                    grad=gradient * scale,
-                    lr=rate,
-                    beta1=BETA_1,
-                    beta2=BETA_2,
-                    epsilon=self.epsilon,
-                    **powers,
+                updates.append(
+                    apply_adam(weight, first, second, gradient * scale, rate=rate, epsilon=self.epsilon, **powers)
                 )
-            updates.append(update)
         return updates, norm, shrinks
 
     def _layer_factors(self, specs: Specs) -> dict[str, float]:
@@ -94,8 +84,3 @@ class Optimizer:
             name: 1.0 if spec.layer in unscaled else self.layer_decay_rate ** (top - (spec.layer or 0))
             for name, spec in specs.items()
         }
-
-
-def assign(variable: tf.Variable, value: tf.Tensor) -> tf.Operation:
-    """Through the handle, so that each replica sets its own copy: all compute the same value."""
-    return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from data.batching import TrainingBatches
 from modeling.model import Model
-from xltune.training.optimizer import Optimizer, assign
+from xltune.training.optimizer import Optimizer
+from xltune.training.variables import assign
 
 # An engine's way to make a variable of zeros, from a name, a shape and a type.
 MakeVariable = Callable[[str, tuple[int, ...], tf.DType], tf.Variable]
