@@ -89,6 +89,14 @@ class TrainingBatches:
     def at(self, step: int, share: Share) -> Batch:
         """The worker's rows of a step. `index` is each row's place in the whole batch."""
         rows, passes = (part[step % self._window] for part in self._window_plan(step // self._window))
+        return self._batch(rows, passes, share)
+
+    def longest(self) -> Batch:
+        """A whole batch of the largest shape that a step can have."""
+        rows = np.full(self.size, np.argmax(self.store.lengths))
+        return self._batch(rows, np.zeros_like(rows), Share())
+
+    def _batch(self, rows: np.ndarray, passes: np.ndarray, share: Share) -> Batch:
         mine = np.arange(self.size, dtype=np.int32).reshape(share.count, -1)[share.index]
         # Every worker knows the whole batch's lengths, so all choose the same bucket without a word between them.
         batch = self._padding.read(self.store, rows[mine], self._padding.length_for(self.store.lengths[rows]))

@@ -8,6 +8,8 @@ from tests.support import ENGINES
 
 # No test may reach a cloud metadata server, whatever a library tries.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
+os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+os.environ.update(JAX_NUM_CPU_DEVICES="4")  # the JAX engine still takes one, unless --num_core_per_host asks for more
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -27,6 +29,17 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set XLTUNE_TEST_DATA to a folder of the public data sets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def with_jax(tmp_path_factory):
+    """Skips where there is no JAX. Its compilations, and those of started processes, go to the folder returned."""
+    jax = pytest.importorskip("jax")
+    folder = tmp_path_factory.mktemp("compilations")
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    return folder
 
 
 @pytest.fixture(params=ENGINES)

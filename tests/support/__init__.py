@@ -10,7 +10,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests" / "golden"
 HAS_ESTIMATOR = importlib.util.find_spec("tensorflow_estimator") is not None
-HAS_JAX = importlib.util.find_spec("jax") is not None
 ENGINES = ["estimator", "strategy"] if HAS_ESTIMATOR else ["strategy"]
 
 _INPUTS = ("data_dir", "init_checkpoint", "bert_config_file", "vocab_file", "model_config_path", "spiece_model_file")

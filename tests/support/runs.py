@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -86,6 +87,25 @@ def started(calls, path, **environment):
         finally:
             process.kill()
             print(path.with_suffix(".log").read_text())
+
+
+@contextlib.contextmanager
+def two_workers(folder, calls, *, second=None, **environment):
+    """`second` changes the calls of the worker that is not the chief."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as other:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, other)]}
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                started(
+                    own,
+                    folder / f"worker{index}.json",
+                    TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+                    **environment,
+                )
+            )
+            for index, own in enumerate([calls, calls | (second or {})])
+        ]
 
 
 def outcomes(path):

@@ -8,18 +8,26 @@ import tensorflow as tf
 
 from processors import UserError, files
 from xltune.engines.devices import device_count, device_kind, has_nvidia_gpu, tensorflow_has_accelerator, tpu_address
-from xltune.engines.jax_installation import has_accelerator_plugin, jax_obstacle
+from xltune.engines.jax_installation import has_accelerator_plugin, has_libtpu, jax_obstacle
+from xltune.engines.tpu_slices import named_slice
 from xltune.settings.groups import HardwareFlags
 from xltune.training.engine import Engine
 from xltune.training.model_fn import Compute
-from xltune.workers import cluster_size
+from xltune.workers import Workers, cluster_size
 
 log = logging.getLogger("xltune")
 
 
 def check_hardware(hardware: HardwareFlags) -> None:
     several_workers = cluster_size() > 1  # first, so that TF_CONFIG is always checked
-    if hardware.engine == "jax":
+    if hardware.compile_for_tpu:
+        named_slice(hardware.compile_for_tpu)
+        if jax_obstacle() or not has_libtpu():
+            raise UserError(
+                "--compile_for_tpu needs JAX and the TPU compiler, libtpu. Install xltune[tpu], on Linux with Python "
+                "3.12 or later."
+            )
+    elif hardware.engine == "jax":
         if obstacle := jax_obstacle():
             raise UserError(f"--engine=jax cannot be used: {obstacle}.")
         if _is_remote_tpu(hardware):
@@ -51,7 +59,7 @@ def uses_jax(hardware: HardwareFlags) -> bool:
 def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
     """`scratch_dir` is a folder that a remote TPU can read."""
     check_hardware(hardware)
-    if uses_jax(hardware):
+    if hardware.compile_for_tpu or uses_jax(hardware):
         return _open_jax(hardware)
     compute = Compute(padded=hardware.uses_tpu or bool(hardware.seq_bucket_lengths), bfloat16=hardware.use_bfloat16)
     if _is_remote_tpu(hardware) and not files.is_remote(scratch_dir):
@@ -74,9 +82,14 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
 def _open_jax(hardware: HardwareFlags) -> Engine:
     from xltune.engines.jax_devices import open_devices
     from xltune.engines.jax_engine import JaxEngine
+    from xltune.engines.tpu_memory import chips_of
 
+    compute = Compute(padded=True, bfloat16=hardware.use_bfloat16)
+    if hardware.compile_for_tpu:  # an engine that runs nothing, but shapes and checks the batches as that TPU would
+        chips = chips_of(named_slice(hardware.compile_for_tpu))
+        return JaxEngine(chips, chips, compute, Workers())
     devices, local, workers = open_devices(hardware)
-    engine = JaxEngine(devices, local, Compute(padded=True, bfloat16=hardware.use_bfloat16), workers)
+    engine = JaxEngine(devices, local, compute, workers)
     why = "as asked" if hardware.engine == "jax" else "it sees an accelerator that TensorFlow does not"
     return _announced(engine, "jax", why, "CPU" if local[0].platform == "cpu" else local[0].device_kind)
 

@@ -1,5 +1,6 @@
 """The shared steps as JAX programs. Each device holds all weights, and takes an equal part of a batch's rows."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,6 @@ def predict_program(model: InferenceModel, compute: Compute, placement: Placemen
     """From the weights and a batch to the outputs."""
 
     def predict(weights: Arrays, batch: Arrays) -> Arrays:
-        return call_tensorflow(lambda *tensors: predict_step(model, *tensors, compute=compute), weights, batch)
+        return call_tensorflow(functools.partial(predict_step, model, compute=compute), weights, batch)
 
     return jax.jit(placement.on_each_device(predict, _BY_ROWS))

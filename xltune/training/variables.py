@@ -1,5 +1,7 @@
 """The two ways in which a step changes a variable, for TensorFlow's variables and for stand-ins."""
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
 BETA_1, BETA_2 = 0.9, 0.999
@@ -17,7 +19,7 @@ class TracedVariable:
     read_value = value
 
 
-Variable = tf.Variable | TracedVariable
+Variable: TypeAlias = tf.Variable | TracedVariable
 
 
 def assign(variable: Variable, value: tf.Tensor) -> tf.Operation:

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from processors import UserError
-from tests.support import HAS_ESTIMATOR
-from xltune.engines import devices
+from tests.support import HAS_ESTIMATOR, ROOT
+from xltune.engines import choice, devices, jax_installation
 from xltune.engines.choice import open_engine
 from xltune.settings.groups import HardwareFlags
 
@@ -34,6 +34,52 @@ def test_the_device_is_named_and_an_idle_gpu_is_warned_of(
         open_engine(HardwareFlags(engine=engine), str(tmp_path))
     assert "on 1 x CPU" in caplog.text
     assert ("Install xltune[gpu]" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("jax_sees", "tensorflow_sees", "flags", "chosen"),
+    [
+        ("tpu", False, {}, True),
+        ("tpu", False, {"tpu": "local"}, True),
+        ("gpu", False, {}, True),
+        ("gpu", True, {}, False),
+        ("cpu", False, {}, False),
+        ("tpu", False, {"engine": "strategy"}, False),
+        ("tpu", False, {"tpu": "grpc://127.0.0.1:9"}, False),
+    ],
+)
+def test_auto_takes_jax_for_what_only_jax_sees(jax_sees, tensorflow_sees, flags, chosen, with_jax, monkeypatch):
+    monkeypatch.setattr("jax.default_backend", lambda: jax_sees)
+    monkeypatch.setattr(choice, "has_accelerator_plugin", lambda: True)
+    monkeypatch.setattr(choice, "tensorflow_has_accelerator", lambda: tensorflow_sees)
+    assert choice.uses_jax(HardwareFlags(**flags)) == chosen
+
+
+@pytest.mark.parametrize(
+    ("version", "flags", "message"),
+    [
+        ("0.7.2", {}, r"needs JAX 0.12, but this is 0.7.2. Install xltune\[jax\]"),
+        ("0.13.0", {}, "but this is 0.13.0"),
+        ("0.12.2", {"tpu": "grpc://127.0.0.1:9"}, "on the TPU VM itself"),
+        ("0.12.2", {"tpu": "local"}, r"No TPU could be started at --tpu=local \(JAX sees only a CPU\)"),
+    ],
+)
+def test_jax_is_refused_where_it_cannot_serve(version, flags, message, with_jax, monkeypatch, tmp_path):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: version)
+    with pytest.raises(UserError, match=message):
+        open_engine(HardwareFlags(engine="jax", **flags), str(tmp_path))
+
+
+def test_without_jax_its_engine_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    with pytest.raises(UserError, match=r"JAX is not installed. Install xltune\[jax\]"):
+        open_engine(HardwareFlags(engine="jax"), str(tmp_path))
+
+
+def test_the_extras_install_a_jax_that_the_engine_accepts():
+    bounds = ">={}.{},<{}.{}".format(*jax_installation.VERSIONS[0], *jax_installation.VERSIONS[1])
+    project = (ROOT / "pyproject.toml").read_text()
+    assert f'"jax{bounds}"' in project and f'"jax[tpu]{bounds}"' in project
 
 
 def test_a_cluster_of_one_worker_is_one_process(monkeypatch, tmp_path):

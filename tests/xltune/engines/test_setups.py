@@ -1,16 +1,25 @@
 """However the work is divided, the results are one device's."""
 
-import contextlib
 import json
 import signal
-import socket
 
 import numpy as np
 import pytest
 
 import xltune
 from tests.support import GOLDEN, HAS_ESTIMATOR, golden_flags, read_json, read_records, read_table, read_variables
-from tests.support.runs import BERT, NO_DROPOUT, difference, one_layer, outcomes, saved_steps, started, training
+from tests.support.marks import exhaustive
+from tests.support.runs import (
+    BERT,
+    NO_DROPOUT,
+    difference,
+    one_layer,
+    outcomes,
+    saved_steps,
+    started,
+    training,
+    two_workers,
+)
 
 WEIGHTS, SCORES = 3e-5, 5e-5  # the golden tolerances
 BATCH = 6  # for prediction; four devices do not divide it
@@ -76,24 +85,6 @@ def check_predictions(folder):
         np.testing.assert_allclose(np.array([row[2:] for row in rows], float), expected[:count], atol=SCORES, rtol=0)
 
 
-@contextlib.contextmanager
-def two_workers(folder, calls, *, second=None):
-    """`second` changes the calls of the worker that is not the chief."""
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as other:
-        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, other)]}
-    with contextlib.ExitStack() as stack:
-        yield [
-            stack.enter_context(
-                started(
-                    own,
-                    folder / f"worker{index}.json",
-                    TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
-                )
-            )
-            for index, own in enumerate([calls, calls | (second or {})])
-        ]
-
-
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory):
     folder = tmp_path_factory.mktemp("one")
@@ -125,6 +116,31 @@ def test_a_run_may_change_engine(one_device, tmp_path):
     xltune.run(**whole_run(tmp_path, engine="estimator", **only_training))
     assert saved_steps(tmp_path / "run") == [3, 6]
     check_run(tmp_path, xltune.run(**whole_run(tmp_path, engine="strategy")), one_device)
+
+
+@pytest.mark.slow
+def test_a_run_may_change_to_jax_and_back(with_jax, one_device, tmp_path):
+    only_training = {"do_eval": False, "do_predict": False, "stop_after_steps": 3}
+    on_jax = {"engine": "jax", "num_core_per_host": 4, "grad_accum_steps": 2}
+    xltune.run(**whole_run(tmp_path, **only_training))
+    xltune.run(**whole_run(tmp_path, **only_training, **on_jax))
+    xltune.run(**whole_run(tmp_path, **only_training))
+    ours, theirs = (read_variables(tmp_path / f"run/model.ckpt-{step}") for step in (6, 3))
+    assert {n: (v.shape, v.dtype) for n, v in ours.items()} == {n: (v.shape, v.dtype) for n, v in theirs.items()}
+    check_run(tmp_path, xltune.run(**whole_run(tmp_path, **on_jax)), one_device)  # it only scores and predicts
+
+
+@exhaustive
+def test_jax_predicts_every_row_once_and_in_order(with_jax, tmp_path):
+    for name in ("one", "four", "workers"):
+        (tmp_path / name).mkdir()
+    for name, devices in (("one", 1), ("four", 4)):
+        for flags in predictions(tmp_path / name, engine="jax", num_core_per_host=devices).values():
+            xltune.run(**flags)
+    with two_workers(tmp_path, predictions(tmp_path / "workers", engine="jax")) as workers:
+        assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0]
+    for name in ("one", "four", "workers"):
+        check_predictions(tmp_path / name)
 
 
 @pytest.mark.slow
