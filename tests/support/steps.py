@@ -28,8 +28,8 @@ def model_of(name):
     if name == "masked LM":
         return MaskedLM(BERT)
     if name in STUDENTS:
-        sizes = {"vocab_size": VOCABULARY, "embedding_size": 6, "hidden_size": 5}
-        return Classifier(student_config(architecture=name, **sizes, **({"count": 7} if name == "ngram" else {})), HEAD)
+        sizes = {"count": 7} if name == "ngram" else {"embedding_size": 6}
+        return Classifier(student_config(architecture=name, vocab_size=VOCABULARY, hidden_size=5, **sizes), HEAD)
     if name == "xlnet":
         return Classifier(XLNET, HEAD)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """The JAX engine on CPU devices, against the originals and against TensorFlow's own run of the same step."""
 
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,8 @@ def test_two_workers_that_are_stopped_and_killed_end_as_an_unbroken_run(with_jax
     signals = {"stopped": broken | {"signal": (2, signal.SIGTERM)}, "killed": broken | {"signal": (5, signal.SIGKILL)}}
     with two_workers(tmp_path, dict.fromkeys(signals, broken), second=signals, JAX_NUM_CPU_DEVICES="1") as workers:
         assert workers[1].wait(TIMEOUT) == -signal.SIGKILL
-        workers[0].wait(TIMEOUT)
+        while workers[0].poll() is None and "killed" not in (tmp_path / "worker0.out").read_text():
+            time.sleep(0.1)  # not until it exits: JAX first waits for the lost worker
     found = outcomes(tmp_path / "worker0.json")
     assert found["stopped"].startswith("Saved at step 2.")
     assert found["killed"].startswith("A worker was lost")
@@ -109,7 +111,8 @@ def test_bfloat16_stays_close_to_float32(tmp_path):
     assert 1e-6 < np.abs(full - half).max() < 5e-3
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[] if n == "bilstm" else exhaustive) for n in NETWORKS])
+@exhaustive
+@pytest.mark.parametrize("name", NETWORKS)
 def test_each_networks_steps_are_tensorflows_and_hold_nothing_of_the_cpu(name):
     """TensorFlow runs under XLA here, and so draws the same dropout masks."""
     import jax

@@ -48,7 +48,7 @@ def test_libtpu_compiles_every_network(tpu, names):
 @pytest.mark.slow
 def test_it_names_the_accumulation_that_fits_and_trains_nothing(tpu_memory, monkeypatch, capsys, tmp_path):
     flags = training(tmp_path / "run", **one_layer(tmp_path), train_batch_size=4 * 67, do_eval=True)  # 67 is prime
-    room = 3 << 20  # for the weights, but not for 67 rows at once
+    room = 1 << 20  # for the weights, but not for 67 rows at once
     monkeypatch.setitem(SLICES, "v5e-4", dataclasses.replace(SLICES["v5e-4"], chip_bytes=room))
     found = xltune.run(**flags, compile_for_tpu="v5e-4")["training_memory"]
 
