@@ -89,6 +89,7 @@ def test_a_program_that_the_compiler_finds_too_large_does_not_fit(words, size, t
         ({"compile_for_tpu": "v5e-3"}, "v5e-3 is not known. Give v5e or v6e"),
         ({"do_train": False, "do_eval": True}, "needs --do_train or --do_pretrain"),
         ({"auto": True}, "cannot go with --auto"),
+        ({"overwrite": True}, "cannot go with --auto, --overwrite"),
         ({}, r"needs JAX and the TPU compiler, libtpu. Install xltune\[tpu\]"),
     ],
 )
