@@ -38,6 +38,7 @@ from xltune.stages.audit import SUSPECTS, audit
 from xltune.stages.baselines import baselines
 from xltune.stages.calibrate import calibrate
 from xltune.stages.choose import choose
+from xltune.stages.compile_for_tpu import compile_for_tpu
 from xltune.stages.cross_validate import FOLDS, cross_validate
 from xltune.stages.distill import Student, distill
 from xltune.stages.dump import dump
@@ -46,7 +47,7 @@ from xltune.stages.export import export, export_without_head
 from xltune.stages.label import label
 from xltune.stages.overwrite import overwrite
 from xltune.stages.predict import Predicted, predict
-from xltune.stages.pretrain import pretrain
+from xltune.stages.pretrain import pretrain, pretraining_job
 from xltune.stages.report import Explaining, report, show_in_notebook
 from xltune.stages.stream import stream
 from xltune.stages.train import train
@@ -88,6 +89,9 @@ def _call(given: Settings) -> tuple[Summary, Predicted | None]:
     with plain_failures(), _engine_and_locks(plan, stored) as engine:
         scorer = Scorer(engine, plan.settings.hardware, plan.settings.prediction)
         work = prepare(plan, open_once(plan.source) if plan.source else None, engine, scorer)
+        if plan.settings.hardware.compile_for_tpu:
+            summary.results |= _compile_for_tpu(plan, work, scorer)
+            return summary, None
         predicted = _run(plan, work, engine, scorer, summary)
         engine.workers.wait()
         if engine.workers.is_chief:
@@ -170,6 +174,16 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer, summary: Summar
         of_model = [path for what, path in summary.written.items() if what not in _NOT_OF_THE_MODEL]
         report_outdated(run.path, trained, of_model, is_locked=is_locked)
     return predicted
+
+
+def _compile_for_tpu(plan: Plan, work: Work, scorer: Scorer) -> dict[str, Any]:
+    hardware, found = plan.settings.hardware, {}
+    if work.origin and plan.settings.stages.do_pretrain:
+        job, evaluation = pretraining_job(plan, work.origin, work.texts, scorer)
+        found["pretraining_memory"] = compile_for_tpu(hardware, "Pretraining", job, evaluation)
+    if work.training:
+        found["training_memory"] = compile_for_tpu(hardware, "Training", work.training.job, work.training.evaluation)
+    return found
 
 
 def _leak_notes(work: Work, trained: Trained, dev: Split) -> list[str]:

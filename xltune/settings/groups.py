@@ -283,8 +283,13 @@ class PredictionsFlags:
 class HardwareFlags:
     """Hardware. Several machines are set up by the `TF_CONFIG` environment variable."""
 
-    engine: Literal["auto", "estimator", "strategy"] = flag(
-        "auto", "`TPUEstimator` (TensorFlow 2.15 only) or `tf.distribute`. `auto` takes the first where it can serve."
+    engine: Literal["auto", "estimator", "strategy", "jax"] = flag(
+        "auto",
+        "`TPUEstimator` (TensorFlow 2.15 only), `tf.distribute` or JAX. `auto` takes JAX for an accelerator that only "
+        "JAX sees, and else the first that can serve.",
+    )
+    compile_for_tpu: str | None = flag(
+        None, "Train nothing: compile the step for a TPU such as `v5e-8`, and print whether it fits. Needs no TPU."
     )
     use_tpu: bool | None = flag(None, "Run on a TPU. Default: true if `--tpu` is given.")
     tpu: str | None = flag(None, "`local` on a TPU VM, a TPU's name or its `grpc://` address.", aliases=("tpu_name",))
@@ -292,7 +297,7 @@ class HardwareFlags:
     gcp_project: str | None = flag(None, "The project of a named TPU.")
     master: str | None = flag(None, "A TPU's address, in place of `--tpu`.")
     tpu_job_name: str | None = flag(None, "The name of the TPU workers' job.")
-    num_hosts: int = flag(1, "TPU hosts, for the `estimator` engine.", least=1)
+    num_hosts: int = flag(1, "TPU hosts, for the `estimator` and `jax` engines.", least=1)
     num_core_per_host: int | None = flag(
         None, "TPU cores a host (default 8), or GPUs to use (default all), or virtual CPU devices.", least=1
     )

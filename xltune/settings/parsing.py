@@ -170,6 +170,11 @@ def check_request(settings: Settings) -> None:
         raise UserError("--time_budget is for --auto. Add that, or set the length with --train_steps.")
     if settings.automatic.auto and not settings.stages.do_train:
         raise UserError("--auto chooses how to train, so it cannot go with --nodo_train. Leave one out.")
+    does_work = settings.automatic.auto or settings.iterating.overwrite or settings.iterating.folds
+    if settings.hardware.compile_for_tpu and (does_work or not settings.starts_training):
+        raise UserError(
+            "--compile_for_tpu needs --do_train or --do_pretrain, and cannot go with --auto, --overwrite or --folds."
+        )
     if not settings.needs_model and not settings.stages.do_inspect:
         raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):

@@ -8,7 +8,7 @@ from typing import Any
 from processors import UserError, files, hold_out
 from xltune import console
 from xltune.auto.choosing import Chooser, survey
-from xltune.engines.choice import open_engine
+from xltune.engines.choice import open_engine, uses_jax
 from xltune.inputs.texts import Texts
 from xltune.plan.data import plan_data
 from xltune.plan.recall import run_flags
@@ -26,7 +26,7 @@ _FEWEST_TELLING_ROWS = 30
 def choose(settings: Settings, stored: Stored, began: float) -> Settings:
     """`began` is when the call started, by `time.monotonic`."""
     path = files.join(settings.model_dir, AUTO)
-    if not settings.hardware.uses_tpu:  # the Estimator takes longer to start, and gives the same numbers
+    if not settings.hardware.uses_tpu and not uses_jax(settings.hardware):  # the Estimator takes longer to start
         settings = build_settings(with_fallback(settings.given, {"engine": "strategy"}))
     earlier = files.read_stamp(path)
     if stored.run or stored.has_checkpoints:

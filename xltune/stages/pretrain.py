@@ -30,7 +30,7 @@ from xltune.storage.run_record import RunRecord
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, build_job, check_batch
-from xltune.training.state import write_checkpoint
+from xltune.training.state import Job, write_checkpoint
 from xltune.workers import Workers
 
 log = logging.getLogger("xltune")
@@ -55,13 +55,9 @@ def pretrain(
     """The pretrained model, its scores, and whether the run is finished."""
     settings, backbone = plan.settings, origin.backbone.without_windows()  # pretraining splits long texts itself
     model, flags, seed = backbone.masked_lm(), settings.pretraining, settings.training.seed
-    if flags.pretrain_records:
-        paths, masker = files.expand(flags.pretrain_records, "--pretrain_records"), None
-    else:
-        paths, masker = _make_records(settings, backbone, texts, scorer.workers)
-    train, held_out = _split(paths, backbone.schema, flags, masker)
+    job, evaluation = pretraining_job(plan, origin, texts, scorer)
     identity = {
-        "training data": train.fingerprint,
+        "training data": job.batches.store.fingerprint,
         "model": backbone.describe(),
         "starting weights": fingerprint_of(origin.weights) if origin.weights else "random",
         "--seed": seed,
@@ -76,21 +72,6 @@ def pretrain(
         select_metric="masked_lm_loss",
     )
     folder, start = RunFolder(settings.pretrained_dir), starting_weights(model.specs, origin.weights, seed)
-    padding, evaluation = scorer.padding(backbone), None
-    job = build_job(
-        model,
-        train,
-        plan.pretraining,
-        backbone=backbone,
-        padding=padding,
-        accumulation=settings.control.grad_accum_steps,
-        finish=pretraining_records.finisher(train, padding, masker),
-        by_bucket=True,
-    )
-    if len(held_out):  # these records keep their masks, so that scores before and after can be compared
-        finish = pretraining_records.finisher(held_out, padding, None)
-        batches = scorer.batches(held_out, backbone, "eval_batch_size", flags.pretrain_batch_size, finish)
-        evaluation = Evaluation(batches, _OUTPUTS, _score)
 
     def scores(weights: Weights) -> dict[str, float]:
         return scorer.scores(model, weights, evaluation) if evaluation else {}
@@ -107,6 +88,33 @@ def pretrain(
         released = {name: weights[name] for name in model.specs}  # as in a released folder: no moments and no step
         save_as(folder.file("bert_model.ckpt"), lambda prefix: write_checkpoint(prefix, released))
     return Origin(origin.backbone, weights, hub=origin.hub), results, finished
+
+
+def pretraining_job(plan: Plan, origin: Origin, texts: Texts, scorer: Scorer) -> tuple[Job, Evaluation | None]:
+    """The job, and the held-out records that score it."""
+    settings, backbone = plan.settings, origin.backbone.without_windows()
+    model, flags = backbone.masked_lm(), settings.pretraining
+    if flags.pretrain_records:
+        paths, masker = files.expand(flags.pretrain_records, "--pretrain_records"), None
+    else:
+        paths, masker = _make_records(settings, backbone, texts, scorer.workers)
+    train, held_out = _split(paths, backbone.schema, flags, masker)
+    padding, evaluation = scorer.padding(backbone), None
+    job = build_job(
+        model,
+        train,
+        plan.pretraining,
+        backbone=backbone,
+        padding=padding,
+        accumulation=settings.control.grad_accum_steps,
+        finish=pretraining_records.finisher(train, padding, masker),
+        by_bucket=True,
+    )
+    if len(held_out):  # these records keep their masks, so that scores before and after can be compared
+        finish = pretraining_records.finisher(held_out, padding, None)
+        batches = scorer.batches(held_out, backbone, "eval_batch_size", flags.pretrain_batch_size, finish)
+        evaluation = Evaluation(batches, _OUTPUTS, _score)
+    return job, evaluation
 
 
 def _score(outputs: Batch) -> dict[str, float]:
