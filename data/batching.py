@@ -17,6 +17,7 @@ Finish = Callable[[Batch, np.ndarray, np.ndarray], None]
 
 USUAL_LENGTH = 512  # the longest row for which default batch sizes are meant
 _WINDOW = 64  # batches whose rows are regrouped by bucket together
+_ARRIVALS = "arrivals"  # how often each row of a result came
 T = TypeVar("T")
 
 
@@ -88,6 +89,14 @@ class TrainingBatches:
     def at(self, step: int, share: Share) -> Batch:
         """The worker's rows of a step. `index` is each row's place in the whole batch."""
         rows, passes = (part[step % self._window] for part in self._window_plan(step // self._window))
+        return self._batch(rows, passes, share)
+
+    def longest(self) -> Batch:
+        """A whole batch of the largest shape that a step can have."""
+        rows = np.full(self.size, np.argmax(self.store.lengths))
+        return self._batch(rows, np.zeros_like(rows), Share())
+
+    def _batch(self, rows: np.ndarray, passes: np.ndarray, share: Share) -> Batch:
         mine = np.arange(self.size, dtype=np.int32).reshape(share.count, -1)[share.index]
         # Every worker knows the whole batch's lengths, so all choose the same bucket without a word between them.
         batch = self._padding.read(self.store, rows[mine], self._padding.length_for(self.store.lengths[rows]))
@@ -142,13 +151,29 @@ class SortedBatches:
             yield batch | {"index": rows, "is_real_example": (np.arange(len(rows)) < len(real)).astype(np.float32)}
 
 
-def in_input_order(outputs: Iterable[Mapping[str, np.ndarray]], count: int, keys: Iterable[str]) -> Batch:
-    """Gathers batches of results by their `index`, without the fillers. Rows that no batch holds stay zero."""
-    keys, gathered = tuple(keys), {}
+def in_input_order(
+    outputs: Iterable[Mapping[str, np.ndarray]],
+    count: int,
+    keys: Iterable[str],
+    merge: Callable[[Batch], Batch] = dict,
+) -> Batch:
+    """Gathers batches of results by their `index`, without the fillers. Every row must come exactly once.
+
+    `merge` adds the rows that other workers have gathered to those of this one.
+    """
+    keys, gathered, arrivals = tuple(keys), {}, np.zeros(count, np.float32)
     for batch in outputs:
         real = batch["is_real_example"] > 0
+        np.add.at(arrivals, batch["index"][real], batch["is_real_example"][real])
         for key in keys:
             if key not in gathered:
                 gathered[key] = np.zeros((count, *batch[key].shape[1:]), batch[key].dtype)
             gathered[key][batch["index"][real]] = batch[key][real]
+    gathered = merge(gathered | {_ARRIVALS: arrivals})
+    arrivals = gathered.pop(_ARRIVALS)
+    if (arrivals != 1).any():
+        raise RuntimeError(
+            f"Of {count} rows, the engine left out {(arrivals == 0).sum()} and repeated {(arrivals > 1).sum()}, so its "
+            "results were not used. This is a fault of xltune or of the devices. Try another --engine."
+        )
     return gathered

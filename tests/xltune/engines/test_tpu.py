@@ -1,5 +1,8 @@
 """As much of the TPU paths as a CPU can run. No test connects to anything."""
 
+import signal
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -47,13 +50,23 @@ def stop_before_the_session(creator):
 def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_path):
     from tensorflow.python.tpu import tpu_system_metadata
     from tensorflow.python.training import monitored_session
+    from tensorflow_estimator.python.estimator.tpu import tpu_estimator
 
     from xltune.engines.estimator import EstimatorEngine
+    from xltune.engines.estimator_graphs import EvalGraph
 
     cores, built = 2 * hosts, {}
     metadata = tf.tpu.experimental.TPUSystemMetadata(cores, hosts, 2, None, [])
     monkeypatch.setattr(tpu_system_metadata, "_query_tpu_system_metadata", lambda *_, **__: metadata)
     monkeypatch.setattr(monitored_session.ChiefSessionCreator, "create_session", stop_before_the_session)
+
+    hooks, handlers, start_session = [], [], monitored_session._MonitoredSession.__init__
+
+    def note_hooks(session, creator, its_hooks, *arguments, **options):
+        hooks.append(its_hooks)
+        start_session(session, creator, its_hooks, *arguments, **options)
+
+    monkeypatch.setattr(monitored_session._MonitoredSession, "__init__", note_hooks)
 
     def build_all(engine, supervisor):
         batches = supervisor.evaluation.batches.batches(engine.local_replicas)
@@ -65,6 +78,12 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
             with pytest.raises(BeforeSession) as stop:
                 build()
             built[mode] = stop.value.args
+        for hook in hooks[0]:  # as before a loop of training
+            if isinstance(hook, tpu_estimator.InstallSignalHandlerHook) or type(hook).__module__.startswith("xltune"):
+                hook.before_run(None)
+                handlers.append(signal.getsignal(signal.SIGINT))
+        assert signal.SIG_DFL in handlers
+        assert handlers[-1] == supervisor._on_signal, "Ctrl-C still saves"
         raise BeforeSession
 
     monkeypatch.setattr(EstimatorEngine, "train", build_all)
@@ -72,6 +91,8 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
     with pytest.raises(BeforeSession):
         xltune.run(**training(tmp_path, **FAMILIES[family], **hardware, **flags, do_eval=True))
 
+    ending = [type(hook) for hook in hooks[1]]
+    assert ending.index(EvalGraph) > ending.index(tpu_estimator.TPUInfeedOutfeedSessionHook), "all outputs are in"
     start = read_variables(next((GOLDEN / family / "pretrained").glob("*.index")).with_suffix(""))
     for mode, (graph, values) in built.items():
         whole = graph.as_graph_def()
@@ -82,12 +103,56 @@ def test_the_estimators_tpu_graphs_build(family, hosts, flags, monkeypatch, tmp_
         shapes = {tuple(tf.TensorShape(shape)) for node in feeds for shape in node.attr["shapes"].list.shape}
         assert shapes - {(8 // cores, 1)} == {(8 // cores,), (8 // cores, 48)}  # less predict's stop signal
         assert any(node.op == "CrossReplicaSum" for node in nodes) == (mode == "train")
+        if mode != "train":
+            outfeeds = [op for op in graph.get_operations() if op.type == "OutfeedDequeueTuple"]
+            readers = {reader for op in outfeeds for output in op.outputs for reader in output.consumers()}
+            assert {(op.type, op.outputs[0].shape[0]) for op in readers} == {("ConcatV2", 8)}, "every core's rows"
         if mode != "eval":  # whose weights a hook loads
             loaded = start.keys() & values.keys() - {"global_step"}
             assert len(loaded) > 30
             for name in loaded:
                 np.testing.assert_array_equal(values[name], start[name])
     assert not list(tmp_path.glob(".unfinished*"))
+
+
+def test_tpustrategy_traces_its_loop_and_its_predictions_for_two_cores(monkeypatch, tmp_path):
+    cores = [types.SimpleNamespace(name=f"/job:localhost/replica:0/task:0/device:TPU:{n}") for n in range(2)]
+    metadata = tf.tpu.experimental.TPUSystemMetadata(2, 1, 2, None, cores)
+    monkeypatch.setattr(
+        tf.distribute.cluster_resolver.TPUClusterResolver, "get_tpu_system_metadata", lambda _: metadata
+    )
+    monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", lambda _: None)
+    monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", lambda _: None)
+    graphs, run_graph, train = [], strategy._Graphs.__call__, strategy.StrategyEngine.train
+
+    def trace_only(function, batch):
+        with pytest.raises(tf.errors.OpError, match="TPU"):  # it is traced, and there is nothing to run it on
+            run_graph(function, batch)
+        graphs.extend(traced.graph for traced in function._traced.values())
+        raise BeforeSession
+
+    def trace_both(engine, supervisor):
+        with pytest.raises(BeforeSession):
+            train(engine, supervisor)
+        batches = supervisor.evaluation.batches.batches(engine.local_replicas)
+        list(engine.predict(supervisor.job.model, supervisor.values, batches))
+
+    monkeypatch.setattr(strategy._Graphs, "__call__", trace_only)
+    monkeypatch.setattr(strategy.StrategyEngine, "train", trace_both)
+    flags = {"tpu": "local", "do_eval": True, "eval_batch_size": 8, "use_bfloat16": True, "grad_accum_steps": 2}
+    with pytest.raises(BeforeSession):
+        xltune.run(**training(tmp_path / "run", **one_layer(tmp_path), **flags))
+
+    for graph, trains in zip(graphs, (True, False), strict=True):
+        whole = graph.as_graph_def(add_shapes=True)
+        nodes = [*whole.node, *(node for function in whole.library.function for node in function.node_def)]
+        assert [node.attr["num_replicas"].i for node in nodes if node.op == "TPUReplicateMetadata"] == [2]
+        inputs = [node for node in nodes if node.op == "TPUReplicatedInput" and node.attr["T"].type == tf.int32]
+        assert all(len(set(node.input[:2])) == 2 for node in inputs), "each core has rows of its own"
+        shapes = {tuple(tf.TensorShape(node.attr["_output_shapes"].list.shape[0])) for node in inputs}
+        assert shapes == {(), (4,), (4, 48)}  # the first is the core's number
+        assert any(node.op == "CrossReplicaSum" for node in nodes) == trains
+    assert graphs[1].structured_outputs["logits"].shape == (8, 2)
 
 
 @needs_estimator
