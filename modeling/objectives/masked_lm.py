@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from modeling.network import MaskedEncoder
 from modeling.ops.attention import lay_out
+from modeling.ops.gradients import own_gradient
 from modeling.ops.layers import Tensors, project
 from modeling.ops.mode import Mode
 from modeling.specs import Specs, bias_spec, marked
@@ -91,7 +92,7 @@ class MaskedLM:
 
 
 def _cross_entropy(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    @tf.custom_gradient
+    @own_gradient
     def fused(logits: tf.Tensor) -> Any:
         # The op yields the slope with the loss. TensorFlow's own gradient for it adds a second-order term.
         loss, slope = tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=targets)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
+from modeling.ops.gradients import own_gradient
 from modeling.ops.primitives import primitive
 
 Tensors = Mapping[str, tf.Tensor]
@@ -26,7 +27,7 @@ def dense(weights: Tensors, scope: str, x: tf.Tensor) -> tf.Tensor:
 def embed(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
     """Rows of a table for `ids` [T]. The gradient is dense, so rows of one id are added before any norm is taken."""
 
-    @tf.custom_gradient
+    @own_gradient
     def lookup(table: tf.Tensor) -> Any:
         return tf.gather(table, ids), lambda grad: tf.math.unsorted_segment_sum(grad, ids, tf.shape(table)[0])
 
@@ -42,7 +43,7 @@ def layer_norm(weights: Tensors, scope: str, x: tf.Tensor, epsilon: float) -> tf
 
 @primitive("layer_norm")
 def _normalised(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
-    @tf.custom_gradient
+    @own_gradient
     def normalise(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + epsilon)
@@ -65,7 +66,7 @@ def _column_sums(x: tf.Tensor) -> tf.Tensor:
 
 
 @primitive("gelu_erf")
-@tf.custom_gradient
+@own_gradient
 def _gelu_erf(x: tf.Tensor) -> Any:
     gate = tf.math.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
@@ -77,7 +78,7 @@ def _gelu_erf(x: tf.Tensor) -> Any:
 
 
 @primitive("gelu_tanh")
-@tf.custom_gradient
+@own_gradient
 def _gelu_tanh(x: tf.Tensor) -> Any:
     linear = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2u)
     cubic = linear * 0.044715

@@ -11,6 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from modeling.ops.gradients import own_gradient
+
 
 @dataclass(frozen=True)
 class Group:
@@ -115,7 +117,7 @@ def _places(real: tf.Tensor) -> tf.Tensor:
 def _move(rows: tf.Tensor, there: tf.Tensor, back: tf.Tensor, real: tf.Tensor | None = None) -> tf.Tensor:
     """A gather whose gradient is the gather back, not a scatter. Exact because padding receives no gradient."""
 
-    @tf.custom_gradient
+    @own_gradient
     def move(rows: tf.Tensor) -> Any:
         def gradient(grad: tf.Tensor) -> tf.Tensor:
             moved = tf.gather(grad, back)

@@ -29,6 +29,7 @@ log = logging.getLogger("xltune")
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
 _AUDITION_TIME = 0.05  # the share of the budget for trying each encoder
 _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
+_LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
@@ -89,6 +90,8 @@ class Chooser:
             step_seconds = self._timed_step(origin, recipe)
             training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
         flags = with_steps(recipe, step_seconds, training_seconds, work.layers, given)
+        if self._settings.hardware.train_in_bfloat16 and origin.backbone.config.width >= _LEAST_BFLOAT16_WIDTH:
+            flags |= {"train_in_bfloat16": True}
         total = self._other_seconds(work, speed) + recipe.other_seconds + flags["train_steps"] * step_seconds
         flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
         return ({"init_checkpoint": name} if name else {}) | flags, total

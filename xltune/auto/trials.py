@@ -1,14 +1,17 @@
 """Short trials on a sample of the data: how well an encoder suits it, and how fast this machine runs that encoder."""
 
 import dataclasses
+import functools
 import logging
 import math
 import tempfile
 import time
+import timeit
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import tensorflow as tf
 
 from data.cache import encode
 from data.store import Batch, Store
@@ -36,6 +39,14 @@ _TIMED_STEPS, _WARM_STEPS = 6, 2
 class Speed:
     token_seconds: float
     graph_seconds: float  # to build the forward pass and load its weights
+
+
+def bfloat16_gain() -> float:
+    """How many times as fast this machine multiplies a dense layer's matrices in bfloat16 as in float32."""
+    pairs = [(tf.ones([512, 768], dtype), tf.ones([768, 768], dtype)) for dtype in (tf.float32, tf.bfloat16)]
+    rounds = [[timeit.timeit(functools.partial(tf.matmul, *pair), number=1) for pair in pairs] for _ in range(8)]
+    full, half = np.min(rounds, 0)
+    return float(full / half)
 
 
 class Trials:

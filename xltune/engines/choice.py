@@ -61,7 +61,7 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
     check_hardware(hardware)
     if hardware.compile_for_tpu or uses_jax(hardware):
         return _open_jax(hardware)
-    compute = Compute(padded=hardware.uses_tpu or bool(hardware.seq_bucket_lengths), bfloat16=hardware.use_bfloat16)
+    compute = Compute.of(hardware, padded=hardware.uses_tpu or bool(hardware.seq_bucket_lengths))
     if _is_remote_tpu(hardware) and not files.is_remote(scratch_dir):
         log.warning("The TPU's hosts write the checkpoints, so they must reach %s. A bucket is usual.", scratch_dir)
     obstacle = _estimator_obstacle(hardware)
@@ -84,7 +84,7 @@ def _open_jax(hardware: HardwareFlags) -> Engine:
     from xltune.engines.jax_engine import JaxEngine
     from xltune.engines.tpu_memory import chips_of
 
-    compute = Compute(padded=True, bfloat16=hardware.use_bfloat16)
+    compute = Compute.of(hardware, padded=True)
     if hardware.compile_for_tpu:  # an engine that runs nothing, but shapes and checks the batches as that TPU would
         chips = chips_of(named_slice(hardware.compile_for_tpu))
         return JaxEngine(chips, chips, compute, Workers())

@@ -134,7 +134,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_RENAMED, _renamed),
     **dict.fromkeys(("MatMul", "BatchMatMulV2"), _matmul),
     **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _reduce),
-    **dict.fromkeys(("Identity", "IdentityN"), lambda graph, op, *inputs: list(inputs)),
+    "Identity": lambda graph, op, *inputs: list(inputs),
     **dict.fromkeys(("Pad", "PadV2"), lambda graph, op, x, pads, *fill: graph.add("Pad", x, pads.T.ravel(), *fill)),
     "Cast": lambda graph, op, x: graph.add("Cast", x, to=_TYPES[op.outputs[0].dtype.name]),
     "Square": lambda graph, op, x: graph.add("Mul", x, x),

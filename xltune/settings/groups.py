@@ -304,6 +304,7 @@ class HardwareFlags:
     num_tpu_cores: int | None = flag(None, "TPU cores in all, for the `estimator` engine.", least=1)
     iterations: int = flag(1000, "Steps in one TPU loop.", aliases=("iterations_per_loop",), least=1)
     use_bfloat16: bool = flag(False, "Compute the encoder in bfloat16. Weights and updates stay float32.")
+    train_in_bfloat16: bool = flag(False, "The same for training steps alone. Scores and predictions stay float32.")
     seq_bucket_lengths: tuple[int, ...] | None = flag(
         None, "Use static shapes: pad each batch to the first of these lengths that fits.", least=1
     )

@@ -8,7 +8,9 @@ from typing import Any
 from processors import UserError, files, hold_out
 from xltune import console
 from xltune.auto.choosing import Chooser, survey
+from xltune.auto.trials import bfloat16_gain
 from xltune.engines.choice import open_engine, uses_jax
+from xltune.engines.devices import device_count, device_kind
 from xltune.inputs.texts import Texts
 from xltune.plan.data import plan_data
 from xltune.plan.recall import run_flags
@@ -18,9 +20,11 @@ from xltune.settings.parsing import Settings, build_settings, command, parse_fla
 from xltune.storage.locks import locked
 from xltune.storage.run_record import AUTO, FORMAT, RECORD, check_format
 from xltune.storage.written import Written, guarding_writes
+from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
 _FEWEST_TELLING_ROWS = 30
+_LEAST_BFLOAT16_GAIN = 1.4  # of a matrix product. The rest of a step gains nothing, and conversions are added.
 
 
 def choose(settings: Settings, stored: Stored, began: float) -> Settings:
@@ -84,9 +88,11 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
     if earlier.get("asked") == asked:  # by a call that was killed before its first checkpoint
         return earlier["chosen"]
 
+    hardware = dataclasses.replace(settings.hardware, train_in_bfloat16=_may_train_in_bfloat16(settings))
+    settings = dataclasses.replace(settings, hardware=hardware)
     with contextlib.ExitStack() as stack:
         with console.quiet():
-            engine = stack.enter_context(contextlib.closing(open_engine(settings.hardware, folder)))
+            engine = stack.enter_context(contextlib.closing(open_engine(hardware, folder)))
         if engine.workers.is_chief:
             stack.enter_context(locked(folder))
             stack.enter_context(guarding_writes())
@@ -106,6 +112,15 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
     if (data.dev_rows or data.rows * flags.get("valid_fraction", 0)) < _FEWEST_TELLING_ROWS:
         log.warning("There are fewer than %d dev rows, so the score will say little. Label more.", _FEWEST_TELLING_ROWS)
     return chosen
+
+
+def _may_train_in_bfloat16(settings: Settings) -> bool:
+    """It is measured only on one CPU, which is where it is known to score the same."""
+    hardware = settings.hardware
+    if {"use_bfloat16", "train_in_bfloat16"} & set(settings.given):
+        return hardware.train_in_bfloat16
+    is_one_cpu = hardware.engine == "strategy" and device_kind(hardware) == "CPU" and cluster_size() == 1
+    return is_one_cpu and device_count(hardware) == 1 and bfloat16_gain() > _LEAST_BFLOAT16_GAIN
 
 
 def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:

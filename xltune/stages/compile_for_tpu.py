@@ -16,7 +16,7 @@ def compile_for_tpu(hardware: HardwareFlags, title: str, job: Job, evaluation: E
     """Prints the memory that a chip needs for the job, and what to change if that is too much. Returns the same."""
     from xltune.engines import tpu_memory  # it imports JAX
 
-    tpu, compute = named_slice(str(hardware.compile_for_tpu)), Compute(padded=True, bfloat16=hardware.use_bfloat16)
+    tpu, compute = named_slice(str(hardware.compile_for_tpu)), Compute.of(hardware, padded=True)
     need = tpu_memory.training_need(job, compute, tpu)
     print(f"{title} on a {tpu.name} with --grad_accum_steps={job.accumulation} {_verdict(need, tpu)}", flush=True)
     found = {"bytes": need.size, "fits": need.fits, "grad_accum_steps": job.accumulation if need.fits else None}

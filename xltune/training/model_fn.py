@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from modeling.model import InferenceModel
+from modeling.ops.gradients import taking_gradients
 from modeling.ops.layers import Tensors
 from modeling.ops.mode import Mode
+from xltune.settings.groups import HardwareFlags
 from xltune.training.state import STEP, Job, TrainState
 
 AllSum = Callable[[list[tf.Tensor]], list[tf.Tensor]]  # across replicas
@@ -18,9 +20,16 @@ AllSum = Callable[[list[tf.Tensor]], list[tf.Tensor]]  # across replicas
 class Compute:
     padded: bool = False
     bfloat16: bool = False
+    trains_in_bfloat16: bool = False
+
+    @classmethod
+    def of(cls, hardware: HardwareFlags, *, padded: bool) -> "Compute":
+        return cls(padded, hardware.use_bfloat16, hardware.train_in_bfloat16)
 
     def mode(self, noise: tuple[int, tf.Tensor, tf.Tensor] | None = None) -> Mode:
-        return Mode(self.padded, tf.bfloat16 if self.bfloat16 else tf.float32, noise)
+        """Only a training step has `noise`."""
+        is_half = self.bfloat16 or (self.trains_in_bfloat16 and noise is not None)
+        return Mode(self.padded, tf.bfloat16 if is_half else tf.float32, noise)
 
 
 def predict_step(model: InferenceModel, weights: Tensors, batch: Tensors, compute: Compute) -> dict[str, tf.Tensor]:
@@ -46,7 +55,8 @@ def loss_and_gradients(
         own = {name: tf.identity(weight) for name, weight in weights.items()} if job.accumulation > 1 else weights
         # A part's first row tells it from every other part of the step, on whichever replica.
         mode = compute.mode((job.seed, tf.cast(step, tf.int32), part["index"][0]))
-        sums = job.model.loss_sums(job.model.forward(all_weights | own, part, mode), part)
+        with taking_gradients():
+            sums = job.model.loss_sums(job.model.forward(all_weights | own, part, mode), part)
         loss = tf.reduce_sum(tf.math.divide_no_nan(sums, counts))
         gradients = tf.gradients(loss, list(own.values()))
         pairs = zip(own.values(), gradients, strict=True)

@@ -8,7 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from modeling.specs import EMBEDDINGS, Specs
-from xltune.training.variables import BETA_1, BETA_2, Variable, apply_adam, assign
+from xltune.training.variables import Variable, apply_adam, assign
+
+BETA_1, BETA_2 = 0.9, 0.999
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,8 @@ class Optimizer:
         clipping = self.clip / tf.maximum(norm, self.clip) if self.clip else tf.ones_like(norm)
         base_rate, factors = self.schedule.rate(tf.cast(step, tf.float32)), self._layer_factors(specs)
         powers = self.powers(step) or {"beta1_power": 0.0, "beta2_power": 0.0}  # zeros switch the correction off
+        numbers = {"beta1": BETA_1, "beta2": BETA_2, "epsilon": self.epsilon, **powers}
+        shared = {key: tf.convert_to_tensor(number) for key, number in numbers.items()}  # once, for a smaller graph
         updates, shrinks = [], {}
         for name, gradient in gradients.items():
             scale, rate = clipping, base_rate
@@ -71,9 +75,7 @@ class Optimizer:
                 with tf.control_dependencies([norm]):  # by then no gradient needs the old value
                     decay = [assign(weight, weight.value() * (1 - shrinks[name]))]
             with tf.control_dependencies(decay):
-                updates.append(
-                    apply_adam(weight, first, second, gradient * scale, rate=rate, epsilon=self.epsilon, **powers)
-                )
+                updates.append(apply_adam(weight, first, second, gradient * scale, rate=rate, **shared))
         return updates, norm, shrinks
 
     def _layer_factors(self, specs: Specs) -> dict[str, float]:

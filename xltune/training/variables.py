@@ -4,8 +4,6 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-BETA_1, BETA_2 = 0.9, 0.999
-
 
 class TracedVariable:
     """Stands in for a variable in a function that takes the state as tensors and returns the next state."""
@@ -37,13 +35,14 @@ def apply_adam(
     gradient: tf.Tensor,
     *,
     rate: tf.Tensor,
-    epsilon: float,
-    beta1_power: tf.Tensor | float,
-    beta2_power: tf.Tensor | float,
+    beta1: tf.Tensor,
+    beta2: tf.Tensor,
+    epsilon: tf.Tensor,
+    beta1_power: tf.Tensor,
+    beta2_power: tf.Tensor,
 ) -> tf.Operation:
     """One step of Adam on a weight and its moments. TensorFlow's fused kernel serves only its own variables."""
     if isinstance(weight, TracedVariable):
-        beta1, beta2 = tf.constant(BETA_1), tf.constant(BETA_2)  # so that 1 - beta is rounded as in the kernel
         assign(first, first.value() + (gradient - first.value()) * (1 - beta1))
         assign(second, second.value() + (tf.square(gradient) - second.value()) * (1 - beta2))
         corrected_rate = rate * tf.sqrt(1 - beta2_power) / (1 - beta1_power)
@@ -54,8 +53,8 @@ def apply_adam(
         v=second.handle,
         grad=gradient,
         lr=rate,
-        beta1=BETA_1,
-        beta2=BETA_2,
+        beta1=beta1,
+        beta2=beta2,
         epsilon=epsilon,
         beta1_power=beta1_power,
         beta2_power=beta2_power,
