@@ -1,4 +1,4 @@
-"""Fine-tunes an encoder on labelled text. `--help` and flags.md list the flags."""
+"""Trains a text classifier on labelled text. `--help` shows the usual flags, and flags.md all of them."""
 
 import sys
 

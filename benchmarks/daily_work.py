@@ -63,9 +63,8 @@ def cut_off(data: Path, keep: Path) -> None:
     )
     is_right, answered = np.array(model.labels)[inside.argmax(1)] == test.label, inside.max(1) >= least
     area = roc_auc_score([1] * len(inside) + [0] * len(outside), [*inside.max(1), *outside.max(1)])
-    print(
-        f"At {least}: {answered.mean():.3f} answered, at {is_right[answered].mean():.3f} (all rows: {is_right.mean():.3f})"
-    )
+    print(f"All rows: {is_right.mean():.3f}")
+    print(f"At {least}: {answered.mean():.3f} answered, at {is_right[answered].mean():.3f}")
     print(f"Out of scope: {np.mean(outside.max(1) < least):.3f} handed over; AUC {area:.3f}")
 
 

@@ -53,9 +53,8 @@ def beside_stock_int8(folder: Path, texts: list[str], scratch: Path) -> None:
     size = min((16, 32, 64), key=lambda size: best_seconds(lambda: stock(size), 1))
     rounds = [(best_seconds(lambda: ours.predict(texts), 1), best_seconds(lambda: stock(size), 1)) for _ in range(3)]
     speeds, ratio = len(texts) / np.median(rounds, 0), statistics.median(theirs / own for own, theirs in rounds)
-    print(
-        f"Texts a second: {speeds[0]:,.0f} in {ours.description['precision']}, stock {speeds[1]:,.0f}: {ratio:.2f} times"
-    )
+    precision = ours.description["precision"]
+    print(f"Texts a second: {speeds[0]:,.0f} in {precision}, stock {speeds[1]:,.0f}: {ratio:.2f} times")
 
 
 def under_load(python: str, folder: Path, texts: list[str]) -> None:

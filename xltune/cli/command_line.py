@@ -6,10 +6,10 @@ from typing import Any
 from absl import flags
 
 from processors import UserError
-from xltune.cli.reference import help_text
+from xltune.cli.reference import full_help, short_help
 from xltune.settings.parsing import FLAGS
 
-_HELP = {"-h", "-?", "-help", "--help", "--helpfull", "--helpshort"}
+_HELP = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
 # absl's own logging flags turn up in people's job scripts, and have nothing to steer here.
 _IGNORED: dict[str, Any] = {
     **dict.fromkeys(("logtostderr", "alsologtostderr"), flags.DEFINE_boolean),
@@ -20,7 +20,7 @@ _IGNORED: dict[str, Any] = {
 def read_flags(argv: list[str]) -> dict[str, Any]:
     """The flags that were given, as text: `xltune.run` checks them. `--help` prints and exits."""
     if _HELP & set(argv[1:]):
-        print(help_text())
+        print(full_help() if "--helpfull" in argv else short_help())
         sys.exit(0)
     values = flags.FlagValues()
     for flag in FLAGS.values():
@@ -33,7 +33,7 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     try:
         _, *extra = values(argv)
     except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --help.") from None
+        raise UserError(f"{str(error).rstrip('.')}. See --helpfull.") from None
     if extra:
         raise UserError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
     return {name: values[name].value for name in FLAGS if values[name].present}

@@ -1,10 +1,10 @@
-"""`--help` and `flags.md`, from the flags' definitions. `make flags` writes the file."""
+"""`--help`, `--helpfull` and `flags.md`, from the flags' definitions. `make flags` writes the file."""
 
 import textwrap
 import typing
 
 from xltune.settings.fields import Flag, Table, flags_of
-from xltune.settings.parsing import GROUPS
+from xltune.settings.parsing import FLAGS, GROUPS
 
 _INTRO = """# Flags
 
@@ -12,6 +12,17 @@ Generated from `xltune/settings/groups.py` by `make flags`. `--flagfile=FILE` re
 later flags win. Switch a true-or-false flag off with `--noNAME` or `--NAME=false`. `xltune.run` takes the same names
 as keyword arguments.
 """
+_EXAMPLES = """xltune trains a text classifier on your table of labelled texts.
+
+  xltune --train_file=tickets.csv --output_dir=out --auto       train, and write out/report.html
+  xltune --output_dir=out --predict_file=new.csv --do_predict   write out/predictions.csv
+  xltune --output_dir=out --do_export                           write out/export/portable, to serve
+"""
+_COMMON = (
+    *("train_file", "output_dir", "auto", "time_budget", "text_column", "label_column", "overwrite"),
+    *("do_audit", "do_predict", "predict_file", "min_confidence", "do_distill", "do_export"),
+)
+_THE_REST = "--helpfull lists all flags, those of the original XLNet and BERT scripts among them."
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Table: "path"}
 
 
@@ -32,19 +43,23 @@ def markdown() -> str:
     return "\n".join(lines)
 
 
-def help_text() -> str:
-    lines = [
-        "Usage: xltune --train_file=FILE --output_dir=DIR [flags], or xltune --demo",
-        "--flagfile=FILE reads flags.",
-    ]
+def short_help() -> str:
+    """The flags that most people need."""
+    return "\n".join([_EXAMPLES, *(_entry(FLAGS[name]) for name in _COMMON), "", _THE_REST])
+
+
+def full_help() -> str:
+    lines = [_EXAMPLES, "--flagfile=FILE reads flags from a file, one a line."]
     lines.append("flags.md lists the defaults that depend on the model's family, such as the learning rate.")
     for group in GROUPS.values():
-        lines += ["", textwrap.fill(group.__doc__, 100)]
-        for flag in flags_of(group):
-            default = f" Default: {_default(flag)}." if _default(flag) and flag.default is not False else ""
-            lines.append("  " + ", ".join(_names(flag)) + ("" if flag.kind is bool else f" <{_kind(flag)}>"))
-            lines.append(textwrap.indent(textwrap.fill(flag.help + default, 94), " " * 6))
-    return "\n".join(lines).replace("`", "")
+        lines += ["", textwrap.fill(group.__doc__.replace("`", ""), 100), *map(_entry, flags_of(group))]
+    return "\n".join(lines)
+
+
+def _entry(flag: Flag) -> str:
+    default = f" Default: {_default(flag)}." if _default(flag) and flag.default is not False else ""
+    names = ", ".join(_names(flag)) + ("" if flag.kind is bool else f" <{_kind(flag)}>")
+    return f"  {names}\n{textwrap.indent(textwrap.fill(flag.help + default, 94), ' ' * 6)}".replace("`", "")
 
 
 def _topic(group: type) -> tuple[str, str]:
@@ -63,7 +78,7 @@ def _kind(flag: Flag) -> str:
 
 
 def _default(flag: Flag) -> str:
-    return "" if flag.default is None else str(flag.default).lower()
+    return "" if flag.default is None else str(flag.default).lower().removesuffix(".0")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from xltune.settings.parsing import FLAGS, Settings, build_settings, parse_flags
 from xltune.storage.run_record import RunRecord
 
 _ONE_CALL = (
-    *("stop_after_steps", "overwrite_data", "overwrite", "folds"),
+    *("stop_after_steps", "overwrite_data", "overwrite", "folds", "compile_for_tpu"),
     *("predict_file", "predict_ckpt", "min_confidence", "explain"),
 )
 PREDICTION_COLUMNS = ("keep_columns", "top_k")

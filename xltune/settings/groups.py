@@ -1,4 +1,4 @@
-"""Every flag, by topic. The docstrings and help texts become `--help` and `flags.md`.
+"""Every flag, by topic. The docstrings and help texts become `--helpfull` and `flags.md`.
 
 A default of None means that the value is found elsewhere: in the model's family, the checkpoint or the run folder.
 """
@@ -35,7 +35,7 @@ class Stages:
     do_predict: bool = flag(False, "Write a prediction for each row of `--predict_file` or `--eval_split`.")
     do_dump: bool = flag(False, "Write train and dev logits and the embedding table.", aliases=("do_test",))
     do_label: bool = flag(False, "Run the model over unlabelled text or records, into `labeled/` of the results.")
-    do_distill: bool = flag(False, "Train a small student from the result folder, into `student/`.")
+    do_distill: bool = flag(False, "Train a small, fast model (a student) to copy this one, into `student/`.")
     do_export: bool = flag(False, "Write a portable folder, a SavedModel and a Hugging Face folder.")
     demo: bool = flag(False, "Fine-tune BERT-Tiny with n-grams on IMDB reviews, then dump, distil and report.")
 
@@ -44,7 +44,7 @@ class Stages:
 class Folders:
     """Folders."""
 
-    output_dir: str | None = flag(None, "The run folder: cache, scores and, by default, all else.", path=True)
+    output_dir: str | None = flag(None, "The run folder, which gets the model, its scores and its report.", path=True)
     model_dir: str | None = flag(None, "Checkpoints and `run.json`. Default: `output_dir`.", path=True)
     predict_dir: str | None = flag(None, "Prediction files. Default: `output_dir`.", path=True)
     result_dir: str | None = flag(None, "The dump and labelled shards. Default: `output_dir/result`.", path=True)
@@ -261,7 +261,7 @@ class PredictionFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionsFlags:
-    """The columns of `predictions.csv`. `--auto` sets `--keep_columns=all --top_k=0`, and a run remembers those two."""
+    """The columns of predictions. `--auto` sets `--keep_columns=all --top_k=0`, and a run remembers those two."""
 
     keep_columns: tuple[str, ...] | None = flag(None, "Columns of the input to copy, or `all`. Default: only the id.")
     top_k: int | None = flag(

@@ -116,7 +116,7 @@ def parse_flags(values: Mapping[str, Any]) -> dict[str, Any]:
         if name not in _BY_ANY_NAME:
             close = difflib.get_close_matches(name, _BY_ANY_NAME, n=1)
             raise UserError(
-                f"There is no flag --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
+                f"There is no flag --{name}. " + (f"Did you mean --{close[0]}?" if close else "See --helpfull.")
             )
         flag = _BY_ANY_NAME[name]
         if (parsed := flag.parse(value)) is None:

@@ -47,6 +47,7 @@ def apply_adam(
         assign(second, second.value() + (tf.square(gradient) - second.value()) * (1 - beta2))
         corrected_rate = rate * tf.sqrt(1 - beta2_power) / (1 - beta1_power)
         return assign(weight, weight.value() - corrected_rate * first.value() / (tf.sqrt(second.value()) + epsilon))
+    assert not isinstance(first, TracedVariable) and not isinstance(second, TracedVariable)
     return tf.raw_ops.ResourceApplyAdam(
         var=weight.handle,
         m=first.handle,

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from modeling.objectives.classifier import Classifier
+from modeling.ops.gradients import taking_gradients
 from modeling.ops.mode import Mode
 from modeling.students import student_config
 from tests.support.tiny import HEAD, VOCABULARY, noise, random_batch, random_weights, results_of, tensors
@@ -83,7 +84,8 @@ def test_static_shapes_compile_under_xla_to_the_gradients_of_real_tokens_only(ar
     weights = tensors(random_weights(model))
 
     def gradients(weights, batch, padded):
-        return tf.gradients(model.forward(weights, batch, Mode(padded))["loss"], list(weights.values()))
+        with taking_gradients():
+            return tf.gradients(model.forward(weights, batch, Mode(padded))["loss"], list(weights.values()))
 
     compiled = tf.function(gradients, autograph=False, jit_compile=True)(weights, batch, True)
     for ours, plain in zip(compiled, tf.function(gradients, autograph=False)(weights, batch, False), strict=True):

@@ -78,5 +78,12 @@ def test_the_flags_are_valid_and_the_steps_fit(rows, length, token_seconds, seco
 )
 def test_the_language_decides_which_encoders_are_tried(public_data, text, expected):
     english = WordPiece((public_data / "released/uncased_L-12_H-768_A-12/vocab.txt").read_bytes(), lower_case=True)
-    first = encoders.first_candidate([text], 240)
-    assert [first, *encoders.rivals_of(first, english, [text])] == expected
+    first = encoders.first_candidate([text], 240, workload().task)
+    assert [first, *encoders.rivals_of(first, english, [text], 240)] == expected
+
+
+@pytest.mark.parametrize(("labels", "expected"), [(2, encoders.ENGLISH[0]), (77, encoders.QUICK)])
+def test_a_short_budget_tries_one_encoder(labels, expected):
+    english = WordPiece(b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nlate\n", lower_case=True)
+    first = encoders.first_candidate(["late"], 30, workload(labels=labels).task)
+    assert [first, *encoders.rivals_of(first, english, ["late"], 30)] == [expected]

@@ -7,7 +7,7 @@ import pytest
 import xltune
 from tests.support import GOLDEN, ROOT, read_json
 from xltune.cli.command_line import read_flags
-from xltune.cli.reference import help_text, markdown
+from xltune.cli.reference import markdown
 from xltune.settings.parsing import FLAGS, command, parse_flags
 
 
@@ -90,8 +90,14 @@ def test_help_and_flag_errors_do_not_import_tensorflow(word, status):
     assert "xltune.api" in done.stderr and "tensorflow" not in done.stderr and "Traceback" not in done.stderr
 
 
-def test_help_names_every_flag():
-    assert {f"--{name}" for name in FLAGS} <= set(help_text().replace(",", " ").split())
+def test_help_is_short_and_says_how_to_see_every_flag(capsys):
+    def shown(word):
+        with pytest.raises(SystemExit):
+            read_flags(["xltune", word])
+        return capsys.readouterr().out
+
+    assert len(shown("--help").splitlines()) < 45 and "--helpfull" in shown("--help")
+    assert {f"--{name}" for name in FLAGS} <= set(shown("--helpfull").replace(",", " ").split())
 
 
 def test_the_flag_reference_is_current():

@@ -21,7 +21,10 @@ from tests.support import command, read_table
 from tests.support.reviews import reviews, run
 from xltune.inputs.standard_input import chunks_of_input
 
-NEW = 'number,Text,note,prediction\n007,lovely soup,=1+1,x\n1.50,the old baker,"a,\nb",\n-3,the dreadful old soup, NA ,z\n'
+NEW = (
+    'number,Text,note,prediction\n007,lovely soup,=1+1,x\n1.50,the old baker,"a,\nb",\n'
+    "-3,the dreadful old soup, NA ,z\n"
+)
 
 
 def test_the_users_columns_come_back_as_they_were_beside_the_likeliest_labels(out, tmp_path):

@@ -1,0 +1,46 @@
+"""Ways to train faster, against the plain form."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import xltune
+from tests.support import read_json, run_command
+from tests.support.runs import difference, one_layer, training
+from xltune.stages import choose
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plain")
+    flags = training(folder / "out", do_eval=True, **one_layer(folder))
+    return flags, xltune.run(**flags)
+
+
+@pytest.mark.slow
+def test_the_tuned_process_of_the_command_trains_as_an_untuned_one(plain, tmp_path):
+    done = run_command(**plain[0] | {"output_dir": tmp_path})
+    assert done.returncode == 0, done.stderr
+    assert difference(tmp_path, plain[0]["output_dir"]) < 1e-5
+
+
+def test_training_in_bfloat16_stays_close_and_is_scored_in_float32(plain, tmp_path):
+    results = xltune.run(**plain[0] | {"output_dir": tmp_path}, train_in_bfloat16=True, do_dump=True)
+    assert results["eval_loss"] != plain[1]["eval_loss"]
+    assert results["eval_loss"] == pytest.approx(plain[1]["eval_loss"], abs=2e-3)
+    dumped = xltune.read_results(tmp_path).query("split == 'valid'")
+    logits = xltune.load(tmp_path).logits(list(zip(dumped.text, dumped.text_b, strict=True)))
+    np.testing.assert_allclose(np.stack(dumped.logit), logits, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gain", "is_used"), [(0.3, False), (2.0, True)])
+def test_auto_trains_in_bfloat16_where_that_measures_faster(gain, is_used, tmp_path):
+    flags = training(tmp_path / "out", auto=True, train_steps=1, **one_layer(tmp_path))
+    with (
+        mock.patch.object(choose, "bfloat16_gain", return_value=gain),
+        mock.patch("xltune.auto.choosing._LEAST_BFLOAT16_WIDTH", 32),
+    ):
+        xltune.run(**flags)
+    assert read_json(tmp_path / "out/run.json")["flags"].get("train_in_bfloat16", False) == is_used
