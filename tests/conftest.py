@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -16,6 +17,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of TensorFlow's modules
 
 
 @pytest.fixture(scope="session")

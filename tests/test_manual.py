@@ -73,14 +73,18 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert list(predictions.id) == ["0901", "0902", "0903", "0904", "0905"]
     assert list(predictions.prediction.isna()) == list(predictions.confidence.astype(float) < 0.8)
     assert "returns" in xltune.load("second/export/portable").labels
-    report, worst = words(shown((tmp_path / "first/report.html").as_uri(), tmp_path / "browser")), "first/suspect_labels.csv"
+    report, worst = (
+        words(shown((tmp_path / "first/report.html").as_uri(), tmp_path / "browser")),
+        "first/suspect_labels.csv",
+    )
     assert pd.read_csv(worst).text[0] in report and "--min_confidence" in report
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        assert (target := page.parent / path if path else page).exists(), path
+        target = page.parent / path if path else page
+        assert target.exists(), path
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

@@ -13,6 +13,7 @@ from xltune.inputs.splits import Splits
 from xltune.model.selection import Opened
 from xltune.model.text_model import Backbone, TextModel
 from xltune.plan.plan import Plan
+from xltune.plan.students import student_folders
 from xltune.results.baselines import BASELINES
 from xltune.results.comparison import COMPARISON
 from xltune.results.dump import DUMP_FILES
@@ -62,6 +63,8 @@ def holding_folders(plan: Plan, workers: Workers) -> Iterator[None]:
         (_student_export(plan), stages.do_distill and stages.do_export and plan.source is not None),
         (settings.export_dir, stages.do_export),
     ]
+    students = student_folders(settings.output_dir)
+    is_written += [(folder, False) for student in students for folder in (student, files.join(student, "export"))]
     folders = files.distinct([*shared, *(folder for folder, written in is_written if written)])
     _check_apart_from_texts(folders, settings.given)
     with contextlib.ExitStack() as stack:

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import xltune
 from tests.support import GOLDEN, ROOT, read_json, read_variables
@@ -50,6 +51,13 @@ def difference(first, second, step=8):
     ours, theirs = (read_variables(f"{folder}/model.ckpt-{step}") for folder in (first, second))
     assert ours.keys() == theirs.keys()
     return float(np.max([np.abs(ours[name] - theirs[name]).max() for name in ours]))
+
+
+def assert_same_results(ours, theirs, tolerance):
+    """Of two calls: the same predictions, and nearly the same scores."""
+    ours, theirs = dict(ours), dict(theirs)
+    assert ours.pop("predictions", None) == theirs.pop("predictions", None)
+    assert ours == pytest.approx(theirs, abs=tolerance)
 
 
 @contextlib.contextmanager

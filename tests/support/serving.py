@@ -1,4 +1,4 @@
-"""A portable folder's own programs, run as their users run them."""
+"""A portable folder's own programs, run as their users run them. As a program, it asks a folder's server once."""
 
 import contextlib
 import json
@@ -34,3 +34,8 @@ def ask(address, body=None):
             return answer.status, json.load(answer)
     except urllib.error.HTTPError as error:
         return error.code, json.load(error)
+
+
+if __name__ == "__main__":
+    with serving(sys.argv[1]) as address:
+        print(json.dumps(ask(f"{address}/predict", {"text": "My parcel is late"})))

@@ -1,6 +1,6 @@
 """From the size of the data, the speed of the machine and the time that is left, to flags. No TensorFlow.
 
-docs/auto.md gives the reasons for these numbers.
+docs/auto-choices.md gives the reasons for these numbers.
 """
 
 import math

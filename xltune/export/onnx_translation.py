@@ -1,6 +1,6 @@
 """A model's inference graph, traced in TensorFlow and translated to ONNX. So no model is written twice.
 
-tf2onnx is not used: see "The portable export" in docs/architecture.md.
+tf2onnx is not used: see "One definition of each model" in docs/architecture.md.
 """
 
 import inspect

@@ -1,6 +1,7 @@
 """Gathers the analyses and fills in the template."""
 
 import base64
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -28,8 +29,8 @@ class Score:
     baseline: float | None
 
 
-def render(report: Report) -> str:
-    """The whole page, which runs no script and requests nothing."""
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xltune.report", ""),
         autoescape=True,
@@ -39,9 +40,14 @@ def render(report: Report) -> str:
     )
     environment.filters.update(number=wording.number, percent=wording.percent, count=wording.count, clip=wording.clip)
     environment.filters.update(marked=wording.marked)
+    return environment.get_template("page.html")
+
+
+def render(report: Report) -> str:
+    """The whole page, which runs no script and requests nothing."""
     style = resources.files("xltune.report").joinpath("style.css").read_text(encoding="utf-8")
     finite = bool(np.isfinite(report.logits).all())
-    page = environment.get_template("page.html").render(
+    page = _template().render(
         report=report,
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),

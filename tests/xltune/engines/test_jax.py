@@ -12,7 +12,16 @@ import xltune
 from data.batching import Share
 from tests.support import GOLDEN, golden_flags, read_json, read_records, read_variables
 from tests.support.marks import exhaustive
-from tests.support.runs import NO_DROPOUT, difference, one_layer, outcomes, saved_steps, training, two_workers
+from tests.support.runs import (
+    NO_DROPOUT,
+    assert_same_results,
+    difference,
+    one_layer,
+    outcomes,
+    saved_steps,
+    training,
+    two_workers,
+)
 from tests.support.steps import NETWORKS, job_of
 from tests.support.tiny import assert_same, random_weights, tensors
 from xltune.training.model_fn import Compute, predict_step, train_step
@@ -97,7 +106,7 @@ def test_every_stage_with_buckets_gives_the_strategy_engines_results(tmp_path):
     ours = xltune.run(**training(tmp_path / "jax", **flags, engine="jax", num_core_per_host=2))
     for stage in ("pretrained", "student"):
         assert ours.pop(stage) == pytest.approx(theirs.pop(stage), abs=5e-5)
-    assert ours == pytest.approx(theirs, abs=5e-5)
+    assert_same_results(ours, theirs, 5e-5)
     shards = (read_records(tmp_path / name / "result/labeled/eval.tf_record") for name in ("jax", "strategy"))
     np.testing.assert_allclose(*([record["logit"] for record in shard] for shard in shards), atol=5e-5, rtol=0)
 

@@ -12,6 +12,7 @@ from tests.support.marks import exhaustive
 from tests.support.runs import (
     BERT,
     NO_DROPOUT,
+    assert_same_results,
     difference,
     one_layer,
     outcomes,
@@ -71,7 +72,7 @@ def labelling(folder):
 def check_run(folder, results, one_device):
     theirs, expected = one_device
     assert difference(folder / "run", theirs) < WEIGHTS
-    assert results == pytest.approx(expected, abs=SCORES)
+    assert_same_results(results, expected, SCORES)
     for read in (lambda f: np.loadtxt(f / "test_results.tsv"), lambda f: read_json(f / "run.json")["train_loss"]):
         np.testing.assert_allclose(read(folder / "run"), read(theirs), atol=SCORES, rtol=0)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import xltune
 from tests.support import GOLDEN, HAS_ESTIMATOR, read_json, read_variables
-from tests.support.runs import BERT, NO_DROPOUT, difference, one_layer, saved_steps, training
+from tests.support.runs import BERT, NO_DROPOUT, assert_same_results, difference, one_layer, saved_steps, training
 from xltune import pipeline
 from xltune.engines import strategy
 from xltune.training.model_fn import Compute
@@ -192,7 +192,7 @@ def test_static_loops_compile_under_xla_and_match_the_dynamic_step(family, monke
     assert saved_steps(tmp_path / "static") == [5, 8]
     assert [step for step, _ in read_json(tmp_path / "static/run.json")["train_loss"]] == [3, 5, 8]
     assert difference(tmp_path / "static", tmp_path / "dynamic") < 3e-5
-    assert results == pytest.approx(expected, abs=5e-5)
+    assert_same_results(results, expected, 5e-5)
 
 
 def test_bfloat16_stays_close_and_keeps_updates_too_small_for_it(tmp_path):

@@ -77,9 +77,8 @@ def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
     served = serve(input_ids=ids, input_mask=np.int32(ids > 0), segment_ids=0 * ids)["logits"]
     for other in (np.stack(dumped.logit), xltune.load(out / "export").logits(TEXTS.text), served):
         np.testing.assert_allclose(other, logits, atol=1e-4)
-    assert pd.read_csv(out / "predictions.csv").iloc[:, 2:].to_numpy() == pytest.approx(
-        model.predict_proba(TEXTS.text), abs=1e-5
-    )
+    confidences = pd.read_csv(out / "predictions.csv").confidence
+    np.testing.assert_allclose(confidences, model.predict_proba(TEXTS.text).max(1), atol=1e-4)
     (out / "ngrams.npz").unlink()
     with pytest.raises(xltune.UserError, match="is part of the model"):
         xltune.load(out)

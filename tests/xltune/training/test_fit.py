@@ -85,7 +85,7 @@ def test_half_written_checkpoints_are_passed_over(flags, finished, unbroken, cap
         ({"seed": 1}, "--seed was 0, and is now 1"),
         ({"train_steps": 6}, "the number of steps was 8, and is now 6"),
         ({"max_seq_length": 40}, "other training data"),
-        ({"task_name": "mnli", "data_dir": BERT / "data/mnli"}, "labels was ['0', '1'], and is now ['contradiction'"),
+        ({"task_name": "mnli", "data_dir": BERT / "data/mnli"}, "have gained 'contradiction', 'entailment', 'neutral'"),
         ({"bert_config_file": BERT / "pretrained/bert_config.json"}, "num_hidden_layers was 1, and is now 2"),
         ({"dropout": 0.2}, "dropout_prob was 0.1, and is now 0.2"),
         (
@@ -181,6 +181,7 @@ def test_a_whole_run_needs_no_local_folder(engine, flags, unbroken, tmp_path):
         assert not [name for name in tf.io.gfile.listdir(folder) if "unfinished" in name]
         for name in ("predictions.csv", "report.html", *["result/embed_table.npy"] * stages["do_dump"]):
             assert tf.io.gfile.stat(f"{folder}/{name}").length
+        assert len(results.pop("predictions")) == 7
         assert xltune.run(output_dir=folder, do_eval=True) == pytest.approx(results, abs=1e-6)
     finally:
         tf.io.gfile.rmtree(folder)
