@@ -1,6 +1,8 @@
 """What a model asks of its weights: a name, a shape, a way to start and a way to train."""
 
+import math
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -38,6 +40,10 @@ class Spec:
 
 
 Specs = dict[str, Spec]
+
+
+def parameter_count(specs: Iterable[Spec]) -> int:
+    return sum(math.prod(spec.shape) for spec in specs)
 
 
 def marked(specs: Specs, **changes: Any) -> Specs:

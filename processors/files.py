@@ -15,6 +15,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from processors.errors import UserError
@@ -24,6 +25,13 @@ _UNFINISHED = ".unfinished-"
 _SCRATCH_PART = re.compile(r"[/\\]\.unfinished-[0-9a-f]{12}(?=[/\\]|$)")
 Guard = Callable[[str, str], None]  # gives a finished temporary file or folder its name, or refuses to
 _guard: contextvars.ContextVar[Guard | None] = contextvars.ContextVar("guard", default=None)
+
+
+def cache_folder() -> Path:
+    """The user's own, for what outlives a run."""
+    import pooch
+
+    return Path(os.environ.get("XLTUNE_CACHE") or pooch.os_cache("xltune")).expanduser()
 
 
 def is_remote(path: str) -> bool:

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from modeling.specs import parameter_count
 from processors import Example, Task, UserError, files
 from processors.duplicates import text_digest
 from xltune import console
-from xltune.evaluation.explaining import parts_of
 from xltune.evaluation.leaks import row_digests_of
 from xltune.evaluation.runner import Runner
+from xltune.explanation import parts_of
 from xltune.inputs.texts import Texts
 from xltune.inputs.trained_rows import rows_trained_on
 from xltune.loaded import classifier_of, open_folder
@@ -130,11 +131,9 @@ def _answers_as_logits(trained: Trained, examples: Sequence[Example], task: Task
 
 
 def _sizes(run: _Run) -> dict[str, Any]:
-    parameters = sum(math.prod(spec.shape) for spec in run.trained.model.network.specs.values())
-    export = description_in(files.join(run.folder, "export"))
-    portable = (
-        {"portable_megabytes": export["megabytes"]} if export.get("fingerprint") == run.trained.fingerprint else {}
-    )
+    parameters = parameter_count(run.trained.model.network.specs.values())
+    export = description_in(files.join(run.folder, "export"), run.trained.fingerprint)
+    portable = {"portable_megabytes": export["megabytes"]} if export else {}
     return {"parameters": parameters, "megabytes": 4 * parameters / 1e6, **portable}
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.batching import in_chunks
+from processors import Example
 from processors.kinds import TaskKind
 from processors.kinds.base import Threshold
 
@@ -23,6 +24,10 @@ _TEXTS_AT_ONCE = 64
 class Word(NamedTuple):
     word: str
     weight: float  # how far the prediction's log odds, or the predicted score, fall without the word
+
+
+def parts_of(example: Example) -> Parts:
+    return [example.text_a] if example.text_b is None else [example.text_a, example.text_b]
 
 
 def explain(

@@ -125,7 +125,7 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
     if stages.do_predict and model:
         yield (
             settings.predict_dir,
-            prediction_files(model) if settings.predictions.top_k is None else [PREDICTIONS],
+            prediction_files(model) if settings.prediction_columns.top_k is None else [PREDICTIONS],
             False,
         )
     yield (

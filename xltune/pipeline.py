@@ -39,13 +39,13 @@ from xltune.stages.baselines import baselines
 from xltune.stages.calibrate import calibrate
 from xltune.stages.choose import choose
 from xltune.stages.compile_for_tpu import compile_for_tpu
-from xltune.stages.cross_validate import FOLDS, cross_validate
+from xltune.stages.cross_validate import cross_validate
 from xltune.stages.distill import Student, distill
 from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
 from xltune.stages.export import export, export_without_head
 from xltune.stages.label import label
-from xltune.stages.overwrite import overwrite
+from xltune.stages.overwrite import overwriting
 from xltune.stages.predict import Predicted, predict
 from xltune.stages.pretrain import pretrain, pretraining_job
 from xltune.stages.report import Explaining, report, show_in_notebook
@@ -57,7 +57,8 @@ from xltune.training.engine import Engine
 from xltune.workers import cluster_size
 
 log = logging.getLogger("xltune")
-_NOT_OF_THE_MODEL = ("Checkpoints", "Pretrained model", "Labels to check")
+_CHECKPOINTS, _PRETRAINED, _SUSPECTS = "Checkpoints", "Pretrained model", "Labels to check"
+_NOT_OF_THE_MODEL = (_CHECKPOINTS, _PRETRAINED, _SUSPECTS)  # so another model does not outdate them
 
 
 def run_stages(given: Settings) -> dict[str, Any]:
@@ -71,8 +72,11 @@ def _call(given: Settings) -> tuple[Summary, Predicted | None]:
     if (given.iterating.overwrite or given.iterating.folds) and cluster_size() > 1:
         raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
     given = given if given.streams else with_writable_output(given)
-    if given.iterating.overwrite:
-        overwrite(given)
+    with overwriting(given) if given.iterating.overwrite else contextlib.nullcontext():
+        return _plan_and_run(given, began)
+
+
+def _plan_and_run(given: Settings, began: float) -> tuple[Summary, Predicted | None]:
     if given.automatic.auto:
         with plain_failures():
             given = choose(given, read_stored(given), began)
@@ -84,8 +88,6 @@ def _call(given: Settings) -> tuple[Summary, Predicted | None]:
         with plain_failures():
             stream(plan, trained_model(plan, open_once(plan.source)))
         return summary, None
-    if given.iterating.folds:
-        summary.results["folds"] = cross_validate(plan, _logits_of_call)
     with plain_failures(), _engine_and_locks(plan, stored) as engine:
         scorer = Scorer(engine, plan.settings.hardware, plan.settings.prediction)
         work = prepare(plan, open_once(plan.source) if plan.source else None, engine, scorer)
@@ -109,13 +111,13 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer, summary: Summar
     settings, stages = plan.settings, plan.settings.stages
     origin, trained, finished, scored, student, predicted = work.origin, work.trained, True, None, None, None
     if settings.iterating.folds:
-        files.write_json(files.join(settings.output_dir, FOLDS), summary.results["folds"])
+        summary.results["folds"] = cross_validate(plan, _logits_of_call)
     if stages.do_audit:
         summary.suspects = audit(plan, work.texts, scorer)
-        summary.written["Labels to check"] = files.join(settings.output_dir, SUSPECTS)
+        summary.written[_SUSPECTS] = files.join(settings.output_dir, SUSPECTS)
     if origin and stages.do_pretrain:
         origin, summary.results["pretrained"], finished = pretrain(plan, origin, work.texts, engine, scorer)
-        summary.written["Pretrained model"] = settings.pretrained_dir
+        summary.written[_PRETRAINED] = settings.pretrained_dir
         if not finished:
             return None
     if plan.has_baselines and work.to_score and work.model and not work.model.backbone.is_student:
@@ -124,35 +126,16 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer, summary: Summar
         summary.baselines = baselines(plan, work.model.task, work.texts, work.to_score, start, scorer)
     if origin and work.training:
         trained, finished = train(plan, work.training, origin, engine, scorer)
-        summary.written["Checkpoints"] = settings.model_dir
+        summary.written[_CHECKPOINTS] = settings.model_dir
     run, is_chief, is_locked = RunFolder(settings.model_dir), engine.workers.is_chief, _locks_model_dir(settings)
-    if trained and work.to_score and settings.prediction.eval_all_ckpt and len(run.checkpoints.steps()) > 1:
-        best = best_checkpoint(plan, trained, run, work.to_score.store, scorer, just_trained=bool(work.training))
-        trained = trained if plan.selection.path else best
-    if trained and work.training and work.training.dev and settings.calibrates and finished and not plan.selection.path:
-        trained = calibrate(plan, trained, work.training.split, work.training.dev, scorer)
-        run = RunFolder(run.path)
     if trained:
-        warn_if_uncalibrated(trained, read_record(files.folder_of(trained.weights.path)))
+        trained, run = _final_model(plan, work, trained, run, scorer, finished=finished)
     if trained and work.to_score:
-        notes = choice_notes(run, trained, work.to_score.store, plan.selection.how)
-        notes += _leak_notes(work, trained, work.to_score)
-        folders = [settings.output_dir, run.path] if work.training else [settings.output_dir]
-        scored = evaluate(
-            trained,
-            work.to_score,
-            scorer,
-            summary.baselines,
-            notes=notes,
-            folders=folders,
-            run=run if finished else None,
-        )
-        summary.results |= scored.results
-        summary.written["Scores"] = files.join(settings.output_dir, SCORES)
+        scored = _evaluate(plan, work, trained, run, scorer, summary, finished=finished)
     if trained and plan.keeps_choice and is_chief:  # after the scoring, which shows that these flags can be run
         keep_choice(run.path, trained, is_locked=is_locked)
     if trained and work.to_predict:
-        predicted = predict(trained, work.to_predict, settings.predictions, scorer, folder=settings.predict_dir)
+        predicted = predict(trained, work.to_predict, settings.prediction_columns, scorer, folder=settings.predict_dir)
         summary.results["predictions"], summary.written["Predictions"] = predicted.answers, predicted.path
     if trained and work.to_dump and (finished or stages.do_dump):
         notes = _leak_notes(work, trained, work.to_dump.dev) if work.to_dump.dev else []
@@ -174,6 +157,36 @@ def _run(plan: Plan, work: Work, engine: Engine, scorer: Scorer, summary: Summar
         of_model = [path for what, path in summary.written.items() if what not in _NOT_OF_THE_MODEL]
         report_outdated(run.path, trained, of_model, is_locked=is_locked)
     return predicted
+
+
+def _final_model(
+    plan: Plan, work: Work, trained: Trained, run: RunFolder, scorer: Scorer, *, finished: bool
+) -> tuple[Trained, RunFolder]:
+    """The best checkpoint if the call asks for it, calibrated if the run is, and the folder as it then stands."""
+    settings = plan.settings
+    if work.to_score and settings.prediction.eval_all_ckpt and len(run.checkpoints.steps()) > 1:
+        best = best_checkpoint(plan, trained, run, work.to_score.store, scorer, just_trained=bool(work.training))
+        trained = trained if plan.selection.path else best
+    if work.training and work.training.dev and settings.calibrates and finished and not plan.selection.path:
+        trained = calibrate(plan, trained, work.training.split, work.training.dev, scorer)
+        run = RunFolder(run.path)
+    warn_if_uncalibrated(trained, read_record(files.folder_of(trained.weights.path)))
+    return trained, run
+
+
+def _evaluate(
+    plan: Plan, work: Work, trained: Trained, run: RunFolder, scorer: Scorer, summary: Summary, *, finished: bool
+) -> Scored:
+    assert work.to_score
+    dev, output_dir = work.to_score, plan.settings.output_dir
+    notes = choice_notes(run, trained, dev.store, plan.selection.how) + _leak_notes(work, trained, dev)
+    folders = [output_dir, run.path] if work.training else [output_dir]
+    scored = evaluate(
+        trained, dev, scorer, summary.baselines, notes=notes, folders=folders, run=run if finished else None
+    )
+    summary.results |= scored.results
+    summary.written["Scores"] = files.join(output_dir, SCORES)
+    return scored
 
 
 def _compile_for_tpu(plan: Plan, work: Work, scorer: Scorer) -> dict[str, Any]:
@@ -230,7 +243,7 @@ def _export(
 def _report(
     plan: Plan, run: RunFolder, scored: Scored | None, student: Student | None, summary: Summary, scorer: Scorer
 ) -> dict[str, str]:
-    settings, seed, is_asked = plan.settings, plan.settings.training.seed, plan.settings.predictions.explain
+    settings, seed, is_asked = plan.settings, plan.settings.training.seed, plan.settings.prediction_columns.explain
     # The original scripts' commands do no work that they did not ask for.
     explains = (
         Explaining(scorer, is_asked) if is_asked or (plan.has_baselines and not settings.hardware.uses_tpu) else None

@@ -9,7 +9,7 @@ from xltune.evaluation.scorer import Scorer
 from xltune.inputs.model import backbone_of, check_label_order, model_of
 from xltune.inputs.splits import Splits
 from xltune.inputs.texts import Texts
-from xltune.model.calibrated import as_trained
+from xltune.model.calibrated import as_trained, warn_if_uncalibrated
 from xltune.model.opening import Origin
 from xltune.model.selection import Opened
 from xltune.model.text_model import TextModel
@@ -62,7 +62,9 @@ def trained_model(plan: Plan, opened: Opened) -> Trained:
     """For a call that only predicts, and opens no file of data."""
     model = model_of(plan, opened, backbone_of(plan, opened), Texts(plan.data))
     assert model and opened.selected
-    return as_trained(model, opened.selected, plan.settings.prediction.predict_threshold)
+    trained = as_trained(model, opened.selected, plan.settings.prediction.predict_threshold)
+    warn_if_uncalibrated(trained, opened.selected.record)
+    return trained
 
 
 def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, scorer: Scorer) -> None:
@@ -87,7 +89,7 @@ def _prepare_teacher(work: Work, plan: Plan, opened: Opened, engine: Engine, sco
     if stages.do_eval:
         work.to_score = splits.for_scoring(may_lack_labels=stages.do_predict)
     if stages.do_predict:
-        work.to_predict = prepare_prediction(settings.predictions, model, splits)
+        work.to_predict = prepare_prediction(settings.prediction_columns, model, splits)
     if plan.dump.may_dump:
         work.to_dump = prepare_dump(plan.dump, settings.result_dir, splits, work.trained, needs_dev=stages.do_distill)
     if stages.do_export:

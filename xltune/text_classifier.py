@@ -15,7 +15,7 @@ from xltune.explanation import Word
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, parse_flags
 
-_SET_BY_FIT = (groups.Stages, groups.Folders, groups.IteratingFlags, groups.TableFlags, groups.PredictionsFlags)
+_SET_BY_FIT = (groups.Stages, groups.Folders, groups.IteratingFlags, groups.TableFlags, groups.PredictionColumnFlags)
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):

@@ -20,6 +20,7 @@ from processors.tables.streaming import data_rows, example_stream, rows_with_tex
 from processors.tables.task_of_labels import infer_labels
 
 _READING = "reading"  # in a run's `columns`: the version of the rules by which its training file was read
+_READING_VERSION = 2
 
 
 def open_tables(
@@ -74,7 +75,7 @@ def open_tables(
                 "label_separator": label_separator,
                 "separator": options.separator or record.get("separator"),
                 "encoding": options.encoding,
-                _READING: 0 if is_old_run else 2,
+                _READING: None if is_old_run else _READING_VERSION,
             }
             record = columns.record(table) | {name: value for name, value in chosen.items() if value}
         splits[split] = example_stream(

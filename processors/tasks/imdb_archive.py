@@ -4,7 +4,6 @@ No member is ever written under its own name, so an archive cannot write outside
 """
 
 import json
-import os
 import re
 import tarfile
 import tempfile
@@ -28,28 +27,22 @@ def is_review(name: str) -> bool:
     return name.endswith("txt") and not name.startswith("._")  # macOS adds a ._ file for each one that it copies
 
 
-def cache_folder() -> Path:
-    import pooch
-
-    return Path(os.environ.get("XLTUNE_CACHE") or pooch.os_cache("xltune")).expanduser()
-
-
 def download() -> str:
     import pooch
 
     try:
         downloader = pooch.HTTPDownloader(timeout=60)
-        return pooch.retrieve(URL, f"sha256:{SHA256}", "aclImdb_v1.tar.gz", cache_folder(), downloader=downloader)
+        return pooch.retrieve(URL, f"sha256:{SHA256}", "aclImdb_v1.tar.gz", files.cache_folder(), downloader=downloader)
     except (OSError, ValueError) as error:
         raise UserError(
-            f"Could not download IMDB from {URL} to {cache_folder()}: {error} "
+            f"Could not download IMDB from {URL} to {files.cache_folder()}: {error} "
             "Download it yourself and give it as --data_dir."
         ) from error
 
 
 def repack(path: str) -> dict[str, Path]:
     """For each folder of reviews, such as train/pos, a cached file with one [name, text] a line."""
-    target = cache_folder() / f"imdb-v{_FORMAT_VERSION}-{files.checksum(path)[:32]}"
+    target = files.cache_folder() / f"imdb-v{_FORMAT_VERSION}-{files.checksum(path)[:32]}"
     if not target.is_dir():
         log.info("Repacking %s into %s. This is done once.", path, target)
         try:

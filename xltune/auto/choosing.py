@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from modeling.specs import EMBEDDINGS
+from modeling.specs import EMBEDDINGS, parameter_count
 from processors import Example, Task
 from processors.sampling import sample_by_size
 from xltune import console
@@ -177,7 +177,7 @@ class Chooser:
             other_rows=data.other_rows,
             lengths=self._trials.lengths(origin.backbone),
             layers=1 + max(spec.layer or 0 for spec in specs),
-            size=sum(math.prod(spec.shape) for spec in specs) / 1e6,
+            size=parameter_count(specs) / 1e6,
             max_length=config.max_length or 512,
             token_seconds=speed.token_seconds,
         )

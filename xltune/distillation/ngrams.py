@@ -31,13 +31,13 @@ _MOST_ITERATIONS, _TOLERANCE = 100, 3e-3
 
 
 @dataclass(frozen=True)
-class Solved:
+class NGramStudent:
     model: TextModel
     weights: dict[str, np.ndarray]
     dev_logits: np.ndarray
 
 
-def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -> Solved:
+def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -> NGramStudent:
     task, tokens = teacher.model.task, len(teacher.model.backbone.tokenizer.tokens)
     train = train.subset(train.sampled_rows(min(int(MOST_TOKENS / train.lengths.mean()), most_rows(task)), seed))
     columns, found = train.columns(), ngrams_of(train)
@@ -67,7 +67,7 @@ def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -
     head = dataclasses.replace(student_head(teacher.model), scale=1.0, offsets=(), thresholds=thresholds)
     last_layer = {head.kernel: blend.encoder * basis, head.bias: blend.logits(bias, None)}
     weights = ngrams.weights(1.0) | {name: value.astype(np.float32) for name, value in last_layer.items()}
-    return Solved(
+    return NGramStudent(
         TextModel(dataclasses.replace(teacher.model.backbone, config=config), task, head), weights, dev_logits
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from data.store import Store
 from modeling.objectives.classifier import Distillation
-from xltune.distillation.ngrams import Solved
+from xltune.distillation.ngrams import NGramStudent
 from xltune.distillation.teacher import Teacher
 from xltune.model.text_model import TextModel
 from xltune.settings.groups import DistillationFlags, TrainingFlags
@@ -65,7 +65,7 @@ def loss_of(flags: DistillationFlags, student: TextModel) -> Distillation:
     return Distillation(alpha=flags.distill_alpha, temperature=flags.distill_temperature or usual)
 
 
-def ngrams_suffice(teacher: Teacher, student: Solved, dev: Store) -> bool:
+def ngrams_suffice(teacher: Teacher, student: NGramStudent, dev: Store) -> bool:
     """Whether the n-gram student keeps enough of the teacher's score.
 
     Among classes, an answer scores the probability that the teacher gives it. On a hundred dev rows that varies a
@@ -80,6 +80,7 @@ def ngrams_suffice(teacher: Teacher, student: Solved, dev: Store) -> bool:
 
     theirs = score(teacher.model, columns["logit"])
     kept = score(student.model, student.dev_logits) / theirs if theirs > 0 else 1.0
-    verdict = "That is the student" if kept >= _LEAST_KEPT else "So the student is a transformer"
+    suffice = bool(kept >= _LEAST_KEPT) or not teacher.model.head.scale  # then the teacher's layers teach nothing
+    verdict = "That is the student" if suffice else "So the student is a transformer"
     log.info("N-grams keep about %.0f%% of the teacher's score on the dev rows. %s.", 100 * kept, verdict)
-    return bool(kept >= _LEAST_KEPT) or not teacher.model.head.scale
+    return suffice

@@ -13,14 +13,14 @@ from processors import UserError, files
 from xltune.distillation.augmentation import variations
 from xltune.distillation.teacher import Teacher
 from xltune.evaluation.scorer import Scorer
-from xltune.model.text_model import TextModel
+from xltune.model.text_model import WORK_A_MINUTE, TextModel
 from xltune.results.dump import SPLIT_FILES
 from xltune.results.shards import read_stamp
 
 log = logging.getLogger("xltune")
 AUGMENTED = "augmented.tf_record"
 _ENOUGH_ROWS = 20_000
-_MOST_WORK = 1e13  # tokens times parameters: a minute or two on two cores
+_MOST_WORK = 2 * WORK_A_MINUTE
 
 
 def dev_rows(teacher: Teacher) -> Store:

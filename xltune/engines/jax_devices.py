@@ -7,8 +7,7 @@ from typing import Any
 import jax
 
 from data.batching import Share
-from processors import UserError
-from processors.tasks.imdb_archive import cache_folder
+from processors import UserError, files
 from xltune.engines.devices import no_tpu, reaching_tpu
 from xltune.engines.jax_internals import gather_from_processes
 from xltune.settings.groups import HardwareFlags
@@ -70,6 +69,6 @@ def _join_hosts() -> None:
 def _keep_compilations() -> None:
     """On disk, so that a resumed run does not compile again. A folder that the user chose stays."""
     if jax.config.jax_compilation_cache_dir is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "jax"))
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "jax"))
         if jax.config.jax_compilation_cache_max_size < 0:
             jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)

@@ -7,12 +7,8 @@ import numpy as np
 from processors import Example
 from xltune.evaluation.runner import store_of
 from xltune.evaluation.scorer import Scorer
-from xltune.explanation import Parts, explain, leading_words
+from xltune.explanation import Parts, explain, leading_words, parts_of
 from xltune.model.trained import Trained
-
-
-def parts_of(example: Example) -> Parts:
-    return [example.text_a] if example.text_b is None else [example.text_a, example.text_b]
 
 
 def words_behind(trained: Trained, examples: Iterable[Example], scorer: Scorer) -> Iterator[list[str]]:

@@ -22,7 +22,7 @@ CLASSIFIER_OUTPUTS = ("logits", "loss")
 _REMEMBERED = 4
 
 
-class Predictor(Protocol):
+class PredictingEngine(Protocol):
     """The half of an engine that scoring needs."""
 
     workers: Workers
@@ -43,7 +43,7 @@ class Evaluation:
 
 
 class Scorer:
-    def __init__(self, engine: Predictor, hardware: HardwareFlags, flags: PredictionFlags) -> None:
+    def __init__(self, engine: PredictingEngine, hardware: HardwareFlags, flags: PredictionFlags) -> None:
         self._engine, self._hardware, self._flags, self.workers = engine, hardware, flags, engine.workers
         self._remembered: dict[tuple[InferenceModel, str, str], Batch] = {}
 

@@ -8,6 +8,7 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 from data.cache import encode
 from data.store import Batch, Store
@@ -17,6 +18,7 @@ from xltune.evaluation.metrics import agreement
 from xltune.export import int8
 from xltune.export.onnx_graph import Graph
 from xltune.export.onnx_translation import INPUTS, Traced
+from xltune.model.text_model import WORK_A_MINUTE
 from xltune.model.trained import Trained
 from xltune.portable import predictor
 from xltune.portable.folder import COPIED, DESCRIPTION, MODEL, TOKENIZER
@@ -25,10 +27,11 @@ log = logging.getLogger("xltune")
 _MOST_LOSS = 0.005  # of the headline score
 _MOST_ERROR = 0.12  # of the logits' spread
 _MOST_ROWS, _FEWEST_ROWS = 2000, 200
-_MOST_WORK = 3e12  # tokens times parameters: about a minute on two cores
+_MOST_WORK = 0.6 * WORK_A_MINUTE
 _RANGE_ROWS = 200  # they fix the ranges of int8 values
 # Tokens a batch. An encoder is fastest while a batch's states fit in the processor's cache.
 _ENCODER_BATCH, _STUDENT_BATCH = 512, 4096
+_RUNTIME_ERRORS = (runtime.Fail, runtime.InvalidArgument, runtime.InvalidGraph, runtime.NotImplemented)
 _TRIAL_TEXTS = ("A short text.", "Café №5 costs 2,000, 😀 到了", "")
 
 
@@ -39,7 +42,7 @@ def write_portable(
     try:
         tokenizer, description = _description(trained)
         graph, exact = _translated(trained, values)
-    except CannotExpress as error:
+    except (CannotExpress, *_RUNTIME_ERRORS) as error:  # the other exports are still worth having
         log.warning("There is no portable folder in this export: %s", error)
         return
     model, facts = exact, {"precision": "float32"}

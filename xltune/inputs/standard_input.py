@@ -30,7 +30,9 @@ SOURCE = "standard input"
 Record = dict[str, Any]
 _MOST_ROWS = 1024  # of a chunk
 _SEPARATORS = ",\t;|"
-_LIKE_A_HEADER = re.compile(r"[\w.-]+([,\t;|][\w.-]+)+")
+# Two or more short names. In a sentence, a space follows each comma.
+_LIKE_A_HEADER = re.compile(r"{0}([,\t;|]{0})+".format(r'"?[\w.#-]+( [\w.#-]+){0,2}"?'))
+_LIKE_A_JSON_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 
 @dataclass(frozen=True)
@@ -41,24 +43,45 @@ class Chunk:
 
 def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any]) -> Iterator[Chunk]:
     """`columns` are those that the model was trained on."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_CHARS))
     lines = _lines(options.encoding or "utf-8-sig")
     if (first := next(lines, None)) is None:
         return
     lines, roles = itertools.chain([first], lines), ("text", "text_b") if task.pairs else ("text",)
+    if options.header is None and _LIKE_A_JSON_ARRAY.match(first):
+        raise UserError(f"The {SOURCE} looks like a JSON array. Send one JSON object a line, or give the file's path.")
     if options.header is None and re.match(r'\s*\{\s*"', first):
         records, form = _json_records(lines), "JSON Lines"
-    elif separator := _separator_of_header(first, options, columns):
+    elif separator := _separator_of_header(first, options, columns, pairs=task.pairs):
         records, form = _table_records(lines, separator, options.quotechar), "a table"
     else:
         records, form, columns = _line_records(lines, roles), f"one {'pair' if task.pairs else 'text'} a line", {}
     log.info("Reading %s as %s.", SOURCE, form)
     named = {name: getattr(options, name) for name in ("text_column", "text_b_column", "id_column")}
-    options, done, header = replace(TableOptions(), **named), 0, None
+    options, done, left_out = replace(TableOptions(), **named), 0, set[str]()
+    header: tuple[str, ...] = ()
     for rows in _as_they_arrive(records):
-        header = header or tuple(rows[0])
-        cells = [[_as_written(row.get(name)) for name in header] for row in rows]
-        yield Chunk(_examples(rows, done, options, task, columns), Cells(header, cells.__iter__))
+        if not header:
+            header = tuple(rows[0])
+            columns = _columns_of(rows[0], options, task, columns)
+        if new := {name for row in rows for name in row} - {*header, *left_out}:
+            log.warning("The first row of %s has no %s, so that is not read or copied.", SOURCE, listed(sorted(new)))
+            left_out |= new
+        rows = [{name: row.get(name) for name in header} for row in rows]
+        cells = [[*map(_as_written, row.values())] for row in rows]
+        yield Chunk(_read(rows, done, options, task, columns)[0], Cells(header, cells.__iter__))
         done += len(rows)
+
+
+def _columns_of(first: Record, options: TableOptions, task: Task, trained: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The first row alone decides, since the size of a chunk depends on timing."""
+    names_now = {*map(names.name_key, first)}
+    if any(names.name_key(str(name).partition(".")[0]) in names_now for name in recorded(trained, "text")):
+        return trained
+    columns = _read([first], 0, options, task, {})[1]
+    if len(first) > 1 + task.pairs:
+        log.info("The text is in %s. To choose, give --text_column.", listed(recorded(columns, "text")))
+    return columns
 
 
 def _lines(encoding: str) -> Iterator[str]:
@@ -77,16 +100,19 @@ def _lines(encoding: str) -> Iterator[str]:
             raise UserError(f"The {SOURCE} is not {encoding.removesuffix('-sig')} text. Give --encoding.") from None
 
 
-def _separator_of_header(line: str, options: TableOptions, columns: Mapping[str, Any]) -> str | None:
+def _separator_of_header(line: str, options: TableOptions, columns: Mapping[str, Any], *, pairs: bool) -> str | None:
     """None unless the line names the column of the text."""
     own = options.text_column.split(",") if options.text_column else map(str, recorded(columns, "text"))
     wanted = [name for name in own if not name.isdecimal()]
     known = {*map(names.name_key, wanted), *names.TEXT[0], *(first for first, _ in names.PAIRS)}
     headers = {mark: next(csv.reader([line], delimiter=mark), []) for mark in options.separator or _SEPARATORS}
     fitting = [mark for mark, cells in headers.items() if options.header or known & set(map(names.name_key, cells))]
+    is_pair = pairs and line.count("\t") == 1 and " " in line
     if fitting and options.header is not False:
         return max(fitting, key=lambda mark: len(headers[mark]))
-    if options.text_column or (options.header is None and _LIKE_A_HEADER.fullmatch(line.strip())):
+    if options.text_column or (
+        options.header is None and (options.separator or (not is_pair and _LIKE_A_HEADER.fullmatch(line.strip())))
+    ):
         raise UserError(
             f"The first line of {SOURCE}, {shown(line.strip())}, does not name {listed(wanted or ['text'])}. A table "
             "needs a header with the column that --text_column names. For one text a line, give --noheader alone."
@@ -107,7 +133,6 @@ def _json_records(lines: Iterable[str]) -> Iterator[Record]:
 
 
 def _table_records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_CHARS))
     quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if quote == "" else {"quotechar": quote or '"'}
     reader = csv.reader(lines, delimiter=separator, strict=True, **quoting)
     try:
@@ -155,16 +180,18 @@ def _as_they_arrive(records: Iterator[Record]) -> Iterator[list[Record]]:
             return
 
 
-def _examples(
+def _read(
     rows: list[Record], done: int, options: TableOptions, task: Task, columns: Mapping[str, Any]
-) -> list[Example]:
+) -> tuple[list[Example], Mapping[str, Any]]:
+    """The examples, and the columns that they are from."""
     with tempfile.TemporaryDirectory() as scratch, console.quiet():
         path = Path(scratch, "rows.jsonl")
         has_id = any(names.name_key(name) in names.ID for name in rows[0])
         numbered = (row if has_id else row | {"id": number} for number, row in enumerate(rows, done))
         path.write_text("".join(json.dumps(row) + "\n" for row in numbered), encoding="ascii")
         try:
-            return list(open_tables({"test": str(path)}, options, known=task, remembered=columns).split("test")())
+            corpus = open_tables({"test": str(path)}, options, known=task, remembered=columns)
+            return list(corpus.split("test")()), corpus.columns
         except UserError as error:
             raise UserError(str(error).replace(str(path), f"{SOURCE}, from row {done + 1} on")) from None
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +19,7 @@ from modeling.network import Encoder, MaskedEncoder, Network
 from modeling.objectives.classifier import Classifier, Head
 from modeling.objectives.masked_lm import MaskedLM
 from modeling.pairs import Product
+from modeling.specs import parameter_count
 from modeling.students import student_config
 from modeling.students.base import Student
 from modeling.windows import Windows
@@ -28,6 +28,8 @@ from processors.kinds.base import Threshold
 from xltune.storage.run_record import stored_task
 
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
+
+WORK_A_MINUTE = 5e12  # tokens times `token_work`: about what two cores do
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +91,7 @@ class Backbone:
     def token_work(self) -> int:
         """The parameters outside the word table, which is about what a token costs in multiplications."""
         specs = self.config.specs()
-        return max(1, sum(math.prod(spec.shape) for name, spec in specs.items() if name != self.config.table))
+        return max(1, parameter_count(spec for name, spec in specs.items() if name != self.config.table))
 
     def without_windows(self) -> "Backbone":
         return dataclasses.replace(self, truncation="head", max_text_length=None) if self.max_text_length else self

@@ -2,7 +2,7 @@
 
 from processors import files
 from xltune.settings.parsing import Settings
-from xltune.storage.run_record import read_record
+from xltune.storage.run_record import STUDENT_FOLDER, read_record
 
 FIRST = "student"
 
@@ -18,5 +18,5 @@ def student_folder(settings: Settings) -> str:
 
 
 def student_folders(output_dir: str) -> list[str]:
-    names = (name for name in sorted(files.names_in(output_dir)) if name.partition("-")[0] == FIRST)
+    names = (name for name in sorted(files.names_in(output_dir)) if STUDENT_FOLDER.fullmatch(name))
     return [path for name in names if files.is_folder(path := files.join(output_dir, name))]

@@ -8,16 +8,17 @@ from processors import files
 NAME = "portable"  # in an export
 MODEL, TOKENIZER, DESCRIPTION = "model.onnx", "tokenizer.json", "model.json"
 COPIED = ("predictor.py", "serve.py", "page.html", "score_with_beam.py", "requirements.txt")
-FILES = (MODEL, TOKENIZER, DESCRIPTION, *COPIED)
+ALL_FILES = (MODEL, TOKENIZER, DESCRIPTION, *COPIED)
 
 
 def is_portable(folder: str) -> bool:
     return "model_sha256" in files.read_stamp(files.join(folder, DESCRIPTION)) if files.is_folder(folder) else False
 
 
-def description_in(export: str) -> dict[str, Any]:
-    """The content of an export's portable/model.json. Empty if it has none."""
-    return files.read_stamp(files.join(export, NAME, DESCRIPTION))
+def description_in(export: str, fingerprint: str) -> dict[str, Any]:
+    """The content of an export's portable/model.json. Empty if it has none, or if it is of another model."""
+    found = files.read_stamp(files.join(export, NAME, DESCRIPTION))
+    return found if found.get("fingerprint") == fingerprint else {}
 
 
 def summary_of(description: Mapping[str, Any]) -> str:

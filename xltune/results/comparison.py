@@ -1,13 +1,13 @@
 """Teacher and student, side by side."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from modeling.specs import parameter_count
 from processors import files
 from xltune.evaluation import metrics
 from xltune.evaluation.scores import Scored
@@ -23,12 +23,14 @@ class Comparison:
     teacher: str  # its fingerprint
     metric: str
     models: list[Contender]  # the teacher first
+    student: str = ""  # the fingerprint of the first student
 
     @classmethod
     def read(cls, folder: str) -> "Comparison | None":
         if not (stored := files.read_stamp(files.join(folder, COMPARISON))):
             return None
-        return cls(stored["teacher"], stored["metric"], [Contender(**fields) for fields in stored["models"]])
+        models = [Contender(**fields) for fields in stored["models"]]
+        return cls(stored["teacher"], stored["metric"], models, stored.get("student", ""))
 
     @classmethod
     def of_students(cls, folders: Iterable[str], teacher: str, export: str) -> "Comparison | None":
@@ -42,13 +44,13 @@ class Comparison:
         names = [one.models[1].name for one in found.values()]
         students = [
             dataclasses.replace(
-                _with_portable(one.models[1], description_in(files.join(folder, "export"))),
+                _with_portable(one.models[1], description_in(files.join(folder, "export"), one.student)),
                 name=name if names.count(name) == 1 else files.name_of(folder),
             )
             for (folder, one), name in zip(found.items(), names, strict=True)
         ]
-        first, exported = next(iter(found.values())), description_in(export)
-        own = _with_portable(first.models[0], exported if exported.get("fingerprint") == teacher else {})
+        first = next(iter(found.values()))
+        own = _with_portable(first.models[0], description_in(export, teacher))
         return dataclasses.replace(first, models=[own, *students])
 
     def write(self, folder: str) -> None:
@@ -74,7 +76,7 @@ def student_title(backbone: Backbone) -> str:
     return f"{getattr(backbone.config, backbone.family.layers_field)}-layer student"
 
 
-def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, speed: float) -> Comparison:
+def compare_with_teacher(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, speed: float) -> Comparison:
     """The student was scored on the dump's dev split, which holds the teacher's logits."""
     task, trained, their_logits = teacher.task, student.trained, student.split.store.columns()["logit"]
     theirs = task.rules.decide(their_logits, teacher.thresholds(trained.threshold))
@@ -85,7 +87,7 @@ def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, sp
             name=name,
             score=task.rules.score(logits, student.targets, model.thresholds(trained.threshold)).get(task.metric, 0.0),
             agreement=agreement,
-            parameters=sum(math.prod(spec.shape) for spec in model.network.specs.values()),
+            parameters=parameter_count(model.network.specs.values()),
             texts_per_second=speed,
         )
 
@@ -93,4 +95,4 @@ def compare(teacher: TextModel, manifest: Mapping[str, Any], student: Scored, sp
         contender(f"{teacher.backbone.title} teacher", teacher, their_logits, None, manifest["texts_per_second"]),
         contender(student_title(trained.model.backbone), trained.model, student.logits, agreement, speed),
     ]
-    return Comparison(manifest["teacher"], task.metric, models)
+    return Comparison(manifest["teacher"], task.metric, models, trained.fingerprint)

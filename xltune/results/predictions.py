@@ -17,7 +17,7 @@ from processors.corpus import Cells
 from xltune.evaluation.metrics import confidences
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.settings.groups import PredictionsFlags
+from xltune.settings.groups import PredictionColumnFlags
 from xltune.storage.written import Written
 
 PREDICTIONS = "predictions.csv"
@@ -31,7 +31,7 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def check_flags_fit(flags: PredictionsFlags, task: Task) -> None:
+def check_flags_fit(flags: PredictionColumnFlags, task: Task) -> None:
     if not task.rules.has_labels and (flags.top_k or flags.min_confidence is not None):
         flag = "--top_k" if flags.top_k else "--min_confidence"
         raise UserError(f"{flag} needs probabilities, but this model predicts scores. Leave it out.")
@@ -50,7 +50,7 @@ class PredictionTable:
     """The columns that follow the user's own: the prediction, and what the flags add to it."""
 
     trained: Trained
-    flags: PredictionsFlags
+    flags: PredictionColumnFlags
     label_separator: str
 
     def __post_init__(self) -> None:

@@ -260,7 +260,7 @@ class PredictionFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictionsFlags:
+class PredictionColumnFlags:
     """The columns of predictions. `--auto` sets `--keep_columns=all --top_k=0`, and a run remembers those two."""
 
     keep_columns: tuple[str, ...] | None = flag(None, "Columns of the input to copy, or `all`. Default: only the id.")

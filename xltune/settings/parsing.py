@@ -44,7 +44,7 @@ class Settings:
     training: groups.TrainingFlags
     control: groups.ControlFlags
     prediction: groups.PredictionFlags
-    predictions: groups.PredictionsFlags
+    prediction_columns: groups.PredictionColumnFlags
     hardware: groups.HardwareFlags
     pretraining: groups.PretrainingFlags
     distillation: groups.DistillationFlags

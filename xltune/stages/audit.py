@@ -13,11 +13,12 @@ from xltune.auto import encoders
 from xltune.auto.opener import Opener
 from xltune.auto.out_of_fold import doubts, out_of_fold_logits
 from xltune.auto.probe import frozen_vectors
-from xltune.evaluation.explaining import parts_of
 from xltune.evaluation.runner import store_of
 from xltune.evaluation.scorer import Scorer
+from xltune.explanation import parts_of
 from xltune.inputs.texts import Texts
 from xltune.model.opening import Origin
+from xltune.model.text_model import WORK_A_MINUTE
 from xltune.model.warm_start import encoder_weights
 from xltune.plan.plan import Plan
 from xltune.report import Suspect
@@ -27,7 +28,7 @@ from xltune.settings.groups import ModelFlags
 log = logging.getLogger("xltune")
 SUSPECTS = "suspect_labels.csv"
 _FEWEST_ROWS = 10
-_MOST_WORK = 3e13  # tokens times parameters: about five minutes on two cores
+_MOST_WORK = 6 * WORK_A_MINUTE
 
 
 def audit(plan: Plan, texts: Texts, scorer: Scorer) -> list[Suspect]:

@@ -21,13 +21,13 @@ log = logging.getLogger("xltune")
 FOLDS = "folds.json"
 # Makes a call with these flags, and gives the logits of its --predict_file and the thresholds that they are judged by.
 Call = Callable[[dict[str, Any]], tuple[np.ndarray, Threshold]]
-_NOT_REPEATED = (groups.Folders, groups.DataFlags, groups.TableFlags, groups.PredictionsFlags)
+_NOT_REPEATED = (groups.Folders, groups.DataFlags, groups.TableFlags, groups.PredictionColumnFlags)
 
 
 def cross_validate(plan: Plan, call: Call) -> dict[str, Any]:
-    """The content of `folds.json`. A fold's rows have no say in its checkpoint or its calibration."""
+    """Writes `folds.json`, and returns its content. A fold's rows have no say in its checkpoint or its calibration."""
     settings, texts, count = plan.settings, Texts(plan.data), plan.settings.iterating.folds or 0
-    if plan.run_flags.get("do_pretrain"):
+    if plan.run_flags.get("do_pretrain") or files.is_folder(settings.pretrained_dir):
         raise UserError(
             "This run was pretrained on its own texts, so --folds could not keep rows from it. Leave it out."
         )
@@ -46,7 +46,7 @@ def cross_validate(plan: Plan, call: Call) -> dict[str, Any]:
     share = texts.source_of("train").valid_fraction if needs_dev else 0.0
     flags |= {"dev_file": _frame(dev, task)} if dev else {"valid_fraction": share}
 
-    scores, folder = [], files.join(settings.output_dir, "fold")
+    scores, folder = [], files.join(settings.output_dir, ".fold")
     for number in range(count):
         inside, outside = (
             [examples[row] for row in np.flatnonzero(side)] for side in (numbers == number, numbers != number)
@@ -64,12 +64,14 @@ def cross_validate(plan: Plan, call: Call) -> dict[str, Any]:
         found = scores[-1].get(task.metric, np.nan)
         log.info("Fold %d of %d: %s %.4f", number + 1, count, task.metric.removeprefix("eval_"), found)
     columns = {name: [one[name] for one in scores] for name in scores[0] if all(name in one for one in scores)}
-    return {
+    results = {
         "metric": task.metric,
         "mean": {name: float(np.mean(values)) for name, values in columns.items()},
         "deviation": {name: float(np.std(values, ddof=1)) for name, values in columns.items()},
         "folds": scores,
     }
+    files.write_json(files.join(settings.output_dir, FOLDS), results)
+    return results
 
 
 def _table_flags(task: Task) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from modeling.checkpoints import Weights
 from processors import UserError, files
 from xltune.distillation import recipes, transfer
 from xltune.distillation.layers import lowest_layers, starting_layers
-from xltune.distillation.ngrams import Solved, solve_ngram_student
+from xltune.distillation.ngrams import NGramStudent, solve_ngram_student
 from xltune.distillation.teacher import Teacher
 from xltune.evaluation.scorer import Scorer
 from xltune.evaluation.scores import CALIBRATED_ON_DEV, Scored, choice_notes, evaluation_of, score
@@ -22,7 +22,7 @@ from xltune.model.student import student_of
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.results import dump as dumps
-from xltune.results.comparison import Comparison, compare
+from xltune.results.comparison import Comparison, compare_with_teacher
 from xltune.results.scores import write_scores
 from xltune.settings.metric_names import checked_metric
 from xltune.settings.parsing import Settings
@@ -94,7 +94,7 @@ def distill(settings: Settings, path: str, trained: Trained | None, engine: Engi
         _write_solved(folder, solved, record)
     workers.wait()
     folder = RunFolder(path)
-    is_solved = bool(folder.record and not folder.record.steps)
+    is_solved = bool(folder.record and not folder.record.steps)  # an n-gram student takes no training steps
     if not is_solved:
         run = _run(settings, teacher, train, dev, record, scorer)
         fit(run, folder, settings.control, engine, scorer)
@@ -109,7 +109,7 @@ def distill(settings: Settings, path: str, trained: Trained | None, engine: Engi
         for note in scored.notes:
             log.warning("Student: %s", note)
         speed = scorer.texts_per_second(student, scorer.batches(dev, student.model.backbone, "eval_batch_size"))
-        comparison = compare(teacher.model, manifest, scored, speed)
+        comparison = compare_with_teacher(teacher.model, manifest, scored, speed)
         scored.results["teacher_agreement"] = comparison.models[1].agreement or 0.0
         write_scores(path, scored.results)
         comparison.write(path)
@@ -146,7 +146,7 @@ def _transfer_set(settings: Settings, teacher: Teacher, scorer: Scorer) -> Store
     return transfer.training_rows(teacher, [*shards, path])
 
 
-def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Store) -> Solved | None:
+def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Store) -> NGramStudent | None:
     """None if the student is to be of another kind."""
     kind = settings.distillation.student
     has_choice = kind == "auto" and teacher.trained is not None
@@ -159,7 +159,7 @@ def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Stor
     return None if has_choice and not recipes.ngrams_suffice(teacher, solved, dev) else solved
 
 
-def _write_solved(folder: RunFolder, solved: Solved, record: RunRecord) -> None:
+def _write_solved(folder: RunFolder, solved: NGramStudent, record: RunRecord) -> None:
     folder.record = dataclasses.replace(record, model=solved.model.describe(), versions=versions())
     solved.model.backbone.write_files(folder.path)
     folder.write_record()

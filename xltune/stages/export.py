@@ -22,7 +22,7 @@ log = logging.getLogger("xltune")
 # What an export replaces, besides the config and vocabulary. A folder stands for all that it holds.
 EXPORT_FILES = [RECORD, "checkpoint", "model.ckpt-*.index", "model.ckpt-*.data-*", "saved_model", "huggingface"]
 # People work in this folder, so whatever else they and Python leave there stays.
-EXPORT_FILES += [f"{portable.NAME}/{name}" for name in portable.FILES]
+EXPORT_FILES += [f"{portable.NAME}/{name}" for name in portable.ALL_FILES]
 
 
 def check_export(folder: str, model_dir: str) -> None:
@@ -40,7 +40,7 @@ def export(trained: Trained, run: RunRecord | None, path: str, dev: Store | None
     with writing_together(path, instead_of=EXPORT_FILES) as scratch:
         _write_files(trained, values, run, scratch)
         write_portable(files.join(scratch, portable.NAME), trained, values, dev, quantize=quantize)
-    if description := portable.description_in(path):
+    if description := portable.description_in(path, trained.fingerprint):
         log.info("%s: %s", files.join(path, portable.NAME), portable.summary_of(description))
 
 

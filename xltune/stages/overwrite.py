@@ -1,43 +1,37 @@
-"""`--overwrite`. The old run goes only once the new one's data and model have been found to be sound."""
+"""`--overwrite`. The old run goes for good only once the new one has a checkpoint."""
 
-import collections
+import contextlib
 import logging
+from collections.abc import Iterator
 
 from processors import UserError, files
-from xltune import console
-from xltune.inputs.texts import Texts
-from xltune.model.opening import open_origin
-from xltune.plan.data import plan_data
-from xltune.plan.task import check_trainable
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings
-from xltune.storage.clearing import clear_run, files_of_run
+from xltune.storage.clearing import files_of_run, replacing_run
+from xltune.storage.run_record import RECORD, checkpoint_steps
+from xltune.storage.written import LIST
 
 log = logging.getLogger("xltune")
 
 
-def overwrite(settings: Settings) -> None:
+@contextlib.contextmanager
+def overwriting(settings: Settings) -> Iterator[None]:
     folders = files.distinct([settings.output_dir, settings.model_dir])
     old = {files.real_path(path) for folder in folders for path in files_of_run(folder)}
     if not old:
+        yield
         return
     _check_inputs_stay(settings, old)
-    with console.quiet():
-        if settings.model.names_model:
-            open_origin(settings.model.init_checkpoint, settings.model)
-        elif not settings.automatic.auto:
-            raise UserError("--overwrite removes the folder's model, so give --init_checkpoint or --auto.")
-        texts = Texts(plan_data(settings, None))
-        for split in ("train", "dev", "test"):
-            if split in texts.source_of(split).tables or (
-                split == "train" and settings.data.task_name and not texts.records(split)
-            ):
-                collections.deque(texts.stream(split)(), 0)
-        if task := texts.task:
-            check_trainable(task)
     for folder in folders:
-        clear_run(folder, keep_folder=True)
-    log.info("Removed the %d files of the earlier run in %s (--overwrite).", len(old), settings.model_dir)
+        if checkpoint_steps(folder) and not {LIST, RECORD} & set(files.names_in(folder)):
+            raise UserError(f"xltune did not write the checkpoints in {folder}, so it leaves them. Use a new folder.")
+    if not (settings.model.names_model or settings.automatic.auto):
+        raise UserError("--overwrite removes the folder's model, so give --init_checkpoint or --auto.")
+    with contextlib.ExitStack() as stack:
+        for folder in reversed(folders):  # so that the old checkpoints are the last to come back
+            stack.enter_context(replacing_run(folder, settings.model_dir))
+        log.info("This run replaces the earlier one in %s (--overwrite).", settings.model_dir)
+        yield
 
 
 def _check_inputs_stay(settings: Settings, old: set[str]) -> None:

@@ -17,7 +17,7 @@ from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.results.kept_columns import cells_of_examples, kept_cells
 from xltune.results.predictions import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
-from xltune.settings.groups import PredictionsFlags
+from xltune.settings.groups import PredictionColumnFlags
 
 log = logging.getLogger("xltune")
 
@@ -37,7 +37,7 @@ class Predicted:
     answers: list[Any]  # None where the row is left for a person
 
 
-def prepare_prediction(flags: PredictionsFlags, model: TextModel, splits: Splits) -> ToPredict:
+def prepare_prediction(flags: PredictionColumnFlags, model: TextModel, splits: Splits) -> ToPredict:
     check_flags_fit(flags, model.task)
     split, name, texts = splits.for_prediction(), splits.predicted_split(), splits.texts
     if split.examples:
@@ -50,7 +50,9 @@ def prepare_prediction(flags: PredictionsFlags, model: TextModel, splits: Splits
     return ToPredict(split, kept, texts.columns.get("label_separator", ","))
 
 
-def predict(trained: Trained, work: ToPredict, flags: PredictionsFlags, scorer: Scorer, *, folder: str) -> Predicted:
+def predict(
+    trained: Trained, work: ToPredict, flags: PredictionColumnFlags, scorer: Scorer, *, folder: str
+) -> Predicted:
     store, examples = work.split.store, work.split.examples
     log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
     logits, table = scorer.logits(trained, store), PredictionTable(trained, flags, work.label_separator)

@@ -5,9 +5,8 @@ import os
 import sys
 
 from processors import TableOptions
-from xltune.evaluation.explaining import parts_of
 from xltune.evaluation.runner import Runner
-from xltune.explanation import explain, leading_words
+from xltune.explanation import explain, leading_words, parts_of
 from xltune.inputs.standard_input import SOURCE, chunks_of_input
 from xltune.model.trained import Trained
 from xltune.plan.plan import Plan
@@ -16,7 +15,7 @@ from xltune.results.predictions import PredictionTable, csv_lines
 
 
 def stream(plan: Plan, trained: Trained) -> None:
-    task, flags, columns = trained.model.task, plan.settings.predictions, plan.data.columns or {}
+    task, flags, columns = trained.model.task, plan.settings.prediction_columns, plan.data.columns or {}
     table = PredictionTable(trained, flags, columns.get("label_separator", ","))
     runner = Runner(trained.model.backbone, trained.model.network, trained.weights)
     options = TableOptions(**dataclasses.asdict(plan.settings.table))

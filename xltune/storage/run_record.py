@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from processors import Task, UserError, files
+from xltune.settings.parsing import FLAGS
 
 FORMAT = 2
 RECORD = "run.json"
@@ -16,6 +17,7 @@ AUTO = "auto.json"  # the flags that --auto chose
 NGRAMS = "ngrams.npz"
 MANIFEST = "manifest.json"  # the record of a dump
 _CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
+STUDENT_FOLDER = re.compile(rf"student(-({'|'.join(FLAGS['student'].choices)})(-\d+)?)?")
 
 
 @dataclass(kw_only=True)

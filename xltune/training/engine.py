@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
-from xltune.evaluation.scorer import Predictor
+from xltune.evaluation.scorer import PredictingEngine
 from xltune.training.supervisor import Supervisor
 
 
-class Engine(Predictor, Protocol):
+class Engine(PredictingEngine, Protocol):
     def train(self, supervisor: Supervisor) -> None:
         """Takes steps until the supervisor is done."""
 

@@ -38,28 +38,42 @@ def test_the_head_is_carried_over_by_label_name(finished_run, tmp_path, capsys):
     np.testing.assert_allclose(new, [old[2], old.mean(0), old[1]], atol=1e-7)  # bad, chilly, good
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def test_overwrite_leaves_the_checkpoints_of_the_original_scripts(golden, tmp_path):
+    theirs = shutil.copytree(golden / "bert/runs/mrpc/output", tmp_path / "out")
+    before = contents(theirs)
+    with pytest.raises(xltune.UserError, match="xltune did not write the checkpoints"):
+        train(tmp_path, train_file=reviews(30), overwrite=True)
+    assert contents(theirs) == before
+
+
 def test_overwrite_removes_only_the_runs_own_files_and_only_for_a_sound_command(out, finished_run, tmp_path):
     table, flags = saved(with_new_class(), out / "mine.csv"), {"train_steps": 2, "output_dir": out}
     (out / "result/notes.txt").write_text("mine")
     (out / "report.html").write_text("edited")
-    shutil.copytree(finished_run, out / "another_run")
+    shutil.copytree(finished_run, out / "student-backup")
     with pytest.raises(xltune.UserError, match=r"the labels have gained 'chilly' and lost 'so-so'.*or add --overwrite"):
         train(tmp_path, **flags, train_file=table)
+    before = contents(out)
     for changes, message in (
         ({"train_file": out / "typo.csv"}, "typo.csv"),
         ({"train_file": table, "init_checkpoint": out}, "--overwrite would remove --init_checkpoint"),
         ({"train_file": table, "init_checkpoint": tmp_path / "nowhere"}, "nowhere"),
+        ({"train_file": table, "do_eval": True}, "report.html has changed since xltune wrote it"),
     ):
         with pytest.raises(xltune.UserError, match=message):
             train(tmp_path, **flags, **changes, overwrite=True)
-        assert (out / "model.ckpt-120.index").exists()
+        assert contents(out) == before
 
     train(tmp_path, **flags, train_file=table, overwrite=True)
     assert [path.name for path in out.glob("*.index")] == ["model.ckpt-2.index"]
     assert [path.name for path in (out / "result").glob("[!.]*")] == ["notes.txt"]
-    assert (out / "report.html").read_text() == "edited" and (out / "another_run/model.ckpt-120.index").exists()
+    assert (out / "report.html").read_text() == "edited" and (out / "student-backup/model.ckpt-120.index").exists()
     assert not (out / "eval_results.json").exists() and len(list(out.glob("events.*"))) == 1
-    assert "overwrite" not in read_json(out / "run.json")["flags"]
+    assert not (out / ".replaced").exists() and "overwrite" not in read_json(out / "run.json")["flags"]
 
 
 @given(texts=st.lists(st.integers(0, 40), min_size=1), folds=st.integers(2, 5), seed=st.integers(0, 9))
@@ -79,7 +93,7 @@ def test_each_fold_is_scored_on_rows_that_it_never_learnt(tmp_path, capsys):
     assert results["eval_accuracy"] > 0.85 and max(scores) < 0.6
     summary = f"Over 2 folds: accuracy {np.mean(scores):.4f}, standard deviation {np.std(scores, ddof=1):.4f}"
     assert summary in capsys.readouterr().err and summary in (tmp_path / "out/report.html").read_text(encoding="utf-8")
-    assert read_json(tmp_path / "out/folds.json") == results["folds"] and not (tmp_path / "out/fold").exists()
+    assert read_json(tmp_path / "out/folds.json") == results["folds"] and not (tmp_path / "out/.fold").exists()
 
 
 def test_the_audit_ranks_changed_labels_first(tmp_path):

@@ -19,6 +19,7 @@ import xltune
 from processors import TableOptions, Task
 from tests.support import command, read_table
 from tests.support.reviews import reviews, run
+from xltune.inputs import standard_input
 from xltune.inputs.standard_input import chunks_of_input
 
 NEW = (
@@ -125,10 +126,19 @@ def test_piped_lines_keep_their_places_and_columns_are_joined_as_in_training():
     assert piped("") == ([], [])
 
 
+def test_the_first_piped_row_decides_the_column_for_all(monkeypatch):
+    monkeypatch.setattr(standard_input, "_as_they_arrive", lambda records: ([record] for record in records))
+    prose = "the soup was cold and nobody came to take it away"
+    rows = [{"left": prose, "right": "7"}, {"left": "no", "right": prose}]
+    assert [one.text_a for one in piped("".join(json.dumps(row) + "\n" for row in rows))[0]] == [prose, "no"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("no,words\n1,a b\n", "does not name 'text'"),
+        ("Ticket ID,What they wrote\n1,a b\n", "does not name 'text'"),
+        ('[{"text": "a"}]\n', "looks like a JSON array"),
         ("text,no\na,1\nb,c,2\n", r"Line 3 of standard input: 3 field\(s\) where the header has 2"),
         ('text\n"never closed\nb\n', "Line 3 of standard input: unexpected end"),
         ('{"text": "a"}\n[1]\n', "Line 2 of standard input is not a JSON object"),
