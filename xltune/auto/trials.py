@@ -43,10 +43,15 @@ class Speed:
 
 def bfloat16_gain() -> float:
     """How many times as fast this machine multiplies a dense layer's matrices in bfloat16 as in float32."""
-    pairs = [(tf.ones([512, 768], dtype), tf.ones([768, 768], dtype)) for dtype in (tf.float32, tf.bfloat16)]
-    rounds = [[timeit.timeit(functools.partial(tf.matmul, *pair), number=1) for pair in pairs] for _ in range(8)]
-    full, half = np.min(rounds, 0)
-    return float(full / half)
+
+    def gain(rows: int, width: int) -> float:
+        pairs = [(tf.ones([rows, width], kind), tf.ones([width, width], kind)) for kind in (tf.float32, tf.bfloat16)]
+        rounds = [[timeit.timeit(functools.partial(tf.matmul, *pair), number=1) for pair in pairs] for _ in range(6)]
+        full, half = np.min(rounds, 0)
+        return float(full / half)
+
+    # A CPU without bfloat16 can be a thousand times slower in it, so a small product is tried first.
+    return gain(512, 768) if (small := gain(32, 128)) > 0.25 else small
 
 
 class Trials:

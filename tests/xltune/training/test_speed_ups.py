@@ -44,3 +44,14 @@ def test_auto_trains_in_bfloat16_where_that_measures_faster(gain, is_used, tmp_p
     ):
         xltune.run(**flags)
     assert read_json(tmp_path / "out/run.json")["flags"].get("train_in_bfloat16", False) == is_used
+
+
+def test_a_cpu_that_is_very_slow_in_bfloat16_is_not_given_a_large_product(monkeypatch):
+    sizes = []
+
+    def seconds(product, number):
+        sizes.append(product.args[1].shape[0])
+        return 1000.0 if product.args[0].dtype.name == "bfloat16" else 1.0
+
+    monkeypatch.setattr("timeit.timeit", seconds)
+    assert choose.bfloat16_gain() == 0.001 and max(sizes) == 128
