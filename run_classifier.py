@@ -12,7 +12,7 @@ def main() -> None:
     try:
         settings = checked_settings(read_flags(sys.argv))
         if settings.needs_model:
-            tuning.start_tensorflow(uses_tpu=settings.hardware.uses_tpu)
+            tuning.start_tensorflow()
         run_settings(settings)
     except xltune.UserError as error:
         sys.exit(f"Error: {error}")

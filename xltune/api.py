@@ -54,7 +54,8 @@ def run_settings(settings: Settings) -> dict[str, Any]:
             runtime.tensorflow()
             from xltune.pipeline import run_stages
 
-            results |= run_stages(settings)
+            with runtime.without_graph_rewriting(uses_tpu=settings.hardware.uses_tpu):
+                results |= run_stages(settings)
     return results
 
 

@@ -28,6 +28,20 @@ def tensorflow() -> Any:
 
 
 @contextlib.contextmanager
+def without_graph_rewriting(*, uses_tpu: bool) -> Iterator[None]:
+    """On a CPU, TensorFlow's rewriting of a graph takes as long as tracing it, and the result runs no faster."""
+    config, option = tensorflow().config, "disable_meta_optimizer"
+    if uses_tpu or config.list_physical_devices("GPU") or config.optimizer.get_experimental_options().get(option):
+        yield
+        return
+    config.optimizer.set_experimental_options({option: True})
+    try:
+        yield
+    finally:
+        config.optimizer.set_experimental_options({option: False})
+
+
+@contextlib.contextmanager
 def _held_back_stderr() -> Iterator[None]:
     """TensorFlow's libraries write to the descriptor before they read the log level. Shown only after a failure."""
     sys.stderr.flush()

@@ -13,6 +13,7 @@ from tests.support import read_json, read_records, read_variables
 from tests.support.reviews import TOKENS, new_bert, reviews, run, saved, train
 from tests.support.runs import saved_steps
 
+pytestmark = pytest.mark.slow
 TWO = ("bad", "good")
 TEXTS = reviews(24, seed=5, labels=TWO)
 # The later checkpoints are the surer ones, so on wrong labels the first has the lowest loss.
@@ -63,7 +64,6 @@ def test_a_repeated_command_keeps_the_best_checkpoint_and_the_threshold(two_clas
     assert record["flags"]["predict_threshold"] == 0.5
 
 
-@pytest.mark.slow
 def test_the_best_of_all_checkpoints_is_used_by_everything(out, capsys):
     stages = dict.fromkeys(("do_eval", "do_predict", "do_dump", "do_export"), True)
     flags = {"output_dir": out, "dev_file": WRONG, "predict_file": TEXTS, **stages}
@@ -97,7 +97,6 @@ def test_a_threshold_reaches_the_run_and_every_export(out, tmp_path):
     assert predictions(tmp_path / "other").prediction.tolist() == expected
 
 
-@pytest.mark.slow
 def test_a_later_way_to_read_long_texts_reaches_load_and_every_export(out, tmp_path):
     long = pd.DataFrame({"text": ["lovely " * 14 + "dreadful " * 30], "label": ["bad"]})
     flags = {"dev_file": long, "predict_file": long, "do_eval": True, "do_predict": True, "do_export": True}
@@ -203,7 +202,6 @@ def test_dev_rows_that_the_model_was_trained_on_are_counted(out, tmp_path, capsy
     assert "the score flatters it" in (tmp_path / "next/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.slow
 def test_after_any_call_results_agree_with_load_or_are_named(out, capsys):
     rng, steps = random.Random(0), 60
     stages = ("do_eval", "do_predict", "do_dump", "do_export")

@@ -21,6 +21,7 @@ from xltune.cli.pick import pick
 from xltune.storage.locks import locked
 from xltune.storage.written import LIST, Written
 
+pytestmark = pytest.mark.slow
 MINE = b"a week of my own work\n"
 STAGES = ("do_pretrain", "do_train", "do_eval", "do_predict", "do_dump", "do_label", "do_distill", "do_export")
 RUN = ["run.json", "checkpoint", "vocab.txt", "eval", "eval_results.json", "eval_results.txt", "model.ckpt-1.meta"]

@@ -8,7 +8,8 @@ from tests.support import GOLDEN, ROOT
 
 _PROGRAM = """
 import ctypes, gc, os, sys, xltune
-calls = []
+
+pytestmark = pytest.mark.slowcalls = []
 class Spy(ctypes.CDLL):
     def __getattr__(self, name):
         calls.append(name)

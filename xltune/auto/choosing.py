@@ -32,7 +32,7 @@ _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
 _LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
-_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 6, 9, 4e-6, 6.0
+_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 9, 9, 4e-6, 6.0
 
 
 @dataclass(frozen=True, kw_only=True)

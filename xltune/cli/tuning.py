@@ -1,4 +1,4 @@
-"""Tunes the allocator, the imports, the collector and TensorFlow. Only a command does: the process is its own."""
+"""Tunes the allocator, the imports and the collector. Only a command does: the process is its own."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _UNUSED_BY_US = ("keras", "jax", "pandas", "scipy")
 
 
-def start_tensorflow(*, uses_tpu: bool = False) -> None:
+def start_tensorflow() -> None:
     """A setting that the user made is never changed."""
     # glibc hands every large freed tensor back to the kernel, and then pays a page fault for each 4 kB of the next.
     tuned = any(name.startswith("MALLOC_") for name in os.environ) or "malloc" in os.environ.get("GLIBC_TUNABLES", "")
@@ -27,12 +27,9 @@ def start_tensorflow(*, uses_tpu: bool = False) -> None:
     # The collector would walk TensorFlow's many lasting objects for seconds in all.
     gc.disable()
     with _hidden(_UNUSED_BY_US):
-        tf = runtime.tensorflow()
+        runtime.tensorflow()
     gc.freeze()
     gc.enable()
-    # On a CPU, TensorFlow's rewriting of a graph takes as long as tracing it, and the result runs no faster.
-    if not uses_tpu and not tf.config.list_physical_devices("GPU"):
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ from tests.support.runs import (
     two_workers,
 )
 
+pytestmark = pytest.mark.slow
 WEIGHTS, SCORES = 3e-5, 5e-5  # the golden tolerances
 BATCH = 6  # for prediction; four devices do not divide it
 COUNTS = (1, BATCH - 1, BATCH, BATCH + 1)
@@ -119,7 +120,6 @@ def test_a_run_may_change_engine(one_device, tmp_path):
     check_run(tmp_path, xltune.run(**whole_run(tmp_path, engine="strategy")), one_device)
 
 
-@pytest.mark.slow
 def test_a_run_may_change_to_jax_and_back(with_jax, one_device, tmp_path):
     only_training = {"do_eval": False, "do_predict": False, "stop_after_steps": 3}
     on_jax = {"engine": "jax", "num_core_per_host": 4, "grad_accum_steps": 2}
@@ -144,7 +144,6 @@ def test_jax_predicts_every_row_once_and_in_order(with_jax, tmp_path):
         check_predictions(tmp_path / name)
 
 
-@pytest.mark.slow
 def test_four_devices_and_length_buckets(one_device, tmp_path):
     padded, bucketed = (xltune.run(**pretraining(tmp_path, buckets))["pretrained"] for buckets in ("48", "16,32,48"))
     (tmp_path / "16,32,48/pretrained/eval_results.json").unlink()  # the run is finished, so four devices only score it
@@ -169,7 +168,6 @@ def test_four_devices_and_length_buckets(one_device, tmp_path):
     assert found["buckets"]["pretrained"] == pytest.approx(padded, abs=1e-5)
 
 
-@pytest.mark.slow
 def test_two_workers_share_the_work_and_survive_the_loss_of_one(one_device, tmp_path):
     unbroken, broken = (training(tmp_path / name, **one_layer(tmp_path), save_steps=3) for name in ("whole", "broken"))
     calls = {

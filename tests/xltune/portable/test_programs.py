@@ -13,6 +13,7 @@ from tests.support.browser import needs_browser, shown, words
 from tests.support.reviews import reviews, run, write_examples
 from tests.support.serving import PORTABLE_PYTHON, ask, serving
 
+pytestmark = pytest.mark.slow
 MARKUP = '"><img src=x onerror=alert(1)><b>'
 TYPING = (
     f"""<script>element("first").value = {json.dumps("lovely " + MARKUP)}; element("form").requestSubmit();</script>"""
@@ -78,7 +79,6 @@ def test_the_page_classifies_a_text_and_markup_stays_text(address, tmp_path):
     assert not re.search("<img|<b>", elements)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not PORTABLE_PYTHON, reason="needs XLTUNE_PORTABLE_PYTHON, as `make portable` prints it")
 @pytest.mark.parametrize("ending", ["txt", "tfrecord"])
 def test_beam_scores_every_text_of_every_file(folder, tmp_path, ending):

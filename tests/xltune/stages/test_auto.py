@@ -16,6 +16,7 @@ from tests.support.runs import difference, signalled
 from xltune.auto import encoders
 from xltune.cli.command_line import read_flags
 
+pytestmark = pytest.mark.slow
 TINY = GOLDEN / "bert" / "pretrained"  # of random weights, so the n-grams know more than it does
 QUICK = {"init_checkpoint": TINY, "train_steps": 4}
 TEXTS = reviews(30, seed=7)
@@ -43,7 +44,6 @@ def test_a_training_file_alone_gives_a_model_its_baselines_and_a_report(auto_run
     assert read_json(auto_run / "run.json")["steps"] == 4  # the flag wins
 
 
-@pytest.mark.slow
 def test_a_killed_run_and_the_printed_command_both_give_the_same_model(auto_run, tmp_path, capsys):
     flags = {"train_file": auto_run.parent / "a.csv", "output_dir": tmp_path / "out", **QUICK}
     with signalled(1, signal.SIGTERM), pytest.raises(KeyboardInterrupt):
@@ -102,7 +102,6 @@ def test_a_copy_without_the_hidden_files_is_still_the_runs_own(out):
     assert pd.read_csv(out / "predictions.csv").prediction.tolist() == TEXTS.label.tolist()
 
 
-@pytest.mark.slow
 def test_ngrams_read_what_the_encoder_has_no_room_for(tmp_path):
     def long(table):
         return table.assign(text="the old soup " * 4 + table.text + " near the bridge" * 4)
@@ -129,7 +128,6 @@ def test_frozen_layers_stay_as_they_were(tmp_path):
         run(**QUICK, train_file=TEXTS, output_dir=tmp_path, frozen_layers=0, learning_rate=0.01, do_train=True)
 
 
-@pytest.mark.slow
 def test_large_scores_are_predicted_at_their_size(tmp_path):
     prices = {"bad": 100_000.5, "so-so": 500_000.5, "good": 900_000.5}
     table = reviews(200).assign(label=lambda rows: rows.label.map(prices) + np.arange(200))
@@ -146,7 +144,6 @@ def test_large_scores_are_predicted_at_their_size(tmp_path):
     assert xltune.load(tmp_path / "next").predict(TEXTS.text) == pytest.approx(predicted, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_each_label_gets_a_threshold_that_the_exports_keep(tmp_path):
     def table(count, seed):
         first, second = reviews(count, seed), reviews(count, seed + 1).sample(frac=1, random_state=0, ignore_index=True)
@@ -181,7 +178,6 @@ def test_the_encoder_that_suits_the_data_is_chosen_and_a_missing_one_left_out(
         xltune.run(train_file=TEXTS, output_dir=tmp_path / "other")
 
 
-@pytest.mark.slow
 def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_path, capsys):
     first, second = reviews(150, seed=1), reviews(150, seed=2).sample(frac=1, random_state=0, ignore_index=True)
     pairs = pd.DataFrame({"sentence1": first.text, "sentence2": second.text, "label": first.label == second.label})

@@ -5,6 +5,7 @@ import xltune
 from tests.support import read_records
 from tests.support.reviews import write_examples
 
+pytestmark = pytest.mark.slow
 SHARDS = (("a", 1), ("b", 10))
 
 

@@ -13,6 +13,7 @@ import xltune
 from tests.support import read_json, read_variables
 from tests.support.reviews import reviews, run, text, train
 
+pytestmark = pytest.mark.slow
 STUDENT = {"do_distill": True, "student_hidden_size": 16, "distill_batch_size": 16, "distill_learning_rate": 0.02}
 
 
@@ -74,7 +75,6 @@ def test_a_run_holds_an_ngram_and_a_transformer_student_and_the_report_plots_the
         run(**flags, student_layers=2)
 
 
-@pytest.mark.slow
 def test_pairs_with_scores(tmp_path):
     rng, points = random.Random(0), {"lovely": 1.0, "dreadful": -1.0}
     cues = [rng.choices(list(points), k=2) for _ in range(240)]
@@ -99,7 +99,6 @@ def test_pairs_with_scores(tmp_path):
         model.predict_proba(pairs)
 
 
-@pytest.mark.slow
 def test_several_labels_a_text(tmp_path):
     rng, names = random.Random(0), ["clever", "cold", "warm"]
     truth = np.array([[rng.random() < 0.4 for _ in names] for _ in range(240)])

@@ -6,6 +6,7 @@ import xltune
 from tests.support import read_json, read_records, read_variables
 from tests.support.reviews import TOKENS, reviews, run, token_ids
 
+pytestmark = pytest.mark.slow
 TABLE = "bert/embeddings/word_embeddings"
 
 

@@ -18,6 +18,7 @@ SERVE = """
 import json, sys
 import tensorflow as tf
 
+pytestmark = pytest.mark.slow
 results = []
 for folder, batch in json.load(sys.stdin):
     serve = tf.saved_model.load(folder).signatures["serving_default"]

@@ -22,6 +22,8 @@ from tests.support.reviews import new_bert, reviews, run, saved, train
 from xltune.auto.out_of_fold import doubts, out_of_fold_logits
 from xltune.evaluation.folds import fold_numbers
 
+pytestmark = pytest.mark.slow
+
 
 def with_new_class():
     table = pd.concat([reviews(60), pd.DataFrame({"text": ["cold soup", "cold bread"], "label": "chilly"})])
@@ -143,7 +145,6 @@ def test_compare_gives_the_flags_that_differ_and_a_paired_interval(finished_run,
     assert "--train_steps 120 1" in printed and "texts per second" in printed and "more than chance" in printed
 
 
-@pytest.mark.slow
 def test_the_estimator_works_in_scikit_learn_and_leaves_no_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
     scratch.mkdir()

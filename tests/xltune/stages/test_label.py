@@ -9,6 +9,8 @@ from tests.support import command, read_records
 from tests.support.reviews import reviews, run, saved, token_record, write_examples
 from xltune.stages import label
 
+pytestmark = pytest.mark.slow
+
 
 def shards(out):
     return {path.name: read_records(path) for path in sorted((out / "result" / "labeled").iterdir())}
@@ -61,7 +63,6 @@ def test_shards_keep_their_features_and_are_redone_only_for_another_teacher_or_i
         run(output_dir=out, do_distill=True)
 
 
-@pytest.mark.slow
 def test_a_killed_job_goes_on_to_every_record_once_with_an_unbroken_runs_logits(out, tmp_path):
     texts = reviews(2400).text
     for shard in range(16):

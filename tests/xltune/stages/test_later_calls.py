@@ -7,6 +7,7 @@ import xltune
 from tests.support import read_json, read_records
 from tests.support.reviews import new_bert, reviews, run, saved, train
 
+pytestmark = pytest.mark.slow
 STUDENT = {"do_distill": True, "student": "cnn", "student_hidden_size": 8, "distill_steps": 1}
 LEAK = "held-out rows are not those of training"
 
@@ -39,7 +40,6 @@ def test_other_held_out_rows_are_reported_by_every_stage_that_scores_them(tmp_pa
     assert LEAK in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_run_is_extended_in_steps_or_epochs_and_with_another_dev_file(tmp_path):
     model, out = new_bert(tmp_path), tmp_path / "out"
     data = saved(reviews(60), tmp_path / "a.csv")
@@ -114,7 +114,6 @@ def test_a_student_keeps_its_agreement_and_is_not_left_behind_by_its_teacher(out
     assert not list(out.glob("model.ckpt-121*"))
 
 
-@pytest.mark.slow
 def test_pretraining_is_extended_on_its_own_text_after_fine_tuning(tmp_path, capsys):
     out, text = tmp_path / "out", saved(reviews(40)[["text"]], tmp_path / "a.csv")
     stages = {"do_pretrain": True, "do_eval": True, "pretrain_steps": 1, "learning_rate": 1e-3}

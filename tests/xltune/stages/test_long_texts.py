@@ -8,6 +8,7 @@ import xltune
 from tests.support import read_json, read_records
 from tests.support.reviews import new_bert, reviews, run, saved, token_ids, train
 
+pytestmark = pytest.mark.slow
 WINDOWS = {"truncation": "window", "max_seq_length": 12, "max_text_length": 32}
 
 

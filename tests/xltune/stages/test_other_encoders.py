@@ -13,10 +13,10 @@ from tests.support import ENGINES, read_json, read_records
 from tests.support.relatives import new_relative
 from tests.support.reviews import reviews, run, saved
 
+pytestmark = pytest.mark.slow
 TEXTS = ["lovely soup", "the old baker found some dreadful bread near the bridge " * 4]
 
 
-@pytest.mark.slow
 def test_a_roberta_goes_through_every_stage(tmp_path):
     out, unlabelled = tmp_path / "out", saved(reviews(20, seed=2)[["text"]], tmp_path / "more.csv")
     model = new_relative(tmp_path, "xlm-roberta")
@@ -46,7 +46,6 @@ def test_a_roberta_goes_through_every_stage(tmp_path):
     np.testing.assert_allclose(xltune.load(alone).logits(TEXTS), xltune.load(out).logits(TEXTS), atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("family", ["mpnet", "distilbert", "electra", "albert", "modernbert"])
 def test_a_relative_trains_on_static_shapes_and_answers_the_same_on_packed_ones(family, tmp_path):
     out, table = tmp_path / "out", reviews(12)

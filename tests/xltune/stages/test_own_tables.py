@@ -14,6 +14,8 @@ from tests.support import read_json, read_records, read_table, run_command
 from tests.support.reviews import new_bert, reviews, run, saved, train
 from xltune.training.weighting import example_weights
 
+pytestmark = pytest.mark.slow
+
 
 def predictions(folder):
     return pd.read_csv(folder / "predictions.csv", dtype={"id": str}, keep_default_na=False)

@@ -8,6 +8,7 @@ import xltune
 from tests.support import read_json, read_records, read_variables
 from tests.support.reviews import TOKENS, new_bert, reviews, run, saved, token_record, write_examples
 
+pytestmark = pytest.mark.slow
 SCHEDULE = {"do_pretrain": True, "pretrain_steps": 40, "pretrain_batch_size": 8, "pretrain_learning_rate": 5e-3}
 
 
@@ -54,7 +55,6 @@ def test_fine_tuning_starts_from_it(pretrained):
         np.testing.assert_array_equal(tuned[name], start[name])
 
 
-@pytest.mark.slow
 def test_a_stopped_run_goes_on_from_its_folder_alone_to_the_unbroken_runs_weights(pretrained, tmp_path):
     unbroken, flags, results = pretrained
     run(**flags, output_dir=tmp_path, stop_after_steps=15, do_train=True)
@@ -77,7 +77,6 @@ def test_a_later_call_fine_tunes_it_on_rows_that_leave_the_held_out_ones_unseen(
     assert set(names[:40]) - words_in(tmp_path / "pretrained" / "pretrain.tf_record") == held_out
 
 
-@pytest.mark.slow
 def test_ready_records_give_the_same_scores_padded_or_not(pretrained, tmp_path):
     start, results = shutil.copytree(pretrained[0] / "pretrained", tmp_path / "released"), []
     (start / "run.json").unlink()

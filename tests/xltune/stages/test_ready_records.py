@@ -7,6 +7,8 @@ import xltune
 from tests.support import read_json, read_table
 from tests.support.reviews import reviews, run, token_record, train, write_examples
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("family", "task", "records"),

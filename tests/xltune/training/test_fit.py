@@ -20,6 +20,8 @@ from tests.support import ENGINES, ROOT, command, read_json, read_variables
 from tests.support.runs import BERT, before_step, difference, one_layer, saved_steps, signalled, training
 from xltune.storage.locks import locked
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def flags(tmp_path_factory):
@@ -61,7 +63,6 @@ def test_a_signal_saves_and_stops_and_the_run_goes_on_exactly(engine, flags, unb
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
 
 
-@pytest.mark.slow
 def test_killed_runs_end_at_the_unbroken_runs_weights():
     """Both engines save through the same code, so one is killed here. The benchmark's default is all of them."""
     arguments = [sys.executable, ROOT / "benchmarks/preemption.py", "--kills=2", "--engines", ENGINES[0]]
@@ -159,7 +160,6 @@ def test_a_nan_leaves_the_last_checkpoint(engine, flags, halfway, unbroken):
     assert difference(halfway, unbroken, step=6) < 1e-6
 
 
-@pytest.mark.slow
 def test_a_lack_of_memory_suggests_accumulation(engine, flags, tmp_path, monkeypatch):
     def more_than_any_address_space(_, batch):
         return tf.reduce_sum(tf.random.stateless_uniform([tf.size(batch["index"]), 2**25, 2**25], (0, 0)))[None]

@@ -1,5 +1,6 @@
 """Ways to train faster, against the plain form."""
 
+import contextlib
 from unittest import mock
 
 import numpy as np
@@ -7,18 +8,29 @@ import pytest
 
 import xltune
 from tests.support import read_json, run_command
+from tests.support.marks import exhaustive
 from tests.support.runs import difference, one_layer, training
 from xltune.stages import choose
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plain")
     flags = training(folder / "out", do_eval=True, **one_layer(folder))
-    return flags, xltune.run(**flags)
+    with mock.patch("xltune.runtime.without_graph_rewriting", lambda **_: contextlib.nullcontext()):
+        return flags, xltune.run(**flags)
 
 
-@pytest.mark.slow
+def test_graphs_that_are_not_rewritten_train_the_same_and_the_setting_is_put_back(plain, tmp_path):
+    import tensorflow as tf
+
+    assert xltune.run(**plain[0] | {"output_dir": tmp_path}) == pytest.approx(plain[1], abs=1e-5)
+    assert difference(tmp_path, plain[0]["output_dir"]) < 1e-5
+    assert not tf.config.optimizer.get_experimental_options()["disable_meta_optimizer"]
+
+
 def test_the_tuned_process_of_the_command_trains_as_an_untuned_one(plain, tmp_path):
     done = run_command(**plain[0] | {"output_dir": tmp_path})
     assert done.returncode == 0, done.stderr
@@ -34,8 +46,7 @@ def test_training_in_bfloat16_stays_close_and_is_scored_in_float32(plain, tmp_pa
     np.testing.assert_allclose(np.stack(dumped.logit), logits, atol=1e-6)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("gain", "is_used"), [(0.3, False), (2.0, True)])
+@pytest.mark.parametrize(("gain", "is_used"), [pytest.param(0.3, False, marks=exhaustive), (2.0, True)])
 def test_auto_trains_in_bfloat16_where_that_measures_faster(gain, is_used, tmp_path):
     flags = training(tmp_path / "out", auto=True, train_steps=1, **one_layer(tmp_path))
     with (
