@@ -76,3 +76,28 @@ def test_a_run_of_format_2_gives_its_dump_and_its_scores(name, tmp_path, capsys)
     assert xltune.run(output_dir=stored / name, **data, do_eval=True, do_dump=True) == pytest.approx(before, abs=1e-4)
     log = capsys.readouterr().err
     assert "is up to date" in log and "Cached" not in log and "Not of the run's model" not in log
+
+
+def test_a_half_finished_run_ends_where_its_own_release_ended(stored, capsys):
+    flags = {"train_file": stored / "reviews.csv", "train_steps": 8, "train_batch_size": 8, "learning_rate": 3e-3}
+    results = xltune.run(output_dir=stored / "halfway", **flags, engine="strategy", do_train=True, do_eval=True)
+    assert "model.ckpt-3" in capsys.readouterr().err
+    assert results == pytest.approx(read_json(stored / "halfway_finished.json"), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "scored"),
+    [
+        ("student", "students/student"),
+        ("student-transformer", "students/student-transformer"),
+        ("portable", "auto"),
+        ("portable-ngram", "students/student"),
+    ],
+)
+def test_students_and_portable_folders_of_format_2_give_their_stored_loss(name, scored):
+    stored = ROOT / "tests" / "stored" / "format_2"
+    dev, model = pd.read_csv(stored / "auto_dev.csv"), xltune.load(stored / "students" / name)
+    right = model.predict_proba(dev.text)[range(len(dev)), [*map(model.labels.index, dev.label)]]
+    assert -np.log(right).mean() == pytest.approx(
+        read_json(stored / scored / "eval_results.json")["eval_loss"], abs=1e-4
+    )
