@@ -29,6 +29,7 @@ log = logging.getLogger("xltune")
 SOURCE = "standard input"
 Record = dict[str, Any]
 _MOST_ROWS = 1024  # of a chunk
+_TITLE_LINES = 20
 _SEPARATORS = ",\t;|"
 # Two or more short names. In a sentence, a space follows each comma.
 _LIKE_A_HEADER = re.compile(r"{0}([,\t;|]{0})+".format(r'"?[\w.#-]+( [\w.#-]+){0,2}"?'))
@@ -55,6 +56,7 @@ def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any
     elif separator := _separator_of_header(first, options, columns, pairs=task.pairs):
         records, form = _table_records(lines, separator, options.quotechar), "a table"
     else:
+        lines = _without_late_header(lines, columns) if options.header is None else lines
         records, form, columns = _line_records(lines, roles), f"one {'pair' if task.pairs else 'text'} a line", {}
     log.info("Reading %s as %s.", SOURCE, form)
     named = {name: getattr(options, name) for name in ("text_column", "text_b_column", "id_column")}
@@ -104,20 +106,36 @@ def _separator_of_header(line: str, options: TableOptions, columns: Mapping[str,
     """None unless the line names the column of the text."""
     own = options.text_column.split(",") if options.text_column else map(str, recorded(columns, "text"))
     wanted = [name for name in own if not name.isdecimal()]
-    known = {*map(names.name_key, wanted), *names.TEXT[0], *(first for first, _ in names.PAIRS)}
+    known = _names_of_texts(wanted)
     headers = {mark: next(csv.reader([line], delimiter=mark), []) for mark in options.separator or _SEPARATORS}
     fitting = [mark for mark, cells in headers.items() if options.header or known & set(map(names.name_key, cells))]
-    is_pair = pairs and line.count("\t") == 1 and " " in line
     if fitting and options.header is not False:
         return max(fitting, key=lambda mark: len(headers[mark]))
-    if options.text_column or (
-        options.header is None and (options.separator or (not is_pair and _LIKE_A_HEADER.fullmatch(line.strip())))
-    ):
+    is_pair = pairs and line.count("\t") == 1 and " " in line
+    may_be_table = options.separator or (_LIKE_A_HEADER.fullmatch(line.strip()) and not is_pair)
+    if options.text_column or (options.header is None and may_be_table):
         raise UserError(
             f"The first line of {SOURCE}, {shown(line.strip())}, does not name {listed(wanted or ['text'])}. A table "
             "needs a header with the column that --text_column names. For one text a line, give --noheader alone."
         )
     return None
+
+
+def _without_late_header(lines: Iterator[str], columns: Mapping[str, Any]) -> Iterator[str]:
+    """Refuses a table whose header is below a title, which would be read as one text a line."""
+    known = _names_of_texts(map(str, recorded(columns, "text")))
+    for number, line in enumerate(lines, 1):
+        is_early_header = number <= _TITLE_LINES and _LIKE_A_HEADER.fullmatch(line.strip())
+        if is_early_header and known & set(map(names.name_key, re.split(f"[{_SEPARATORS}]", line))):
+            raise UserError(
+                f"Line {number} of {SOURCE}, {shown(line.strip())}, looks like a table's header. In a pipe, that must "
+                "be the first line. Remove the lines above it, or give the file's path."
+            )
+        yield line
+
+
+def _names_of_texts(wanted: Iterable[str]) -> set[str]:
+    return {*map(names.name_key, wanted), *names.TEXT[0], *(first for first, _ in names.PAIRS)}
 
 
 def _json_records(lines: Iterable[str]) -> Iterator[Record]:
@@ -140,6 +158,8 @@ def _table_records(lines: Iterable[str], separator: str, quote: str | None) -> I
         if len(set(header)) < len(header):
             raise csv.Error("two columns have one name")
         for cells in filter(None, reader):
+            if len(header) > 1 and not "".join(cells).strip():
+                continue
             if len(cells) != len(header):
                 raise csv.Error(f"{len(cells)} field(s) where the header has {len(header)}")
             yield dict(zip(header, cells, strict=True))

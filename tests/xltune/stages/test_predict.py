@@ -123,6 +123,7 @@ def test_piped_lines_keep_their_places_and_columns_are_joined_as_in_training():
     assert [one.text_a for one in piped('a, "b\r\n\nquestion, two\n')[0]] == ['a, "b', "", "question, two"]
     assert [(one.text_a, one.text_b) for one in piped("a b\tc\n", pairs=True)[0]] == [("a b", "c")]
     assert piped("body,subject\nb,s\n", columns={"text": ["subject", "body"]})[0][0].text_a == "s\nb"
+    assert [one.text_a for one in piped("id,text\n1,a\n,\n  \n2,\n")[0]] == ["a", ""]
     assert piped("") == ([], [])
 
 
@@ -138,6 +139,7 @@ def test_the_first_piped_row_decides_the_column_for_all(monkeypatch):
     [
         ("no,words\n1,a b\n", "does not name 'text'"),
         ("Ticket ID,What they wrote\n1,a b\n", "does not name 'text'"),
+        ("My report\n\nid,text\n1,a b\n", "Line 3 of standard input, 'id,text', looks like a table's header"),
         ('[{"text": "a"}]\n', "looks like a JSON array"),
         ("text,no\na,1\nb,c,2\n", r"Line 3 of standard input: 3 field\(s\) where the header has 2"),
         ('text\n"never closed\nb\n', "Line 3 of standard input: unexpected end"),
