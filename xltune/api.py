@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ def run_settings(settings: Settings) -> dict[str, Any]:
     with logging_to_stderr():
         if settings.stages.do_inspect:
             results["inspection"] = inspect(settings, read_stored(settings))
-            print(json.dumps(results["inspection"], indent=2), flush=True)
+            print(json.dumps(results["inspection"], indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
         if settings.iterating.compare:
             runtime.tensorflow()
             from xltune.compare import compare

@@ -1,5 +1,6 @@
 """Opens the tables of one command as one corpus. The first of them sets the columns and the task for the rest."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -122,7 +123,23 @@ def _open_table(
     columns = choose_columns(
         table, options, record, layout, labelled=labelled, pairs=pairs, is_first_file=is_first_file
     )
+    if not options.text_column and len(columns.text) == 1 and not columns.text_b:
+        _mention_unread_text(table, columns, record, notices)
     return table, replace(columns, verdict=verdict_column(table, layout, columns.label))
+
+
+def _mention_unread_text(table: Table, columns: Columns, record: Mapping[str, Any], notices: Notices) -> None:
+    read, titles = table.named(columns.text), [*table.called("subject"), *table.called("title")] if table.names else []
+    if len(trained_on := recorded(record, "text")) > 1 and table.width > 1:
+        notices.warn(
+            f"{table.source}: the model was trained on {listed(trained_on)} together, but only {read} is read here. "
+            "Name all columns of the text with --text_column, as in --text_column=subject,body."
+        )
+    elif not record and titles and titles[0] not in (*columns.text, *columns.label, *columns.id):
+        both = shlex.quote(f"{table.key(titles[0])},{table.key(columns.text[0])}")
+        notices.info(
+            f"{table.source}: {table.named(titles[:1])} is not read. To use it too, give --text_column={both}."
+        )
 
 
 def _wanted_names(options: TableOptions, record: Mapping[str, Any]) -> list[str]:

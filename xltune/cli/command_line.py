@@ -8,6 +8,7 @@ from absl import flags
 from processors import UserError
 from xltune.cli.reference import full_help, short_help
 from xltune.settings.parsing import FLAGS
+from xltune.storage.run_record import own_version
 
 _HELP = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
 # absl's own logging flags turn up in people's job scripts, and have nothing to steer here.
@@ -22,6 +23,9 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     if _HELP & set(argv[1:]):
         print(full_help() if "--helpfull" in argv else short_help())
         sys.exit(0)
+    if "--version" in argv[1:]:
+        print(own_version())
+        sys.exit(0)
     values = flags.FlagValues()
     for flag in FLAGS.values():
         define: Any = flags.DEFINE_boolean if flag.kind is bool else flags.DEFINE_string
@@ -33,7 +37,7 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     try:
         _, *extra = values(argv)
     except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --helpfull.") from None
+        raise UserError(f"{str(error).rstrip('. ?')}. See --helpfull.") from None
     if extra:
         raise UserError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
     return {name: values[name].value for name in FLAGS if values[name].present}

@@ -82,5 +82,5 @@ def ngrams_suffice(teacher: Teacher, student: NGramStudent, dev: Store) -> bool:
     kept = score(student.model, student.dev_logits) / theirs if theirs > 0 else 1.0
     suffice = bool(kept >= _LEAST_KEPT) or not teacher.model.head.scale  # then the teacher's layers teach nothing
     verdict = "That is the student" if suffice else "So the student is a transformer"
-    log.info("N-grams keep about %.0f%% of the teacher's score on the dev rows. %s.", 100 * kept, verdict)
+    log.info("By the teacher's own estimate, n-grams keep %.0f%% of its score. %s.", 100 * kept, verdict)
     return suffice

@@ -75,7 +75,7 @@ def open_engine(hardware: HardwareFlags, scratch_dir: str) -> Engine:
 
     from xltune.engines.strategy import StrategyEngine
 
-    why = "as asked" if hardware.engine == "strategy" else str(obstacle)
+    why = "as asked" if hardware.engine == "strategy" else str(obstacle) if _has_estimator() else "the default"
     return _announced(StrategyEngine.on(hardware, compute), "strategy", why, device_kind(hardware))
 
 
@@ -110,8 +110,12 @@ def _announced(engine: Engine, name: str, why: str, kind: str) -> Engine:
     return engine
 
 
+def _has_estimator() -> bool:
+    return tf.__version__.startswith("2.15.") and importlib.util.find_spec("tensorflow_estimator") is not None
+
+
 def _estimator_obstacle(hardware: HardwareFlags) -> str | None:
-    if not tf.__version__.startswith("2.15.") or not importlib.util.find_spec("tensorflow_estimator"):
+    if not _has_estimator():
         return "TPUEstimator needs TensorFlow 2.15"
     if "cluster" in os.environ.get("TF_CONFIG", ""):  # even of one worker: the Estimator would act on it by itself
         return "TPUEstimator cannot drive the workers of TF_CONFIG"

@@ -64,7 +64,7 @@ def choose_source(settings: Settings, stored: Stored, selection: Selection) -> M
         return ModelSource(path=settings.model_dir, flags=flags, is_own_run=True, selection=before_training)
     path = flags.init_checkpoint or _implied_checkpoint(settings, stored)
     if not path and not flags.names_model:
-        remedy = "Give --init_checkpoint and --do_train, or the folder of a run as --output_dir or --model_dir"
+        remedy = "Check that name, or train there with --auto, or with --init_checkpoint and --do_train"
         if stored.student:
             remedy = f"For its student, use --output_dir={stored.student}"
         raise UserError(f"There is no model: {settings.model_dir} holds no checkpoint. {remedy}.")

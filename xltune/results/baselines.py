@@ -32,9 +32,7 @@ def losing_notes(
         return []
     remedy = "Run with --auto in a new folder, which starts from such a model and improves on it."
     if is_auto:
-        remedy = (
-            "On a small dev split that may be chance. If not, label more rows, or raise --time_budget in a new folder."
-        )
+        remedy = "On a small dev split that may be chance. If not, label more rows, or train for longer."
     return [
         f'The baseline "{best.name}" beats this model: {metric.removeprefix("eval_")} {best.scores[metric]:.3f} '
         f"against {results[metric]:.3f}. {remedy}"

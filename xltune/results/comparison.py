@@ -62,7 +62,8 @@ class Comparison:
             agreement = "" if one.agreement is None else f"{one.agreement:.3f}"
             speed = f"{one.texts_per_second or 0:,.0f}"
             rows.append((one.name, f"{one.score:.4f}", agreement, f"{one.parameters:,}", speed))
-        return "\n".join(f"  {name:<20}" + "".join(f"{cell:>13}" for cell in cells) for name, *cells in rows)
+        lines = [f"  {name:<20}" + "".join(f"{cell:>13}" for cell in cells) for name, *cells in rows]
+        return "\n".join([*lines, "  Agreement is with the teacher's answers. These speeds are in TensorFlow."])
 
 
 def _with_portable(model: Contender, description: Mapping[str, Any]) -> Contender:

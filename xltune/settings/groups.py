@@ -266,7 +266,7 @@ class PredictionColumnFlags:
     keep_columns: tuple[str, ...] | None = flag(None, "Columns of the input to copy, or `all`. Default: only the id.")
     top_k: int | None = flag(
         None,
-        "Give the confidence and this many of the likeliest labels. Default: the probability of every label, and also "
+        "Give the confidence and the 0 or more likeliest labels. Default: the probability of every label, and also "
         "the original scripts' files.",
         least=0,
     )

@@ -176,7 +176,7 @@ def check_request(settings: Settings) -> None:
             "--compile_for_tpu needs --do_train or --do_pretrain, and cannot go with --auto, --overwrite or --folds."
         )
     if not settings.needs_model and not settings.stages.do_inspect:
-        raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo.")
+        raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo. See --help.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
         raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
 

@@ -56,6 +56,8 @@ def audit(plan: Plan, texts: Texts, scorer: Scorer) -> list[Suspect]:
         header = ("id", "text", "label", "suggested", "score")
         write_table(files.join(plan.settings.output_dir, SUSPECTS), itertools.chain([header], body))
     log.info("The other rows speak against %s labels. The worst are listed first.", f"{len(suspects):,}")
+    if texts.columns and "id" not in texts.columns:
+        log.warning("The table has no id column, so each `id` counts the rows from 0. Name one with --id_column.")
     return suspects
 
 

@@ -46,7 +46,10 @@ def calibrate(plan: Plan, trained: Trained, train: Split, dev: Split, scorer: Sc
         changes["thresholds"] = fit_thresholds(blend.logits(encoder_logits, ngram_logits), targets)
     if settings.model.ngrams:
         share = blend.ngrams / (blend.encoder + blend.ngrams)
-        log.info("On the dev rows, the n-grams %s.", f"earn {share:.0%} of the logits" if share else "add nothing")
+        log.info(
+            "On the dev rows, the n-grams %s.",
+            f"help, and get {share:.0%} of the say in each answer" if share else "add nothing",
+        )
 
     if scorer.workers.is_chief:
         checksum = write_ngrams(folder.path, ngrams.weights(blend.ngrams)) if ngrams else None

@@ -44,6 +44,7 @@ def evaluate(
         log.warning(note)
     if scorer.workers.is_chief:
         scored.results.update(_known_agreement(folders[0], scored.results))
+        _say_what_is_replaced(folders[0], scored.results, trained.model.task.metric)
         for folder in files.distinct(folders):
             write_scores(folder, scored.results)
     return scored
@@ -76,6 +77,14 @@ def best_checkpoint(
     best = at(int((best_of(history, metric) or history[-1])["global_step"]))
     log.info("The best is %s", best.weights.path)
     return dataclasses.replace(best, chosen_on=store.fingerprint)
+
+
+def _say_what_is_replaced(folder: str, scores: Mapping[str, float], metric: str) -> None:
+    before = files.read_stamp(path := files.join(folder, SCORES))
+    is_same_step = before.get("global_step") == scores["global_step"]
+    if is_same_step and not math.isclose(before.get(metric, 0), scores.get(metric, 0), abs_tol=1e-4):
+        name, old = metric.removeprefix("eval_"), before.get(metric, math.nan)
+        log.info("This replaces the %s of %.4f in %s, which was of other dev rows or settings.", name, old, path)
 
 
 def _known_agreement(folder: str, scores: Mapping[str, float]) -> dict[str, float]:

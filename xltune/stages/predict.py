@@ -57,6 +57,8 @@ def predict(
     log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
     logits, table = scorer.logits(trained, store), PredictionTable(trained, flags, work.label_separator)
     answers = table.answers(logits)
+    if empty := int((store.lengths <= len(trained.model.backbone.tokenizer.single.special_ids)).sum()):
+        log.warning("%s of the rows have no text, so their predictions mean nothing.", f"{empty:,}")
     if flags.min_confidence is not None:
         unsure = sum(answer is None for answer in answers)
         log.info(

@@ -113,9 +113,12 @@ def checkpoint_steps(folder: str) -> list[int]:
     return sorted(step for step, suffix in checkpoint_files(folder) if suffix == "index")
 
 
-def versions() -> dict[str, str]:
+def own_version() -> str:
     try:
-        own = importlib.metadata.version("xltune")
+        return importlib.metadata.version("xltune")
     except importlib.metadata.PackageNotFoundError:
-        own = "not installed"
-    return {"xltune": own, "tensorflow": sys.modules["tensorflow"].__version__}
+        return "not installed"
+
+
+def versions() -> dict[str, str]:
+    return {"xltune": own_version(), "tensorflow": sys.modules["tensorflow"].__version__}

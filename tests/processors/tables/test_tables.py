@@ -291,3 +291,14 @@ def test_a_second_text_is_joined_too_and_a_name_may_hold_a_comma(corpus):
     content = 'a,b,"a,b",label\none,two,three,x\n'
     found = corpus(train=content, options={"text_column": "a,b", "text_b_column": "1,0"})
     assert list(found.split("train")()) == [Example("0", "three", "two\none", "x")]
+
+
+def test_a_subject_that_is_not_read_is_mentioned(tmp_path, caplog):
+    (path := tmp_path / "mail.csv").write_text("Subject,Text,label\nlate,my parcel is late,a\nbill,I paid it twice,b\n")
+    (other := tmp_path / "new.csv").write_text("Heading,Body\n1,my parcel has still not come at all\n")
+    with caplog.at_level("INFO", "xltune"):
+        open_tables({"train": str(path)}, TableOptions())
+        both = open_tables({"train": str(path)}, TableOptions(text_column="subject,text"))
+        open_tables({"test": str(other)}, TableOptions(), known=both.task, remembered=both.columns)
+    assert caplog.text.count("give --text_column=Subject,Text") == 1
+    assert "was trained on 'Subject', 'Text' together" in caplog.text

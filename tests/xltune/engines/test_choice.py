@@ -19,7 +19,7 @@ def test_auto_takes_the_estimator_where_it_is_installed_and_says_why(caplog, tmp
     with caplog.at_level(logging.INFO, "xltune"):
         engine = open_engine(HardwareFlags(), str(tmp_path))
     assert type(engine).__name__ == ("EstimatorEngine" if HAS_ESTIMATOR else "StrategyEngine")
-    assert ("it is installed" if HAS_ESTIMATOR else "needs TensorFlow 2.15") in caplog.text
+    assert ("it is installed" if HAS_ESTIMATOR else "the default") in caplog.text
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs a TensorFlow that sees no GPU")
