@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import GOLDEN, ROOT
+
+pytestmark = pytest.mark.slow
 
 _PROGRAM = """
 import ctypes, gc, os, sys, xltune
-
-pytestmark = pytest.mark.slowcalls = []
+calls = []
 class Spy(ctypes.CDLL):
     def __getattr__(self, name):
         calls.append(name)

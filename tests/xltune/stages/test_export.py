@@ -12,13 +12,14 @@ import xltune
 from tests.support import read_variables
 from tests.support.reviews import reviews, run
 
+pytestmark = pytest.mark.slow
+
 CASES = {"bert": "mrpc", "xlnet": "imdb"}
 FEATURES = ("input_ids", "input_mask", "segment_ids")
 SERVE = """
 import json, sys
 import tensorflow as tf
 
-pytestmark = pytest.mark.slow
 results = []
 for folder, batch in json.load(sys.stdin):
     serve = tf.saved_model.load(folder).signatures["serving_default"]
