@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pandas as pd
-import tokenizers
 from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import quantize_dynamic
 
@@ -41,10 +40,10 @@ def beside_stock_int8(folder: Path, texts: list[str], scratch: Path) -> None:
     """Both include tokenising. The stock model gets its best batch size, and need not pool or classify."""
     quantize_dynamic(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), scratch / "stock.onnx")
     session, ours = onnxruntime.InferenceSession(scratch / "stock.onnx"), xltune.load(folder)
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    (first, _), _, (last, _) = ours.description["reading"]["single"]
 
     def stock(size: int) -> None:
-        rows = sorted((encoded.ids for encoded in tokenizer.encode_batch(texts)), key=len)
+        rows = sorted(([first, *ids, last] for ids in ours.reader.token_ids(texts)), key=len)
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
             ids = np.array([row + [0] * (len(batch[-1]) - len(row)) for row in batch])
@@ -53,7 +52,7 @@ def beside_stock_int8(folder: Path, texts: list[str], scratch: Path) -> None:
     size = min((16, 32, 64), key=lambda size: best_seconds(lambda: stock(size), 1))
     rounds = [(best_seconds(lambda: ours.predict(texts), 1), best_seconds(lambda: stock(size), 1)) for _ in range(3)]
     speeds, ratio = len(texts) / np.median(rounds, 0), statistics.median(theirs / own for own, theirs in rounds)
-    precision = ours.description["precision"]
+    precision = f"{ours.description['precision']} ({ours.description['check']['form']})"
     print(f"Texts a second: {speeds[0]:,.0f} in {precision}, stock {speeds[1]:,.0f}: {ratio:.2f} times")
 
 

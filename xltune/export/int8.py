@@ -1,11 +1,13 @@
 """Rewrites a float32 graph so that its large weights are int8, and its large products are computed in integers.
 
 ONNX Runtime's own dynamic quantisation takes the range of a product's input from each batch, so a text's answer would
-depend on the texts beside it. Neither of the two forms here does that:
+depend on the texts beside it. None of the forms here does that. From the fastest to the most exact:
 
 - The fast form fixes each range beforehand, from sample texts.
-- The careful form scales each token by its own largest value, and first moves half of each channel's size into the
-  kernel (Xiao et al. 2023). Larger encoders need it, since a few of their values are far beyond the rest.
+- The balanced form first moves half of each channel's size into the kernel (Xiao et al. 2023). It scales the results
+  of GELU, whose range varies most, token by token. That halves the error, and takes a tenth longer.
+- The careful form balances every input, and scales each by token. Larger encoders need it, since a few of their values
+  are far beyond the rest.
 """
 
 import dataclasses
@@ -19,12 +21,14 @@ from xltune.export.onnx_graph import Graph, Node, Value
 from xltune.portable.predictor import open_session
 
 Ranges = Mapping[str, np.ndarray]  # of each input [2, channels]: the lowest and the highest values, with 0 between them
+FORMS = ("fast", "balanced", "careful")
 _PRODUCT = "com.microsoft:MatMulIntegerToFloat"
 _FEWEST_WEIGHTS = 32_768  # a smaller matrix saves too little to be worth its error
 _LARGEST_IN_TABLE = 127
 # Without VNNI, an x86 CPU adds each two products in 16 bits. With kernels of 7 bits that cannot overflow, so every CPU
 # gives the answers that were checked.
 _LARGEST_IN_KERNEL = 63
+_LOWEST_GELU, _STEPS_BELOW_ZERO = 0.17, 16
 
 
 def has_large_weights(graph: Graph) -> bool:
@@ -38,9 +42,21 @@ def rounded(matrix: np.ndarray, axis: int = 1, largest: int = _LARGEST_IN_TABLE)
     return np.rint(matrix / scales).astype(np.int8), scales
 
 
-def quantized(graph: Graph, ranges: Ranges, *, careful: bool) -> Graph:
+def quantized(graph: Graph, ranges: Ranges, form: str) -> Graph:
     new, readers = dataclasses.replace(graph, nodes=[], prefix="q"), _readers(graph)
-    balances = _balances(graph, ranges) if careful else {}
+    balances = {} if form == "fast" else _balances(graph, ranges)
+    gelus = {node.outputs[0] for node in graph.nodes if node.operator == "Gelu" and form == "balanced"}
+    balances = {source: values for source, values in balances.items() if source not in gelus}
+
+    def prepared(source: str) -> tuple[Value, ...]:
+        if source in gelus:
+            return _gelu_scaled_by_token(new, source)
+        x = new.add("Mul", source, 1 / balances[source]) if source in balances else source
+        if form == "careful":
+            return _scaled_by_token(new, x)
+        ends = ranges[source] / balances.get(source, 1)
+        return _as_bytes(new, x, float(ends.min()), float(ends.max()))
+
     inputs: dict[str, tuple[Value, ...]] = {}  # several products may read one input
     kernels: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # and ALBERT's layers share their kernels
     done: set[str] = set()
@@ -51,16 +67,14 @@ def quantized(graph: Graph, ranges: Ranges, *, careful: bool) -> Graph:
             new.add("Mul", rows, new.add("Gather", scales, node.inputs[1]), name=node.outputs[0])
         elif _is_product(node):
             source, kernel = str(node.inputs[0]), np.asarray(node.inputs[1])
-            if source not in inputs and careful:
-                inputs[source] = _scaled_by_token(new, new.add("Mul", source, 1 / balances[source]))
-            elif source not in inputs:
-                inputs[source] = _as_bytes(new, source, *(float(pick(ranges[source])) for pick in (np.min, np.max)))
+            if source not in inputs:
+                inputs[source] = prepared(source)
             if id(kernel) not in kernels:
-                balanced = kernel * balances[source][:, None] if careful else kernel
+                balanced = kernel * balances[source][:, None] if source in balances else kernel
                 values, scales = rounded(balanced, 0, _LARGEST_IN_KERNEL)
                 kernels[id(kernel)] = values, scales[0]
             (x, step, zero, *token_scales), (values, scales) = inputs[source], kernels[id(kernel)]
-            if careful:
+            if token_scales:
                 new.add("Mul", new.add(_PRODUCT, x, values, step, scales, zero), *token_scales, name=node.outputs[0])
             else:
                 bias, result = _with_bias(node, readers)
@@ -151,3 +165,12 @@ def _scaled_by_token(graph: Graph, source: str) -> tuple[Value, ...]:
     """As `_as_bytes`, and then what each token was divided by."""
     largest = graph.add("Max", graph.add("ReduceMax", graph.add("Abs", source), [-1]), 1e-9)
     return *_as_bytes(graph, graph.add("Div", source, largest), -128 / 127, 1.0), largest
+
+
+def _gelu_scaled_by_token(graph: Graph, source: str) -> tuple[Value, ...]:
+    """The same in fewer passes, for [tokens, channels] that are never far below zero."""
+    step, zero = np.array(1 / (255 - _STEPS_BELOW_ZERO), np.float32), np.array(_STEPS_BELOW_ZERO, np.uint8)
+    largest = graph.add("Max", graph.add("ReduceMax", source, [-1]), _LOWEST_GELU / (_STEPS_BELOW_ZERO * float(step)))
+    steps = graph.add("Mul", graph.add("Reshape", largest, [-1]), step)
+    zeros = graph.add("Expand", zero, graph.add("Shape", steps))
+    return graph.add("QuantizeLinear", source, steps, zeros, axis=0), step, zero, largest

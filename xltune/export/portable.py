@@ -130,16 +130,17 @@ def _checked(
         # Half of the rows have no say in the ranges, so that the check also sees values beyond them.
         samples = _rows(dev, min(_RANGE_ROWS, (count + 1) // 2)).batches(batch_tokens)
         ranges = int8.ranges_of(graph, (batch for _, batch in samples))
-        for careful in (False, True) if ranges else (False,):
-            small = int8.quantized(graph, ranges, careful=careful).serialized()
+        forms = int8.FORMS if ranges else int8.FORMS[:1]
+        for form in forms:
+            small = int8.quantized(graph, ranges, form).serialized()
             small_logits, small_speed = _timed(small, _rows(dev, count), batch_tokens)
             after = score(small_logits)
             same = agreement(task.rules, small_logits, trained.decide(logits), trained.thresholds)
-            check |= {"int8": after, "agreement": same, "form": "careful" if careful else "fast"}
-            # A few dev rows can miss a real loss, so the fast form must also stay close to the exact logits.
+            check |= {"int8": after, "agreement": same, "form": form}
+            # A few dev rows can miss a real loss, so the faster forms must also stay close to the exact logits.
             is_close = np.linalg.norm(small_logits - logits) <= _MOST_ERROR * np.linalg.norm(logits - logits.mean(0))
             holds_score = before is not None and after is not None and after >= before - _MOST_LOSS - 1e-9
-            if holds_score and (is_close or careful or not ranges):
+            if holds_score and (is_close or form == forms[-1]):
                 model, precision, speed = small, "int8", small_speed
                 break
     return model, {"precision": precision, "check": check, "texts_per_second": round(speed, 1)}

@@ -24,13 +24,14 @@ from tests.support import GOLDEN, ROOT, read_json
 from tests.support.relatives import OPTIONS, new_relative
 from tests.support.reviews import reviews, run
 from xltune.auto.ngram_fit import fit_ngrams
-from xltune.export.onnx_translation import Traced
+from xltune.export import int8
+from xltune.export.onnx_translation import INPUTS, Traced
 from xltune.export.portable import write_portable
 from xltune.model.opening import open_origin
 from xltune.model.student import student_head
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
-from xltune.portable.predictor import Predictor
+from xltune.portable.predictor import Predictor, open_session
 from xltune.settings.groups import ModelFlags
 
 TEXTS = [
@@ -77,13 +78,17 @@ def some_ngrams(backbone):
     return fit_ngrams(store, model_of(backbone).task, np.ones(len(TEXTS)), 0).weights(1.0)
 
 
-def exported(model, folder, known=None, threshold=0.0, dev=None):
-    """The model with random weights, and its Predictor."""
+def random_values(model):
     rng = np.random.default_rng(0)
-    values = {
+    return {
         name: (rng.normal(name.endswith("gamma"), 0.7 / np.sqrt(spec.shape[-1]), spec.shape)).astype(np.float32)
         for name, spec in model.network.specs.items()
-    } | (known or {})
+    }
+
+
+def exported(model, folder, known=None, threshold=0.0, dev=None):
+    """The model with random weights, and its Predictor."""
+    values = random_values(model) | (known or {})
     trained = Trained(model, Weights("random", {name: v.shape for name, v in values.items()}, values.get), threshold)
     write_portable(str(folder / "portable"), trained, values, dev and dev(trained), quantize=True)
     return trained, Predictor(folder / "portable")
@@ -196,6 +201,23 @@ def test_int8_is_smaller_and_close_and_a_text_does_not_depend_on_its_neighbours(
     expected, found = logits_of(trained, texts), predictor.logits(texts)
     assert 0 < np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(expected - expected.mean(0))
     np.testing.assert_allclose(predictor.logits([TEXTS[-1], texts[3]])[1], found[3], atol=2e-3)
+
+
+@pytest.mark.parametrize("family", ["bert", "xlnet", "albert", "modernbert"])
+def test_each_form_of_int8_is_close_and_keeps_texts_apart(family, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 200)
+    model = model_of(backbone_of(family, tmp_path, pooling="mean"))
+    traced, tokens = Traced(model.network, random_values(model)), tokens_of(model.backbone, [*reviews(30).text])
+    batch = {name: tokens[name].astype(np.int64) for name in INPUTS}
+    graph, expected = traced.translated(), traced.logits(batch)
+    ranges = int8.ranges_of(graph, [batch])
+    assert len(ranges) >= 4
+    for form in int8.FORMS:
+        session = open_session(int8.quantized(graph, ranges, form).serialized())
+        found = session.run(["logits"], batch)[0]
+        assert 0 < np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(expected - expected.mean(0)), form
+        alone = session.run(["logits"], {name: column[:1] for name, column in batch.items()})[0]
+        np.testing.assert_allclose(alone, found[:1], atol=1e-4)
 
 
 def test_float32_is_kept_if_int8_loses(tmp_path):

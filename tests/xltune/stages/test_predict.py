@@ -61,6 +61,15 @@ def test_the_users_columns_come_back_as_they_were_beside_the_likeliest_labels(ou
         run(**flags, min_confidence=70)
 
 
+def test_rows_without_text_keep_their_place_and_are_counted(out, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("id,text\n1,lovely soup\n2,\n3,dreadful\n4, \n")
+    assert run(output_dir=out, predict_file=tmp_path / "new.csv", do_predict=True)["predictions"][::2] == [
+        "good",
+        "bad",
+    ]
+    assert "2 of the rows have no text" in capsys.readouterr().err
+
+
 def test_a_loaded_model_explains_and_pickles_and_the_dump_has_texts(out, finished_run):
     model, new = xltune.load(out), reviews(6, seed=1)
     dumped, table = xltune.read_results(out), pd.read_csv(finished_run.parent / "reviews.csv")
