@@ -19,7 +19,8 @@ def make_records(
     token_lists = (ids for chunk in in_chunks(texts) for ids in tokenizer.encode(chunk))
     done = 0
     for chunk in in_chunks(segments(token_lists, tokenizer, max_length, seed, pairs=pairs)):
-        batch = {name: np.zeros((len(chunk), max_length), np.int32) for name in ("input_ids", "segment_ids")}
+        shape = (len(chunk), max_length)
+        batch: dict[str, np.ndarray] = {name: np.zeros(shape, np.int32) for name in ("input_ids", "segment_ids")}
         batch["lengths"] = np.zeros(len(chunk), np.int32)
         for row, pair in enumerate(chunk):
             ids, segment_ids = (tokenizer.pair if pair.second else tokenizer.single).fill(pair.first, pair.second)

@@ -22,7 +22,7 @@ class MultiLabel(TaskKind):
         return rows
 
     def answers(self, decisions: np.ndarray, labels: Sequence[str]) -> list[Any]:
-        return [[labels[index] for index in np.flatnonzero(row)] for row in decisions]
+        return [[labels[index] for index in np.flatnonzero(row).tolist()] for row in decisions]
 
     def decide(self, logits: np.ndarray, threshold: Threshold = 0.0) -> np.ndarray:
         return (logits > threshold).astype(np.int8)

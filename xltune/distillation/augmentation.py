@@ -26,7 +26,7 @@ def variations(
         others = rng.integers(len(store), size=len(rows))
         width = int(store.lengths[np.concatenate([rows, others])].max())
         batch, endings = store.rows(rows, width), store.rows(others, width)
-        for row in np.flatnonzero(rng.random(len(rows)) < (0 if pairs else _SPLICED)):
+        for row in np.flatnonzero(rng.random(len(rows)) < (0 if pairs else _SPLICED)).tolist():
             _splice(batch, endings, row, rng.uniform(0.25, 0.75), special)
         ids = batch["input_ids"]
         is_word = (np.arange(width) < batch["lengths"][:, None]) & np.isin(ids, words)

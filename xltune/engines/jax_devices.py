@@ -51,12 +51,16 @@ def open_devices(hardware: HardwareFlags) -> tuple[list[Any], list[Any], Workers
 def _join_hosts() -> None:
     """Those of TF_CONFIG, or else those that JAX finds by itself, as on a TPU pod or under Slurm."""
     addresses, index = cluster()
-    named = (addresses[0], len(addresses), index) if len(addresses) > 1 else ()
+    named: dict[str, Any] = {}
+    if len(addresses) > 1:
+        named = {"coordinator_address": addresses[0], "num_processes": len(addresses), "process_id": index}
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM and do nothing about it
     log.info("Waiting for the other hosts")
     try:
         jax.distributed.initialize(
-            *named, cluster_detection_method="deactivate" if named else None, shutdown_timeout_seconds=_SHUTDOWN_SECONDS
+            **named,
+            cluster_detection_method="deactivate" if named else None,
+            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
         )
     except (RuntimeError, ValueError) as error:
         reason = str(error).strip().split("\n")[0][:200]

@@ -25,12 +25,14 @@ def call_tensorflow(function: Callable[..., Any], *arguments: Any) -> Any:
     """
     arrays, nest = jax.tree.flatten(arguments)
     specs = [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
-    traced = tf.function(lambda *tensors: function(*nest.unflatten(tensors)), specs, jit_compile=True, autograph=False)
+    traced = tf.function(
+        lambda *tensors: function(*jax.tree.unflatten(nest, tensors)), specs, jit_compile=True, autograph=False
+    )
     with tf.device("CPU:0"):  # for a GPU, TensorFlow may lower to kernels of its own
         outputs, output_nest = jax.tree.flatten(traced.get_concrete_function().structured_outputs)
         program = traced.experimental_get_compiler_ir(*specs)(stage="stablehlo")
     results = tuple(jax.core.ShapedArray(tuple(output.shape), output.dtype.as_numpy_dtype) for output in outputs)
-    return output_nest.unflatten(_call.bind(*arrays, program=program, results=results))
+    return jax.tree.unflatten(output_nest, _call.bind(*arrays, program=program, results=results))
 
 
 def _lower_call(context: Any, *arguments: Any, program: str, results: tuple) -> Any:

@@ -63,7 +63,7 @@ def warn_if_uncalibrated(trained: Trained, run: RunRecord | None) -> None:
         log.warning("The run was stopped before its end, so %s. Run its command again.", lack)
 
 
-def write_ngrams(folder: str, weights: Mapping[str, np.ndarray]) -> str:
+def write_ngrams(folder: str, weights: Mapping[str, Any]) -> str:
     """Returns the file's checksum."""
     np.savez(content := io.BytesIO(), **weights)
     files.write_bytes(path := files.join(folder, NGRAMS), content.getvalue())

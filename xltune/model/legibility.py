@@ -38,7 +38,7 @@ def legibility(tokenizer: Tokenizer, store: Store) -> Legibility:
     width = int(store.lengths[rows].max(initial=0))
     tokens = store.rows(rows, width)["input_ids"][np.arange(width) < store.lengths[rows, None]]
     ids, counts = np.unique(tokens[~np.isin(tokens, tokenizer.pair.special_ids)], return_counts=True)
-    shares = counts / max(1, counts.sum())
+    shares = counts / max(1, int(counts.sum()))
     is_fragment = np.array([_is_fragment(tokenizer.decode([index])) for index in ids], bool)
     return Legibility(float(shares[ids == tokenizer.id_of("unk")].sum()), float(shares[is_fragment].sum()))
 
