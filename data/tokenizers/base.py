@@ -1,7 +1,7 @@
 """What every tokenizer gives."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -100,11 +100,6 @@ class Tokenizer(abc.ABC):
         used = [(self.tokens[index], index) for index in set(self.pair.special_ids)]
         native.post_processor = tokenizers.processors.TemplateProcessing(spelled(self.single), spelled(self.pair), used)
         return native
-
-
-def batch_encoder(native: tokenizers.Tokenizer) -> Callable[..., list[Any]]:
-    """From tokenizers 1.0 on, only a compiled tokenizer encodes."""
-    return native.compile().encode_batch if hasattr(native, "compile") else native.encode_batch_fast
 
 
 def replacing(pattern: str, content: str) -> normalizers.Normalizer:

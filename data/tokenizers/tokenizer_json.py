@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import tokenizers
 
-from data.tokenizers.base import SPECIAL_ROLES, Template, Tokenizer, batch_encoder
+from data.tokenizers.base import SPECIAL_ROLES, Template, Tokenizer
 from processors import UserError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -25,7 +25,6 @@ class TokenizerJson(Tokenizer):
         normalizer = self._native.normalizer
         super().__init__(vocabulary, lower_case=normalizer is not None and "A" not in normalizer.normalize_str("A"))
         self.fingerprint = hashlib.sha256(b"tokenizer.json " + vocabulary).hexdigest()
-        self._encode_batch = batch_encoder(self._native)
         self.special_tokens = {
             role: token
             for role in SPECIAL_ROLES
@@ -42,7 +41,7 @@ class TokenizerJson(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         valid = [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in texts]  # or native code fails
-        return [encoding.ids for encoding in self._encode_batch(valid, add_special_tokens=False)]
+        return [encoding.ids for encoding in self._native.encode_batch_fast(valid, add_special_tokens=False)]
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
         return self._native

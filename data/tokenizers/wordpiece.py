@@ -20,7 +20,6 @@ from data.tokenizers.base import (
     SPECIAL_ROLES,
     Template,
     Tokenizer,
-    batch_encoder,
     normalizer_steps,
     python_lower_casing,
     replacing,
@@ -155,7 +154,7 @@ class WordPiece(Tokenizer):
     def _encode_batch(self) -> Callable[..., list[Any]]:
         native = _library_wordpiece(self._entries())
         native.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        return batch_encoder(native)
+        return native.encode_batch_fast
 
     def _entries(self) -> dict[str, int]:
         """The library wants ids without gaps, so a line that must never match gets a name that no word can have."""
