@@ -5,7 +5,6 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -60,8 +59,7 @@ class Workers:
         if self.share.count == 1:
             return mine
         packed = io.BytesIO()
-        arrays: dict[str, Any] = dict(mine)
-        np.savez(packed, **arrays)
+        np.savez(packed, **mine)  # type: ignore[arg-type]
         content = packed.getvalue()
         sizes = self._gather(np.array([len(content)], np.int32))[:, 0]
         words = np.frombuffer(content.ljust(-(-int(sizes.max()) // 4) * 4, b"\0"), np.int32)

@@ -63,9 +63,9 @@ def warn_if_uncalibrated(trained: Trained, run: RunRecord | None) -> None:
         log.warning("The run was stopped before its end, so %s. Run its command again.", lack)
 
 
-def write_ngrams(folder: str, weights: Mapping[str, Any]) -> str:
+def write_ngrams(folder: str, weights: Mapping[str, np.ndarray]) -> str:
     """Returns the file's checksum."""
-    np.savez(content := io.BytesIO(), **weights)
+    np.savez(content := io.BytesIO(), **weights)  # type: ignore[arg-type]
     files.write_bytes(path := files.join(folder, NGRAMS), content.getvalue())
     return files.checksum(path)
 
