@@ -11,7 +11,7 @@ from modeling.network import Encoder
 from processors import files
 from processors.errors import CannotExpress
 from xltune.model.text_model import Backbone, TextModel
-from xltune.storage.choice import TOKENISING
+from xltune.storage.run_record import TOKENISING
 
 log = logging.getLogger("xltune")
 

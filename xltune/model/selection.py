@@ -10,8 +10,8 @@ from xltune.model.text_model import Backbone
 from xltune.plan.source import Description, ModelSource, Selection
 from xltune.settings.groups import ModelFlags
 from xltune.settings.metric_names import checked_metric
-from xltune.storage.choice import TOKENISING
 from xltune.storage.run_folder import RunFolder
+from xltune.storage.run_record import TOKENISING
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,11 @@ from dataclasses import dataclass
 
 from xltune.plan.stored import Stored
 from xltune.settings.parsing import Settings
+from xltune.storage.run_record import TOKENISING
 
 DUMP_FLAGS = ("predict_ckpt", "train_file", "train_records", "dev_file", "dev_records", "valid_fraction", "data_dir")
 
-_TEACHER_FLAGS = (
-    "predict_ckpt",
-    "select_checkpoint",
-    "predict_threshold",
-    "max_seq_length",
-    "truncation",
-    "max_text_length",
-)
+_TEACHER_FLAGS = ("predict_ckpt", "select_checkpoint", "predict_threshold", *TOKENISING)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,9 +30,8 @@ from xltune.plan.task import check_trainable
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.storage.checkpoints import fingerprint_of
-from xltune.storage.choice import TOKENISING
 from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord, read_record
+from xltune.storage.run_record import TOKENISING, RunRecord, read_record
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, build_job, check_batch

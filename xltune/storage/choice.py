@@ -9,8 +9,7 @@ from typing import Any
 
 from processors import files
 from xltune.storage.run_folder import RunFolder
-
-TOKENISING = ("max_seq_length", "truncation", "max_text_length")
+from xltune.storage.run_record import TOKENISING
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ RECORD = "run.json"
 AUTO = "auto.json"  # the flags that --auto chose
 NGRAMS = "ngrams.npz"
 MANIFEST = "manifest.json"  # the record of a dump
+TOKENISING = ("max_seq_length", "truncation", "max_text_length")  # the flags that decide a text's tokens
 _CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
 STUDENT_FOLDER = re.compile(rf"student(-({'|'.join(FLAGS['student'].choices)})(-\d+)?)?")
 
