@@ -25,11 +25,15 @@ test-slow: MARKS = slow
 test test-slow: dev
 	$(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8 --dist=worksteal -m "$(MARKS)" $(PYTEST_ARGS)
 
+# mypy and import-linter go by folders, so they get a copy of the source in its installed layout.
+AS_INSTALLED := build/lint
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@rm -rf $(AS_INSTALLED)/xltune && mkdir -p $(AS_INSTALLED)
+	@cp -Rp xltune run_classifier.py pyproject.toml $(AS_INSTALLED) && cp -Rp data modeling processors $(AS_INSTALLED)/xltune
+	cd $(AS_INSTALLED) && "$(CURDIR)/$(BIN)/mypy"
+	cd $(AS_INSTALLED) && "$(CURDIR)/$(BIN)/lint-imports"
 
 flags: install
 	$(BIN)/python -m xltune.cli.reference > $(VENV)/flags.md

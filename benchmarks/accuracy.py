@@ -18,9 +18,9 @@ import pandas as pd
 
 import xltune
 from benchmarks.measuring import imdb_rows, measure, print_table, xltune_command
-from processors import Example, TableOptions, open_tables, open_task
-from xltune.auto.tfidf import tfidf_logits
-from xltune.storage.run_record import read_record
+from xltune.linear.tfidf import tfidf_logits
+from xltune.processors import Example, TableOptions, open_tables, open_task
+from xltune.runs.run_record import read_record
 
 PANEL = ("banking77", "clinc150", "sst2", "trec", "ag_news", "imdb")
 _BINS = 15

@@ -21,8 +21,8 @@ from sentence_transformers import SentenceTransformer
 
 import xltune
 from benchmarks.measuring import print_table
-from processors import TableOptions, open_tables
 from xltune.model.opening import open_origin
+from xltune.processors import TableOptions, open_tables
 from xltune.settings.groups import ModelFlags
 
 MODELS = (

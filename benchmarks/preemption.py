@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="chooses the moments")
     arguments = parser.parse_args()
     runtime.tensorflow()
-    importlib.import_module("xltune.pipeline")
+    importlib.import_module("xltune.pipeline.call")
 
     draw, steps, passed = random.Random(arguments.seed), (2 * arguments.kills + 1) * SAVE_STEPS, True
     for engine in arguments.engines:

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from data.store import Batch, Store
-from processors import UserError
+from xltune.data.store import Batch, Store
+from xltune.processors import UserError
 
 # Finishes a batch in place, given its rows' places in the store and the pass over the data that each belongs to.
 Finish = Callable[[Batch, np.ndarray, np.ndarray], None]

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data import records
-from data.batching import in_chunks
-from data.features import Featurizer
-from data.records.tokens import TokenSchema, read_labelled
-from data.store import Batch, Store
-from processors import Example, Task, UserError, files
+from xltune.data import records
+from xltune.data.batching import in_chunks
+from xltune.data.features import Featurizer
+from xltune.data.records.tokens import TokenSchema, read_labelled
+from xltune.data.store import Batch, Store
+from xltune.processors import Example, Task, UserError, files
 
 log = logging.getLogger("xltune.data")
 FORMAT = 1

@@ -9,8 +9,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from data.tokenizers.base import Tokenizer
-from processors import UserError
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.processors import UserError
 
 Truncation = Literal["head", "tail", "head_tail", "window"]
 

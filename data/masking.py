@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.store import Batch
-from data.tokenizers.base import Tokenizer
-from processors import UserError
+from xltune.data.store import Batch
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.processors import UserError
 
 MASK_FEATURES = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 _SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "।", "؟")

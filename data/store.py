@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from processors import files
+from xltune.processors import files
 
 # `input_ids` and `segment_ids` [B, L] with the real tokens first, `lengths` [B], and further columns [B, ...].
 Batch = dict[str, np.ndarray]

@@ -8,13 +8,13 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from modeling.network import MaskedEncoder, Rate
-from modeling.ops.attention import attend, attend_once, key_distances, key_penalty
-from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm, project
-from modeling.ops.mode import Mode
-from modeling.ops.packing import FlatTokens
-from modeling.pooling import Projection
-from modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs, layer_norm_specs, marked
+from xltune.modeling.network import MaskedEncoder, Rate
+from xltune.modeling.ops.attention import attend, attend_once, key_distances, key_penalty
+from xltune.modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm, project
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.pooling import Projection
+from xltune.modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs, layer_norm_specs, marked
 
 WORD_TRANSFORM = "cls/predictions/transform"
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from data.features import RecordLayout
-from data.tokenizers.base import Tokenizer
-from modeling.names import Name
+from xltune.data.features import RecordLayout
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.modeling.weight_names import Name
 
 if TYPE_CHECKING:
-    from modeling.network import Encoder
+    from xltune.modeling.network import Encoder
 
 UNSCOPED = "classification"  # the scope of a head that came from, or goes to, Hugging Face
 

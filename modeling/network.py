@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import tensorflow as tf
 
-from modeling.ops.attention import lay_out
-from modeling.ops.layers import Tensors, embed
-from modeling.ops.mode import Mode
-from modeling.ops.packing import FlatTokens
-from modeling.pooling import Pooler, Projection
-from modeling.specs import Spec, Specs
+from xltune.modeling.ops.attention import lay_out
+from xltune.modeling.ops.layers import Tensors, embed
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.specs import Spec, Specs
 
 # Types of fields, by which config files are checked. A plain `int` must be above 0.
 Rate = Annotated[float, "from 0 to below 1"]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from data.tokenizers.base import Template
-from modeling.network import Network
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
+from xltune.data.tokenizers.tokenizer import Template
+from xltune.modeling.network import Network
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
 
 
 @dataclass(frozen=True, kw_only=True)

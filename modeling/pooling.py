@@ -5,9 +5,9 @@ from typing import Literal
 
 import tensorflow as tf
 
-from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, layer_norm
-from modeling.ops.mode import Mode
-from modeling.specs import Spec, Specs, dense_specs, layer_norm_specs, marked
+from xltune.modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, layer_norm
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.specs import Spec, Specs, dense_specs, layer_norm_specs, marked
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from data.features import Truncation
-from data.tokenizers.base import Template
-from modeling.network import Network
-from modeling.ops.layers import Tensors, embed
-from modeling.ops.mode import Mode
-from modeling.pairs import measure
+from xltune.data.features import Truncation
+from xltune.data.tokenizers.tokenizer import Template
+from xltune.modeling.network import Network
+from xltune.modeling.ops.layers import Tensors, embed
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.pairs import measure
 
 Count = TypeVar("Count", int, tf.Tensor)
 

@@ -1,12 +1,12 @@
 """Files to examples: named tasks such as IMDB and GLUE, and any labelled table."""
 
-from processors.corpus import Corpus, Example, Task
-from processors.errors import UserError
-from processors.holdout import hold_out
-from processors.inspection import data_warnings, first_examples, inspect_corpus
-from processors.options import TableOptions
-from processors.tables.opening import open_tables
-from processors.tasks.registry import open_task, register_processor, task_named
+from xltune.processors.corpus import Corpus, Example, Task
+from xltune.processors.errors import UserError
+from xltune.processors.holdout import hold_out
+from xltune.processors.inspection import data_warnings, first_examples, inspect_corpus
+from xltune.processors.options import TableOptions
+from xltune.processors.tables.table_corpus import open_tables
+from xltune.processors.tasks.registry import open_task, register_processor, task_named
 
 __all__ = [
     "Corpus",

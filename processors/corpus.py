@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from processors.errors import UserError
+from xltune.processors.errors import UserError
 
 if TYPE_CHECKING:
-    from processors.kinds import TaskKind
+    from xltune.predictor.kinds import TaskKind
 
 Kind = Literal["classification", "regression", "multilabel"]
 Label = str | float | tuple[str, ...] | None
@@ -42,14 +42,14 @@ class Task:
     @classmethod
     def of_kind(cls, name: str, kind: Kind, labels: tuple[str, ...], *, pairs: bool) -> "Task":
         """A task that is judged by its kind's headline metric."""
-        from processors.kinds import KINDS  # which imports NumPy
+        from xltune.predictor.kinds import KINDS  # which imports NumPy
 
         return cls(name, kind, labels, KINDS[kind].headline_metric, pairs)
 
     @property
     def rules(self) -> "TaskKind":
         """How a task of this kind is encoded, trained, decided and scored."""
-        from processors.kinds import KINDS  # which imports NumPy
+        from xltune.predictor.kinds import KINDS  # which imports NumPy
 
         return KINDS[self.kind]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from processors.corpus import Example
+from xltune.processors.corpus import Example
 
 
 def text_digest(example: Example) -> bytes:

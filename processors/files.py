@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from processors.errors import UserError
-from processors.remote_file import RemoteFile
+from xltune.processors.errors import UserError
+from xltune.processors.remote_file import RemoteFile
 
 _UNFINISHED = ".unfinished-"
 _SCRATCH_PART = re.compile(r"[/\\]\.unfinished-[0-9a-f]{12}(?=[/\\]|$)")

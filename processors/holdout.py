@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from processors.corpus import Corpus, Example, Label, Stream
-from processors.duplicates import text_digest
-from processors.errors import UserError, log
+from xltune.processors.corpus import Corpus, Example, Label, Stream
+from xltune.processors.duplicates import text_digest
+from xltune.processors.errors import UserError, log
 
 _SCORE_BANDS = 10
 

@@ -9,9 +9,9 @@ from itertools import islice
 from statistics import fmean, pstdev
 from typing import Any
 
-from processors.corpus import Corpus, Example, Label, Task
-from processors.duplicates import text_digest
-from processors.errors import listed, shown
+from xltune.processors.corpus import Corpus, Example, Label, Task
+from xltune.processors.duplicates import text_digest
+from xltune.processors.errors import listed, shown
 
 _BATCH = 512
 _FIRST_EXAMPLES = 3

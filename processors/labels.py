@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from processors import limits
-from processors.corpus import Label, Task
-from processors.errors import Notices, UserError, listed, shown
-from processors.numerals import parse_number
-from processors.rows import BadRow
+from xltune.processors import limits
+from xltune.processors.corpus import Label, Task
+from xltune.processors.errors import Notices, UserError, listed, shown
+from xltune.processors.numerals import parse_number
+from xltune.processors.rows import BadRow
 
 FASTTEXT_PREFIX = re.compile("__label__", re.IGNORECASE)
 

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from processors.errors import shown
-from processors.rows import BadRow
+from xltune.processors.errors import shown
+from xltune.processors.rows import BadRow
 
 # What is written in place of a missing number.
 NO_NUMBER = frozenset(["na", "n/a", "#n/a", "nan", "inf", "-inf", "<na>", "null", "none", "-", "?", "\\n"])

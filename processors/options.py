@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from processors.errors import UserError, shown
+from xltune.processors.errors import UserError, shown
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 

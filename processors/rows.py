@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from processors import limits
-from processors.corpus import Example
-from processors.errors import Notices, UserError
+from xltune.processors import limits
+from xltune.processors.corpus import Example
+from xltune.processors.errors import Notices, UserError
 
 T = TypeVar("T")
 Place = int | str  # a line number, or words such as "row 7"

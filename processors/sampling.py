@@ -3,7 +3,7 @@
 import heapq
 import random
 
-from processors.corpus import Example, Stream
+from xltune.processors.corpus import Example, Stream
 
 _ROW_COST = 100  # a row counts as this many characters more, so that short rows are bounded too
 

@@ -93,7 +93,7 @@ def test_checkpoints_hold_the_originals_variables_and_slots(family, task, tmp_pa
 
 @pytest.mark.parametrize("family", ["bert", "xlnet"])
 def test_every_flag_of_the_original_is_accepted_and_has_its_default(family):
-    from modeling.families import FAMILIES
+    from xltune.modeling.families import FAMILIES
 
     defaults = FAMILIES[family].defaults
     for flag in read_json(GOLDEN / f"flags_{family}.json"):

@@ -3,13 +3,15 @@
 Importing this package does not import TensorFlow.
 """
 
+from pathlib import Path
 from typing import Any
 
-from xltune import _siblings  # noqa: F401 - must come before anything that imports them
+# Installed, `data`, `modeling` and `processors` lie in this package. In a checkout they lie beside it.
+if not Path(__file__).with_name("processors").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
 
-# isort: split
-from processors import Example, UserError, register_processor
 from xltune.api import create_labels, load, read_results, run
+from xltune.processors import Example, UserError, register_processor
 
 __all__ = [
     "Example",

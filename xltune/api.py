@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from xltune import runtime
 from xltune.console import logging_to_stderr
-from xltune.plan.stored import read_stored
-from xltune.portable.folder import is_portable
+from xltune.runs.plan.stored import read_stored
+from xltune.runs.portable_files import is_portable
 from xltune.settings import demo
 from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags, with_auto_stages
 from xltune.stages.inspect import inspect
@@ -48,12 +48,12 @@ def run_settings(settings: Settings) -> dict[str, Any]:
             print(json.dumps(results["inspection"], indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
         if settings.iterating.compare:
             runtime.tensorflow()
-            from xltune.compare import compare
+            from xltune.stages.compare import compare
 
             results["comparison"] = compare(settings)
         if settings.needs_model:
             runtime.tensorflow()
-            from xltune.pipeline import run_stages
+            from xltune.pipeline.call import run_stages
 
             with runtime.without_graph_rewriting(uses_tpu=settings.hardware.uses_tpu):
                 results |= run_stages(settings)
@@ -80,7 +80,7 @@ def load(folder: Path, *, revision: str | None = None) -> "LoadedModel | LoadedP
 def read_results(folder: Path) -> "pandas.DataFrame":
     """The dump of a run folder or a result folder, one row an example."""
     runtime.tensorflow()
-    from xltune.results.dump import as_frame
+    from xltune.distillation.dump_files import as_frame
 
     with logging_to_stderr():
         return as_frame(os.path.expanduser(folder))
@@ -108,7 +108,7 @@ def create_labels(
             the record gains the feature `predicted_label`, or one feature for each key of the dict.
     """
     runtime.tensorflow()
-    from xltune.own_labels import label_with_functions
+    from xltune.distillation.own_labels import label_with_functions
 
     patterns = os.fspath(input) if isinstance(input, str | os.PathLike) else ",".join(map(str, input))
     functions = (preprocess_fn, embedding_fn, label_fn, write_fn)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.batching import in_chunks
-from processors import Example
-from processors.kinds import TaskKind
-from processors.kinds.base import Threshold
+from xltune.data.batching import in_chunks
+from xltune.predictor.kinds import TaskKind
+from xltune.predictor.kinds.task_kind import Threshold
+from xltune.processors import Example
 
 Parts = Sequence[str]  # a text, or the two of a pair
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"  # kana, Chinese and emoji: each character is a word

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from modeling.objectives.embedding import Embedder
-from processors import Task, UserError, files
-from processors.kinds.base import Threshold
 from xltune import runtime
-from xltune.evaluation.runner import Runner
 from xltune.explanation import Parts, Word, explain
 from xltune.model.calibrated import as_trained, warn_if_uncalibrated
+from xltune.model.in_process import Runner
 from xltune.model.opening import Origin, open_origin, task_of_head, with_own_pooling
 from xltune.model.selection import as_chosen
 from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.trained import Trained
 from xltune.model.warm_start import encoder_weights, no_trained_head
+from xltune.modeling.objectives.embedding import Embedder
+from xltune.predictor.kinds.task_kind import Threshold
+from xltune.processors import Task, UserError, files
+from xltune.runs.choice import outdated_results
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import read_record
 from xltune.settings.groups import ModelFlags
-from xltune.storage.choice import outdated_results
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import read_record
 
 Texts = Iterable[str] | Iterable[tuple[str, str]]
 log = logging.getLogger("xltune")

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from processors import UserError, files
-from processors.kinds import KINDS
 from xltune.explanation import Word, explain
-from xltune.portable.predictor import FILES, Predictor, Texts
+from xltune.predictor.kinds import KINDS
+from xltune.predictor.predictor import FILES, Predictor, Texts
+from xltune.processors import UserError, files
 
 
 class LoadedPortable(Predictor):

@@ -1,6 +1,6 @@
 """TFRecord files: `tfrecords` reads and writes any, `tokens` and `pretraining` check those of our two schemas."""
 
-from data.records.tfrecords import (
+from xltune.data.records.tfrecords import (
     CHUNK,
     Chunk,
     check_whole,

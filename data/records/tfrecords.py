@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from processors import UserError, files
+from xltune.processors import UserError, files
 
 CHUNK = 1024
 _FRAME = 16  # bytes around each record: its length and two checksums

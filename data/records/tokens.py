@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.features import RecordLayout
-from data.records import Chunk, read_chunks
-from data.store import Batch
-from processors import Task, UserError
+from xltune.data.features import RecordLayout
+from xltune.data.records import Chunk, read_chunks
+from xltune.data.store import Batch
+from xltune.processors import Task, UserError
 
 TOKEN_FEATURES = ("input_ids", "input_mask", "segment_ids", "is_real_example")
 

@@ -12,9 +12,16 @@ import sentencepiece
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
-from data.tokenizers.base import SPECIAL_ROLES, Template, Tokenizer, normalizer_steps, python_lower_casing, replacing
-from data.tokenizers.spiece_schema import UNIGRAM, ModelProto, PieceKind
-from processors.errors import CannotExpress, UserError
+from xltune.data.tokenizers.spiece_schema import UNIGRAM, ModelProto, PieceKind
+from xltune.data.tokenizers.tokenizer import (
+    SPECIAL_ROLES,
+    Template,
+    Tokenizer,
+    normalizer_steps,
+    python_lower_casing,
+    replacing,
+)
+from xltune.processors.errors import CannotExpress, UserError
 
 _WORD_START = "▁"
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import tokenizers
 
-from data.tokenizers.base import SPECIAL_ROLES, Template, Tokenizer
-from processors import UserError
+from xltune.data.tokenizers.tokenizer import SPECIAL_ROLES, Template, Tokenizer
+from xltune.processors import UserError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD_STARTS = ("▁", "Ġ")  # a space, as SentencePiece and byte-level vocabularies spell it

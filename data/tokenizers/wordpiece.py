@@ -16,7 +16,7 @@ from typing import Any
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
-from data.tokenizers.base import (
+from xltune.data.tokenizers.tokenizer import (
     SPECIAL_ROLES,
     Template,
     Tokenizer,
@@ -24,7 +24,7 @@ from data.tokenizers.base import (
     python_lower_casing,
     replacing,
 )
-from processors import UserError
+from xltune.processors import UserError
 
 _MAX_WORD_LENGTH = 200
 _REMEMBERED_CHARS = 2_000_000  # about 50 MB of English words with their ids

@@ -1,11 +1,11 @@
 """Checkpoints in and out: TF1 and Hugging Face weights, with their configs and vocabularies."""
 
-from modeling.checkpoints.config_files import config_file_content
-from modeling.checkpoints.export import write_huggingface
-from modeling.checkpoints.pretrained import Pretrained, locate, own_pooling_of
-from modeling.checkpoints.sentence_transformers import OwnPooling
-from modeling.checkpoints.tf1 import read_checkpoint
-from modeling.checkpoints.weights import Weights
+from xltune.modeling.checkpoints.config_files import config_file_content
+from xltune.modeling.checkpoints.for_transformers import write_huggingface
+from xltune.modeling.checkpoints.pretrained import Pretrained, locate, own_pooling_of
+from xltune.modeling.checkpoints.sentence_transformers import OwnPooling
+from xltune.modeling.checkpoints.tf1 import read_checkpoint
+from xltune.modeling.checkpoints.weights import Weights
 
 __all__ = [
     "OwnPooling",

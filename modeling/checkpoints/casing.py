@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from data.tokenizers.base import normalizer_steps
-from data.tokenizers.tokenizer_json import TokenizerJson
-from modeling.checkpoints.config_files import ConfigFile
-from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary
-from modeling.family import Family
-from processors import UserError, files
+from xltune.data.tokenizers.tokenizer import normalizer_steps
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.modeling.checkpoints.config_files import ConfigFile
+from xltune.modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, Vocabulary
+from xltune.modeling.family import Family
+from xltune.processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from modeling.families import FAMILIES
-from modeling.family import Family
-from modeling.network import AnyInt, Encoder, Rate
-from processors import UserError, files
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.family import Family
+from xltune.modeling.network import AnyInt, Encoder, Rate
+from xltune.processors import UserError, files
 
 HUGGINGFACE_CONFIG = "config.json"
 

@@ -8,8 +8,8 @@ import re
 
 import huggingface_hub
 
-from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE
-from modeling.checkpoints.snapshots import Listing, Snapshot, list_files
+from xltune.modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE
+from xltune.modeling.checkpoints.snapshots import Listing, Snapshot, list_files
 
 _BOT, _TITLE = "SFconvertbot", "Adding `safetensors` variant of this model"
 _PICKLE = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin")

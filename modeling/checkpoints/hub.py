@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from modeling.checkpoints.casing import choose_casing
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, read_config_file
-from modeling.checkpoints.conversions import cached_conversion, find_conversion, has_safetensors, pickles
-from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
-from modeling.checkpoints.sentence_transformers import read_own_pooling
-from modeling.checkpoints.snapshots import Snapshot
-from modeling.checkpoints.suggestions import nearest_model
-from modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, check_size, choose_vocabulary
-from processors import UserError, files
+from xltune.modeling.checkpoints.casing import choose_casing
+from xltune.modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, read_config_file
+from xltune.modeling.checkpoints.conversions import cached_conversion, find_conversion, has_safetensors, pickles
+from xltune.modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
+from xltune.modeling.checkpoints.sentence_transformers import read_own_pooling
+from xltune.modeling.checkpoints.snapshots import Snapshot
+from xltune.modeling.checkpoints.suggestions import nearest_model
+from xltune.modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, check_size, choose_vocabulary
+from xltune.processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 

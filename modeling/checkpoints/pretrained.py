@@ -4,17 +4,23 @@ import os
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from data.tokenizers.base import Tokenizer
-from modeling.checkpoints.casing import choose_casing
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, family_of, read_config_file
-from modeling.checkpoints.sentence_transformers import OwnPooling, read_head, read_own_pooling
-from modeling.checkpoints.sources import Source, open_source
-from modeling.checkpoints.vocabulary import check_size, choose_vocabulary
-from modeling.checkpoints.weights import Weights
-from modeling.families import FAMILIES
-from modeling.family import Family
-from modeling.network import Encoder, Network
-from processors import UserError, files
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.modeling.checkpoints.casing import choose_casing
+from xltune.modeling.checkpoints.config_files import (
+    HUGGINGFACE_CONFIG,
+    ConfigFile,
+    build_config,
+    family_of,
+    read_config_file,
+)
+from xltune.modeling.checkpoints.sentence_transformers import OwnPooling, read_head, read_own_pooling
+from xltune.modeling.checkpoints.sources import Source, open_source
+from xltune.modeling.checkpoints.vocabulary import check_size, choose_vocabulary
+from xltune.modeling.checkpoints.weights import Weights
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.family import Family
+from xltune.modeling.network import Encoder, Network
+from xltune.processors import UserError, files
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import ml_dtypes  # noqa: F401 - teaches NumPy bfloat16
 import numpy as np
 import safetensors
 
-from modeling.checkpoints.weights import Weights
-from modeling.families import FAMILIES
-from modeling.family import Family
-from modeling.names import Conversion, for_each_layer
-from processors import UserError, files
+from xltune.modeling.checkpoints.weights import Weights
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.family import Family
+from xltune.modeling.weight_names import Conversion, for_each_layer
+from xltune.processors import UserError, files
 
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import safetensors.numpy
 
-from modeling.checkpoints.config_files import json_bytes
-from modeling.checkpoints.safetensors_files import WEIGHTS_FILE, open_safetensors
-from modeling.network import Encoder
-from processors import UserError, files
+from xltune.modeling.checkpoints.config_files import json_bytes
+from xltune.modeling.checkpoints.safetensors_files import WEIGHTS_FILE, open_safetensors
+from xltune.modeling.network import Encoder
+from xltune.processors import UserError, files
 
 _MODULES, _SETTINGS = "modules.json", "sentence_bert_config.json"
 _NO_ACTIVATION = "torch.nn.modules.linear.Identity"

@@ -9,9 +9,9 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants, errors
 
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG
-from processors import UserError
-from processors.files import file_in
+from xltune.modeling.checkpoints.config_files import HUGGINGFACE_CONFIG
+from xltune.processors import UserError
+from xltune.processors.files import file_in
 
 _LISTING_SECONDS = 5
 

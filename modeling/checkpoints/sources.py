@@ -4,11 +4,11 @@ import os
 import re
 from dataclasses import dataclass
 
-from modeling.checkpoints import hub, tf1
-from modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, read_config_file
-from modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, read_safetensors
-from modeling.checkpoints.weights import Weights
-from processors import UserError, files
+from xltune.modeling.checkpoints import hub, tf1
+from xltune.modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, read_config_file
+from xltune.modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, read_safetensors
+from xltune.modeling.checkpoints.weights import Weights
+from xltune.processors import UserError, files
 
 _SAFETENSORS = (".safetensors", ".safetensors.index.json")
 _PICKLES = (".bin", ".pt", ".pth", ".pkl", ".bin.index.json")

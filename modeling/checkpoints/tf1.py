@@ -7,8 +7,8 @@ import re
 import numpy as np
 import tensorflow as tf
 
-from modeling.checkpoints.weights import Weights
-from processors import UserError, files
+from xltune.modeling.checkpoints.weights import Weights
+from xltune.processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 

@@ -4,10 +4,10 @@ import logging
 import re
 from dataclasses import dataclass
 
-from data.tokenizers.base import Tokenizer
-from data.tokenizers.tokenizer_json import TokenizerJson
-from modeling.family import Family
-from processors import UserError, files
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.modeling.family import Family
+from xltune.processors import UserError, files
 
 log = logging.getLogger("xltune.model")
 

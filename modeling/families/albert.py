@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 
-from modeling.block import BlockConfig
-from modeling.families.bert import BERT, block_names, classifier_names, head_classes, masked_lm_names, relative_of_bert
-from modeling.family import HuggingFaceForm
-from modeling.names import dense_names
-from modeling.network import Rate
-from modeling.pooling import Pooler, Projection
+from xltune.modeling.block import BlockConfig
+from xltune.modeling.families.bert import (
+    BERT,
+    block_names,
+    classifier_names,
+    head_classes,
+    masked_lm_names,
+    relative_of_bert,
+)
+from xltune.modeling.family import HuggingFaceForm
+from xltune.modeling.network import Rate
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.weight_names import dense_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from data.features import BERT_LAYOUT
-from data.tokenizers.tokenizer_json import TokenizerJson
-from data.tokenizers.wordpiece import WordPiece
-from modeling.block import WORD_TRANSFORM, BlockConfig
-from modeling.family import Family, HuggingFaceForm
-from modeling.names import Name, dense_names, layer_norm_names
-from modeling.pooling import Pooler, Projection
+from xltune.data.features import BERT_LAYOUT
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.modeling.block import WORD_TRANSFORM, BlockConfig
+from xltune.modeling.family import Family, HuggingFaceForm
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.weight_names import Name, dense_names, layer_norm_names
 
 # What Transformers' BERT calls the parts of a layer. Its relatives rename some.
 LAYER_PARTS = {

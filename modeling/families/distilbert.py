@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from data.tokenizers.tokenizer_json import TokenizerJson
-from data.tokenizers.wordpiece import WordPiece
-from modeling.block import BlockConfig
-from modeling.families.bert import block_names, classifier_names, head_classes, masked_lm_names, relative_of_bert
-from modeling.family import HuggingFaceForm
-from modeling.names import dense_names
-from modeling.network import Rate, own_option
-from modeling.pooling import Pooler, Projection
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.modeling.block import BlockConfig
+from xltune.modeling.families.bert import block_names, classifier_names, head_classes, masked_lm_names, relative_of_bert
+from xltune.modeling.family import HuggingFaceForm
+from xltune.modeling.network import Rate, own_option
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.weight_names import dense_names
 
 
 @dataclass(frozen=True, kw_only=True)

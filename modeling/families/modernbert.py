@@ -9,17 +9,17 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from modeling.block import WORD_TRANSFORM
-from modeling.families.bert import classifier_names, head_classes, masked_lm_names, relative_of_bert
-from modeling.family import HuggingFaceForm
-from modeling.names import Name, dense_names, layer_norm_names
-from modeling.network import MaskedEncoder, Rate, own_option
-from modeling.ops.attention import attend, key_distances, key_penalty
-from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm
-from modeling.ops.mode import Mode
-from modeling.ops.packing import FlatTokens
-from modeling.pooling import Pooler, Projection
-from modeling.specs import EMBEDDINGS, Spec, Specs, layer_norm_specs, marked
+from xltune.modeling.block import WORD_TRANSFORM
+from xltune.modeling.families.bert import classifier_names, head_classes, masked_lm_names, relative_of_bert
+from xltune.modeling.family import HuggingFaceForm
+from xltune.modeling.network import MaskedEncoder, Rate, own_option
+from xltune.modeling.ops.attention import attend, key_distances, key_penalty
+from xltune.modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.specs import EMBEDDINGS, Spec, Specs, layer_norm_specs, marked
+from xltune.modeling.weight_names import Name, dense_names, layer_norm_names
 
 _FINAL = "modernbert/encoder/final"
 

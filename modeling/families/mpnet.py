@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from modeling.families.bert import (
+from xltune.modeling.families.bert import (
     LAYER_PARTS,
     block_names,
     head_classes,
     relative_of_bert,
 )
-from modeling.families.roberta import RobertaConfig, roberta_head_names
-from modeling.family import HuggingFaceForm
-from modeling.names import Name
-from modeling.ops.layers import Tensors, embed
-from modeling.specs import EMBEDDINGS, Specs, marked
+from xltune.modeling.families.roberta import RobertaConfig, roberta_head_names
+from xltune.modeling.family import HuggingFaceForm
+from xltune.modeling.ops.layers import Tensors, embed
+from xltune.modeling.specs import EMBEDDINGS, Specs, marked
+from xltune.modeling.weight_names import Name
 
 _BUCKETS = 32
 _FARTHEST = 128  # from here on, all distances in one direction share a bucket

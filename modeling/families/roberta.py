@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from modeling.block import BlockConfig
-from modeling.families.bert import block_names, classifier_names, head_classes, masked_lm_names, relative_of_bert
-from modeling.family import Family, HuggingFaceForm
-from modeling.names import Name, dense_names
-from modeling.network import AnyInt, own_option
-from modeling.pooling import Pooler, Projection
+from xltune.modeling.block import BlockConfig
+from xltune.modeling.families.bert import block_names, classifier_names, head_classes, masked_lm_names, relative_of_bert
+from xltune.modeling.family import Family, HuggingFaceForm
+from xltune.modeling.network import AnyInt, own_option
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.weight_names import Name, dense_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,19 +10,19 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import tensorflow as tf
 
-from data.features import XLNET_LAYOUT
-from data.tokenizers.spiece import SentencePiece
-from data.tokenizers.tokenizer_json import TokenizerJson
-from modeling.family import Family, HuggingFaceForm
-from modeling.names import Name, dense_names, layer_norm_names
-from modeling.network import AnyInt, Encoder, Rate
-from modeling.ops.attention import attend_once, key_penalty, probabilities
-from modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm, project
-from modeling.ops.mode import Mode
-from modeling.ops.packing import FlatTokens
-from modeling.pooling import Pooler, Projection
-from modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs, layer_norm_specs, marked
-from processors.errors import CannotExpress
+from xltune.data.features import XLNET_LAYOUT
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.modeling.family import Family, HuggingFaceForm
+from xltune.modeling.network import AnyInt, Encoder, Rate
+from xltune.modeling.ops.attention import attend_once, key_penalty, probabilities
+from xltune.modeling.ops.layers import ACTIVATIONS, Activation, Tensors, dense, embed, layer_norm, project
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.pooling import Pooler, Projection
+from xltune.modeling.specs import EMBEDDINGS, Spec, Specs, dense_specs, layer_norm_specs, marked
+from xltune.modeling.weight_names import Name, dense_names, layer_norm_names
+from xltune.processors.errors import CannotExpress
 
 _SEGMENTS = 3  # first text, second text, <cls>
 _ROOT = "model/transformer"

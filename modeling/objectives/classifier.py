@@ -5,14 +5,14 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from modeling.network import Network
-from modeling.ngrams import ngram_logits, ngram_specs
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
-from modeling.pairs import Product
-from modeling.specs import Specs, bias_spec, marked
-from modeling.windows import Windows
-from processors.kinds import KINDS, TaskKind
+from xltune.modeling.network import Network
+from xltune.modeling.ngram_graph import ngram_logits, ngram_specs
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.pairs import Product
+from xltune.modeling.specs import Specs, bias_spec, marked
+from xltune.modeling.windows import Windows
+from xltune.predictor.kinds import KINDS, TaskKind
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import tensorflow as tf
 
-from modeling.network import Network
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
-from modeling.pairs import Product
-from modeling.specs import Specs
-from modeling.windows import Windows
+from xltune.modeling.network import Network
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.pairs import Product
+from xltune.modeling.specs import Specs
+from xltune.modeling.windows import Windows
 
 
 @dataclass(frozen=True)

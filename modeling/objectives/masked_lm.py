@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from modeling.network import MaskedEncoder
-from modeling.ops.attention import lay_out
-from modeling.ops.gradients import own_gradient
-from modeling.ops.layers import Tensors, project
-from modeling.ops.mode import Mode
-from modeling.specs import Specs, bias_spec, marked
+from xltune.modeling.network import MaskedEncoder
+from xltune.modeling.ops.attention import lay_out
+from xltune.modeling.ops.gradients import own_gradient
+from xltune.modeling.ops.layers import Tensors, project
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.specs import Specs, bias_spec, marked
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from modeling.ops.mode import Mode
-from modeling.ops.packing import FlatTokens, Packed, Padded
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.packing import FlatTokens, Packed, Padded
 
 _TRAINING_GROUPS = 3  # more groups save less padding than their extra operations cost
 

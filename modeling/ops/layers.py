@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from modeling.ops.gradients import own_gradient
-from modeling.ops.primitives import primitive
+from xltune.modeling.ops.gradients import own_gradient
+from xltune.modeling.ops.primitives import primitive
 
 Tensors = Mapping[str, tf.Tensor]
 # "gelu" alone is ambiguous: the tanh form in a TF1 config, the erf form in a Hugging Face config.

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from modeling.ops.gradients import own_gradient
+from xltune.modeling.ops.gradients import own_gradient
 
 
 @dataclass(frozen=True)

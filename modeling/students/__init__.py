@@ -9,9 +9,9 @@ import pkgutil
 from typing import Any
 
 STUDENTS = {
-    "bilstm": "modeling.students.bilstm:BiLSTM",
-    "cnn": "modeling.students.cnn:CNN",
-    "ngram": "modeling.students.ngram:NGram",
+    "bilstm": "xltune.modeling.students.bilstm:BiLSTM",
+    "cnn": "xltune.modeling.students.cnn:CNN",
+    "ngram": "xltune.modeling.students.ngram:NGram",
 }
 
 

@@ -2,11 +2,11 @@
 
 import tensorflow as tf
 
-from modeling.ops.layers import Tensors
-from modeling.ops.packing import FlatTokens
-from modeling.ops.primitives import primitive
-from modeling.specs import Specs, dense_specs
-from modeling.students.base import SequenceStudent, glorot_kernel
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.ops.primitives import primitive
+from xltune.modeling.specs import Specs, dense_specs
+from xltune.modeling.students.student import SequenceStudent, glorot_kernel
 
 _DIRECTIONS = ("forward", "backward")
 

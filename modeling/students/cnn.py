@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from modeling.ops.layers import Tensors
-from modeling.ops.packing import FlatTokens
-from modeling.specs import Specs, dense_specs
-from modeling.students.base import SequenceStudent, glorot_kernel
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.packing import FlatTokens
+from xltune.modeling.specs import Specs, dense_specs
+from xltune.modeling.students.student import SequenceStudent, glorot_kernel
 
 _FILTER_WIDTHS = (1, 3, 5)
 

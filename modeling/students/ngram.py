@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from modeling.ngrams import KERNEL, ngram_logits, ngram_specs
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
-from modeling.specs import Spec, Specs, marked
-from modeling.students.base import Student
+from xltune.modeling.ngram_graph import KERNEL, ngram_logits, ngram_specs
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.specs import Spec, Specs, marked
+from xltune.modeling.students.student import Student
 
 
 @dataclass(frozen=True, kw_only=True)
 class NGram(Student):
-    """It takes no training steps: `xltune.distillation.ngrams` solves for its weights."""
+    """It takes no training steps: `xltune.distillation.ngram_student` solves for its weights."""
 
     title = "N-gram"
     table = KERNEL

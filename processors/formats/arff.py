@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from processors.errors import UserError, shown
-from processors.formats.cells import SAMPLE_ROWS, Sheet, as_cell
-from processors.formats.text import TextFile
+from xltune.processors.errors import UserError, shown
+from xltune.processors.formats.cells import SAMPLE_ROWS, Sheet, as_cell
+from xltune.processors.formats.text import TextFile
 
 
 def looks_like_arff(file: TextFile) -> bool:

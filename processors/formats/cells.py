@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-from processors import limits
-from processors.rows import BadRow, Place
+from xltune.processors import limits
+from xltune.processors.rows import BadRow, Place
 
 Cell = str | tuple[str, ...] | None  # None: the record lacks this key
 Row = tuple[Place, Sequence[Cell] | BadRow]

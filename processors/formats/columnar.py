@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from processors import limits
-from processors.errors import UserError
-from processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written, decoded
-from processors.formats.gunzip import open_unpacked
-from processors.formats.records import Values, records_sheet
+from xltune.processors import limits
+from xltune.processors.errors import UserError
+from xltune.processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written, decoded
+from xltune.processors.formats.gunzip import open_unpacked
+from xltune.processors.formats.json_records import Values, records_sheet
 
 
 def read_parquet(path: str) -> Sheet:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from processors import limits
-from processors.errors import Notices, UserError, shown
-from processors.formats.cells import Row
-from processors.rows import BadRow
+from xltune.processors import limits
+from xltune.processors.errors import Notices, UserError, shown
+from xltune.processors.formats.cells import Row
+from xltune.processors.rows import BadRow
 
 End = Literal["first", "last"]
 

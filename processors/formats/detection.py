@@ -3,19 +3,19 @@
 import os
 from typing import Any
 
-from processors import files
-from processors.errors import Notices, UserError
-from processors.formats.arff import looks_like_arff, read_arff
-from processors.formats.cells import Sheet
-from processors.formats.columnar import read_frame, read_parquet
-from processors.formats.folders import read_folder
-from processors.formats.gunzip import open_unpacked, unpacked_suffix
-from processors.formats.names import Hints
-from processors.formats.records import looks_like_json, read_json
-from processors.formats.sniffing import read_delimited
-from processors.formats.text import TextFile
-from processors.formats.workbook import read_workbook
-from processors.options import TableOptions
+from xltune.processors import files
+from xltune.processors.errors import Notices, UserError
+from xltune.processors.formats.arff import looks_like_arff, read_arff
+from xltune.processors.formats.cells import Sheet
+from xltune.processors.formats.column_names import Hints
+from xltune.processors.formats.columnar import read_frame, read_parquet
+from xltune.processors.formats.folders import read_folder
+from xltune.processors.formats.gunzip import open_unpacked, unpacked_suffix
+from xltune.processors.formats.json_records import looks_like_json, read_json
+from xltune.processors.formats.sniffing import read_delimited
+from xltune.processors.formats.text import TextFile
+from xltune.processors.formats.workbook import read_workbook
+from xltune.processors.options import TableOptions
 
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook",

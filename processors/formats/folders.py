@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from processors import files, limits
-from processors.errors import UserError
-from processors.formats.cells import Row, Sheet
-from processors.formats.text import decode_document, is_binary
-from processors.rows import BadRow
+from xltune.processors import files, limits
+from xltune.processors.errors import UserError
+from xltune.processors.formats.cells import Row, Sheet
+from xltune.processors.formats.text import decode_document, is_binary
+from xltune.processors.rows import BadRow
 
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz")

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from processors import files, limits
-from processors.errors import UserError
-from processors.formats.unzip import open_member
+from xltune.processors import files, limits
+from xltune.processors.errors import UserError
+from xltune.processors.formats.unzip import open_member
 
 
 @contextmanager

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from processors.formats.delimited import End
-from processors.formats.names import Hints
-from processors.labels import FASTTEXT_PREFIX, label_key
-from processors.numerals import is_number
+from xltune.processors.formats.column_names import Hints
+from xltune.processors.formats.delimited import End
+from xltune.processors.labels import FASTTEXT_PREFIX, label_key
+from xltune.processors.numerals import is_number
 
 SplitLine = Callable[[str], list[str]]  # gives the label and the text, and nothing for a blank line
 

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from processors.errors import Notices, UserError, shown, typed
-from processors.formats import labelled_lines
-from processors.formats.cells import SAMPLE_CHARS, SAMPLE_ROWS, Row, Sheet, used_width
-from processors.formats.delimited import Dialect, split_rows
-from processors.formats.labelled_lines import SplitLine
-from processors.formats.names import Hints
-from processors.formats.text import TextFile
-from processors.labels import FASTTEXT_PREFIX
-from processors.options import TableOptions
-from processors.rows import BadRow
+from xltune.processors.errors import Notices, UserError, shown, typed
+from xltune.processors.formats import labelled_lines
+from xltune.processors.formats.cells import SAMPLE_CHARS, SAMPLE_ROWS, Row, Sheet, used_width
+from xltune.processors.formats.column_names import Hints
+from xltune.processors.formats.delimited import Dialect, split_rows
+from xltune.processors.formats.labelled_lines import SplitLine
+from xltune.processors.formats.text import TextFile
+from xltune.processors.labels import FASTTEXT_PREFIX
+from xltune.processors.options import TableOptions
+from xltune.processors.rows import BadRow
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, as the later ones are more usual inside texts and numbers
 _TABLE_SUFFIXES = (".csv", ".tsv")

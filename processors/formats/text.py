@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from processors import limits
-from processors.errors import Notices, UserError, shown
-from processors.formats.gunzip import open_unpacked
+from xltune.processors import limits
+from xltune.processors.errors import Notices, UserError, shown
+from xltune.processors.formats.gunzip import open_unpacked
 
 _SAMPLE_BYTES = 100_000
 _FEWEST_TELLING_BYTES = 200  # below that, the detector cannot tell one script from another

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, cast
 
-from processors import limits
-from processors.errors import UserError, listed, shown
+from xltune.processors import limits
+from xltune.processors.errors import UserError, listed, shown
 
 _NOT_DATA = re.compile(r"(^|/)(__macosx/|\.[^./]|(readme|licen[sc]e|thumbs\.db|desktop\.ini)[^/]*$)|/$|\.(md|pdf)$")
 

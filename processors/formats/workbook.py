@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, BinaryIO
 
-from processors import limits
-from processors.errors import Notices, UserError, listed, shown
-from processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, filled, used_width
-from processors.formats.gunzip import open_unpacked
-from processors.formats.names import Hints
-from processors.formats.unzip import is_workbook
+from xltune.processors import limits
+from xltune.processors.errors import Notices, UserError, listed, shown
+from xltune.processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, as_cell, filled, used_width
+from xltune.processors.formats.column_names import Hints
+from xltune.processors.formats.gunzip import open_unpacked
+from xltune.processors.formats.unzip import is_workbook
 
 _EXCEL_ROWS = 1 << 20
 

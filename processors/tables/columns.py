@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from processors.errors import UserError, listed, shown, typed
-from processors.formats import names
-from processors.formats.names import name_key
-from processors.labels import yes_or_no
-from processors.options import TableOptions
-from processors.tables import contents
-from processors.tables.header import Table
-from processors.tables.layouts import Layout, first_filled, is_bookkeeping
-from processors.tables.paths import JsonPath
+from xltune.processors.errors import UserError, listed, shown, typed
+from xltune.processors.formats import column_names as names
+from xltune.processors.formats.column_names import name_key
+from xltune.processors.labels import yes_or_no
+from xltune.processors.options import TableOptions
+from xltune.processors.tables import column_contents as contents
+from xltune.processors.tables.header import Table
+from xltune.processors.tables.layouts import Layout, first_filled, is_bookkeeping
+from xltune.processors.tables.paths import JsonPath
 
 ROLES = ("text", "text_b", "label", "id", "weight")
 

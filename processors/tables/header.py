@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise, takewhile
 
-from processors import limits
-from processors.errors import Notices, UserError, listed, shown
-from processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
-from processors.formats.names import LABEL, TEXT, Hints, name_key
-from processors.labels import label_key
-from processors.numerals import NO_NUMBER, is_number
-from processors.rows import BadRow, located
-from processors.tables.paths import JsonPath
+from xltune.processors import limits
+from xltune.processors.errors import Notices, UserError, listed, shown
+from xltune.processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
+from xltune.processors.formats.column_names import LABEL, TEXT, Hints, name_key
+from xltune.processors.labels import label_key
+from xltune.processors.numerals import NO_NUMBER, is_number
+from xltune.processors.rows import BadRow, located
+from xltune.processors.tables.paths import JsonPath
 
 _TITLE_ROWS = 20
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from processors.errors import Notices, UserError, listed, shown
-from processors.formats.cells import Cell, as_cell, decoded, is_blank
-from processors.formats.names import LABEL, name_key
-from processors.labels import FASTTEXT_PREFIX, label_key, label_list, label_name, yes_or_no
-from processors.numerals import is_number
-from processors.rows import BadRow
-from processors.tables.header import Table
+from xltune.processors.errors import Notices, UserError, listed, shown
+from xltune.processors.formats.cells import Cell, as_cell, decoded, is_blank
+from xltune.processors.formats.column_names import LABEL, name_key
+from xltune.processors.labels import FASTTEXT_PREFIX, label_key, label_list, label_name, yes_or_no
+from xltune.processors.numerals import is_number
+from xltune.processors.rows import BadRow
+from xltune.processors.tables.header import Table
 
 _BARE_VECTOR = re.compile(r"[01](\.0)?([ ,;|]+[01](\.0)?){2,}")
 

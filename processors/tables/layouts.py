@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from processors.formats.names import LABEL, TEXT, name_key
-from processors.labels import label_key
-from processors.tables.header import Table
+from xltune.processors.formats.column_names import LABEL, TEXT, name_key
+from xltune.processors.labels import label_key
+from xltune.processors.tables.header import Table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from processors.errors import listed
-from processors.formats.cells import Cell, as_cell, decoded
-from processors.formats.names import name_key
-from processors.rows import BadRow
+from xltune.processors.errors import listed
+from xltune.processors.formats.cells import Cell, as_cell, decoded
+from xltune.processors.formats.column_names import name_key
+from xltune.processors.rows import BadRow
 
 _POSITION = re.compile(r"-?[0-9]{1,9}")
 _CONDITION = re.compile(r"([^!=]+)(!?=)(.*)")

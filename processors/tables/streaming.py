@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from processors.corpus import Cells, Example, Label, Stream, Task
-from processors.errors import Notices, listed, shown
-from processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
-from processors.labels import LabelReader, label_key
-from processors.numerals import decimal_mark, is_number, parse_number
-from processors.rows import BadRow, cell_text, checked_examples, checked_text, located
-from processors.tables.columns import Columns
-from processors.tables.contents import is_nameless, is_stray, mean_words
-from processors.tables.header import Table
-from processors.tables.label_cells import LabelCells
-from processors.tables.layouts import ACCEPTED
+from xltune.processors.corpus import Cells, Example, Label, Stream, Task
+from xltune.processors.errors import Notices, listed, shown
+from xltune.processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
+from xltune.processors.labels import LabelReader, label_key
+from xltune.processors.numerals import decimal_mark, is_number, parse_number
+from xltune.processors.rows import BadRow, cell_text, checked_examples, checked_text, located
+from xltune.processors.tables.column_contents import is_nameless, is_stray, mean_words
+from xltune.processors.tables.columns import Columns
+from xltune.processors.tables.header import Table
+from xltune.processors.tables.label_cells import LabelCells
+from xltune.processors.tables.layouts import ACCEPTED
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe", "gesamt")
 

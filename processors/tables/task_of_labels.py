@@ -4,14 +4,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from processors import limits
-from processors.corpus import Kind
-from processors.errors import Notices, UserError, listed, shown, typed
-from processors.formats.cells import Cell
-from processors.labels import given_labels, label_key, label_list, label_name, unbracketed
-from processors.numerals import NO_NUMBER, is_number
-from processors.options import TableOptions
-from processors.tables.label_cells import vector_error
+from xltune.processors import limits
+from xltune.processors.corpus import Kind
+from xltune.processors.errors import Notices, UserError, listed, shown, typed
+from xltune.processors.formats.cells import Cell
+from xltune.processors.labels import given_labels, label_key, label_list, label_name, unbracketed
+from xltune.processors.numerals import NO_NUMBER, is_number
+from xltune.processors.options import TableOptions
+from xltune.processors.tables.label_cells import vector_error
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|VALUE!|REF!|DIV/0!|NAME\?|NUM!|NULL!)", re.IGNORECASE)
 _SHARE = re.compile(r"0(\.\d*)?|1\.?|true|false")  # an entry of a vector

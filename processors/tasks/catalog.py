@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from processors.corpus import Task
+from xltune.processors.corpus import Task
 
 
 @dataclass(frozen=True)

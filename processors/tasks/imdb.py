@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from processors import files
-from processors.corpus import Corpus, Example, Task
-from processors.errors import Notices, UserError
-from processors.formats.folders import read_document
-from processors.rows import BadRow, checked_examples, checked_text
-from processors.tasks import imdb_archive
+from xltune.processors import files
+from xltune.processors.corpus import Corpus, Example, Task
+from xltune.processors.errors import Notices, UserError
+from xltune.processors.formats.folders import read_document
+from xltune.processors.rows import BadRow, checked_examples, checked_text
+from xltune.processors.tasks import imdb_archive
 
 TASK = Task("imdb", "classification", ("neg", "pos"), "eval_accuracy", pairs=False)
 

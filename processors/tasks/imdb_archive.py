@@ -11,10 +11,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import IO
 
-from processors import files, limits
-from processors.errors import UserError, log
-from processors.formats.gunzip import open_unpacked
-from processors.formats.text import decode_document
+from xltune.processors import files, limits
+from xltune.processors.errors import UserError, log
+from xltune.processors.formats.gunzip import open_unpacked
+from xltune.processors.formats.text import decode_document
 
 URL = "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz"
 SHA256 = "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"

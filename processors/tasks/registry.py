@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
-from processors import files
-from processors.corpus import SPLIT_FLAGS, Corpus, Example, Kind, Task
-from processors.errors import Notices, UserError, shown
-from processors.labels import LabelReader, given_labels
-from processors.rows import BadRow, checked_examples, checked_text
-from processors.tasks.catalog import FILE_TASKS
-from processors.tasks.imdb import TASK as IMDB
-from processors.tasks.imdb import open_imdb
-from processors.tasks.split_files import open_file_task
+from xltune.processors import files
+from xltune.processors.corpus import SPLIT_FLAGS, Corpus, Example, Kind, Task
+from xltune.processors.errors import Notices, UserError, shown
+from xltune.processors.labels import LabelReader, given_labels
+from xltune.processors.rows import BadRow, checked_examples, checked_text
+from xltune.processors.tasks.catalog import FILE_TASKS
+from xltune.processors.tasks.imdb import TASK as IMDB
+from xltune.processors.tasks.imdb import open_imdb
+from xltune.processors.tasks.split_files import open_file_task
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def register_processor(
 
     Registering a name again replaces the earlier processor, so that a notebook cell can be run twice.
     """
-    from processors.kinds import KINDS  # which imports NumPy
+    from xltune.predictor.kinds import KINDS  # which imports NumPy
 
     call = f"register_processor({shown(name)})"
     if _key(name) in (*_BUILT_IN, "custom") or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):

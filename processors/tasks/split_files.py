@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import cast
 
-from processors import files
-from processors.corpus import Corpus, Example, Stream, Task
-from processors.errors import Notices, UserError, shown
-from processors.formats.delimited import Dialect, split_rows
-from processors.formats.text import TextFile
-from processors.labels import LabelReader
-from processors.numerals import is_number
-from processors.rows import BadRow, Place, ShortRow, checked_examples, checked_text
-from processors.tasks.catalog import FileTask, SplitFile
+from xltune.processors import files
+from xltune.processors.corpus import Corpus, Example, Stream, Task
+from xltune.processors.errors import Notices, UserError, shown
+from xltune.processors.formats.delimited import Dialect, split_rows
+from xltune.processors.formats.text import TextFile
+from xltune.processors.labels import LabelReader
+from xltune.processors.numerals import is_number
+from xltune.processors.rows import BadRow, Place, ShortRow, checked_examples, checked_text
+from xltune.processors.tasks.catalog import FileTask, SplitFile
 
 
 def open_file_task(entry: FileTask, data_dir: str, skip_bad_rows: bool) -> Corpus:

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.batching import Padding, Share, SortedBatches, TrainingBatches, in_input_order
-from data.store import Store
-from processors import UserError
+from xltune.data.batching import Padding, Share, SortedBatches, TrainingBatches, in_input_order
+from xltune.data.store import Store
+from xltune.processors import UserError
 
 BUCKETS = Padding((4, 8, 16))
 PADDINGS = st.sampled_from([Padding(), BUCKETS])

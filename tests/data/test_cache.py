@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data import cache
-from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
-from data.records.tokens import TokenSchema
-from data.tokenizers.wordpiece import WordPiece
-from processors import Example, Task, UserError, files
 from tests.support import read_records
+from xltune.data import cache
+from xltune.data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
+from xltune.data.records.tokens import TokenSchema
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import Example, Task, UserError, files
 
 VOCABULARY = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nb\nc\n"
 TASK = Task("custom", "classification", ("no", "yes"), "eval_accuracy", pairs=True)

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import features
-from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
-from data.tokenizers.base import Template
-from data.tokenizers.spiece import SentencePiece
-from data.tokenizers.wordpiece import WordPiece
-from processors import UserError
+from xltune.data import features
+from xltune.data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.data.tokenizers.tokenizer import Template
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import UserError
 
 FAMILIES = {"bert": (WordPiece, "vocab.txt", BERT_LAYOUT), "xlnet": (SentencePiece, "spiece.model", XLNET_LAYOUT)}
 RUNS = ["bert/cola", "bert/mnli", "bert/mrpc", "xlnet/imdb", "xlnet/mnli_matched", "xlnet/sts-b", "xlnet/yelp5"]

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.masking import Masker, segments
-from data.tokenizers.wordpiece import WordPiece
-from processors import UserError
+from xltune.data.masking import Masker, segments
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import UserError
 
 CLS, SEP, MASK, STOP, WORD, PIECE, END = 1, 2, 3, 4, 5, 405, 505
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", *(f"w{n}" for n in range(400)), *(f"##{n}" for n in range(100))]

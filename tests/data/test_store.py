@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.store import Store
+from xltune.data.store import Store
 
 
 def table(count, seed=0):

@@ -5,11 +5,11 @@ import json
 import numpy as np
 
 import xltune
-from modeling.families import FAMILIES
-from modeling.students import STUDENTS
 from tests.modeling.toys import BAG
 from tests.support import read_records, read_variables
 from tests.support.reviews import TOKENS, VOCABULARY, reviews, run, saved
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.students import STUDENTS
 
 
 def train_bag(folder, monkeypatch, **flags):

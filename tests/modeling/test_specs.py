@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modeling.specs import Spec
+from xltune.modeling.specs import Spec
 
 
 @pytest.mark.parametrize(

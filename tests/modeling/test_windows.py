@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from data.tokenizers.base import Template
-from modeling.objectives.classifier import Classifier
-from modeling.ops.mode import Mode
-from modeling.pairs import Product
-from modeling.windows import Windows
 from tests.support import tiny
+from xltune.data.tokenizers.tokenizer import Template
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.pairs import Product
+from xltune.modeling.windows import Windows
 
 CLS, SEP, LENGTH, LIMIT = 1, 2, 12, 40
 TEMPLATES = {

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
-from modeling.families.bert import BERT
-from modeling.network import Encoder
-from modeling.ops.layers import embed
-from modeling.pooling import Pooler
-from modeling.specs import Spec
-from modeling.students.base import SequenceStudent, glorot_kernel
+from xltune.modeling.families.bert import BERT
+from xltune.modeling.network import Encoder
+from xltune.modeling.ops.layers import embed
+from xltune.modeling.pooling import Pooler
+from xltune.modeling.specs import Spec
+from xltune.modeling.students.student import SequenceStudent, glorot_kernel
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from processors import TableOptions, open_tables
+from xltune.processors import TableOptions, open_tables
 
 
 @pytest.fixture(autouse=True)

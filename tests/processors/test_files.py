@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from processors import UserError, files
+from xltune.processors import UserError, files
 
 
 @pytest.fixture(params=["local", "remote"])

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from processors import TableOptions, UserError, open_tables
 from tests.processors.tickets import annotation, chat, json_lines, studio_task, table
+from xltune.processors import TableOptions, UserError, open_tables
 
 TABLES_A_FORM = 20
 OPENINGS = ("The", "Our", "I", "my", "Why", "Total", "2")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from processors import Corpus, Example, Task, UserError, hold_out
+from xltune.processors import Corpus, Example, Task, UserError, hold_out
 
 
 def sides(rows, fraction=0.2, seed=0, kind="classification"):

@@ -1,6 +1,6 @@
 import json
 
-from processors import Corpus, Example, Task, data_warnings, inspect_corpus
+from xltune.processors import Corpus, Example, Task, data_warnings, inspect_corpus
 
 
 def corpus(**splits):

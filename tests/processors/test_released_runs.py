@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from processors import TableOptions, Task, open_tables
 from tests.processors.tickets import SINGLE, TEAMS, lines, table
+from xltune.processors import TableOptions, Task, open_tables
 
 SHAPES = Path(__file__).parent / "shapes"
 ROWS = table(SINGLE).splitlines(keepends=True)

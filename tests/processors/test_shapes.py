@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from processors import TableOptions, UserError, data_warnings, open_tables
+from xltune.processors import TableOptions, UserError, data_warnings, open_tables
 
 SHAPES = Path(__file__).parent / "shapes"
 EXPECTED = json.loads((SHAPES / "expected.json").read_text())

@@ -63,7 +63,7 @@ def assert_same_results(ours, theirs, tolerance):
 @contextlib.contextmanager
 def before_step(step, action):
     """Hands `action` the batch that follows `step` finished steps."""
-    from data.batching import TrainingBatches
+    from xltune.data.batching import TrainingBatches
 
     original = TrainingBatches.at
 

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from data.batching import Padding, TrainingBatches
-from data.store import Store
-from modeling.checkpoints.config_files import build_config, read_config_file
-from modeling.families import FAMILIES
-from modeling.objectives.classifier import Classifier
-from modeling.objectives.masked_lm import MaskedLM
-from modeling.students import STUDENTS, student_config
 from tests.support.relatives import config_of
 from tests.support.tiny import BERT, HEAD, VOCABULARY, XLNET, random_batch
+from xltune.data.batching import Padding, TrainingBatches
+from xltune.data.store import Store
+from xltune.modeling.checkpoints.config_files import build_config, read_config_file
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.objectives.masked_lm import MaskedLM
+from xltune.modeling.students import STUDENTS, student_config
 from xltune.training.model_fn import Compute
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job
@@ -52,8 +52,8 @@ def job_of(name, accumulation=1):
 
 
 def _compile(tpu_name, *names):
-    from xltune.engines.tpu_memory import prediction_need, training_need
-    from xltune.engines.tpu_slices import SLICES
+    from xltune.training.engines.tpu_memory import prediction_need, training_need
+    from xltune.training.engines.tpu_slices import SLICES
 
     tpu, compute, sizes = SLICES[tpu_name], Compute(padded=True, bfloat16=True), {}
     for name in names:

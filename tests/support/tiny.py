@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from modeling.families.bert import BertConfig
-from modeling.families.xlnet import XLNetConfig
-from modeling.objectives.classifier import Head
-from modeling.ops.mode import Mode
+from xltune.modeling.families.bert import BertConfig
+from xltune.modeling.families.xlnet import XLNetConfig
+from xltune.modeling.objectives.classifier import Head
+from xltune.modeling.ops.mode import Mode
 
 VOCABULARY = 23
 BERT = BertConfig(

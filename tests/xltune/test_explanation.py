@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from processors.kinds import KINDS
 from xltune.explanation import WORD, explain, leading_words
+from xltune.predictor.kinds import KINDS
 
 WEIGHTS = {"refund": 3.0, "card": 1.0, "thanks": -0.5, "退": 2.0}
 

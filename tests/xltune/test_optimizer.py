@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from data.batching import Padding, Share, TrainingBatches
-from data.store import Store
-from modeling.objectives.classifier import Classifier
-from modeling.specs import Spec, Specs
 from tests.support import read_variables
 from tests.support.tiny import BERT, HEAD, XLNET, assert_same, random_batch, random_weights, tensors
+from xltune.data.batching import Padding, Share, TrainingBatches
+from xltune.data.store import Store
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.specs import Spec, Specs
 from xltune.training.model_fn import Compute, train_step
 from xltune.training.optimizer import Optimizer, Schedule
 from xltune.training.state import Job, TrainState

@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 
 import xltune
-from processors import TableOptions, files, open_tables
 from tests.support import GOLDEN, ROOT, golden_flags, read_json, read_records, read_table
 from tests.support.relatives import new_relative
 from tests.support.reviews import VOCABULARY, new_bert, reviews, run, saved, token_record, write_examples
 from xltune import pipeline
 from xltune.cli.pick import pick
-from xltune.storage.locks import locked
-from xltune.storage.written import LIST, Written
+from xltune.processors import TableOptions, files, open_tables
+from xltune.runs.locks import locked
+from xltune.runs.written import LIST, Written
 
 pytestmark = pytest.mark.slow
 MINE = b"a week of my own work\n"

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from xltune.results.predictions import label_cell
+from xltune.report.prediction_files import label_cell
 
 
 @pytest.mark.parametrize(("separator", "split"), [(",", json.loads), ("|", lambda cell: cell.split("|"))])

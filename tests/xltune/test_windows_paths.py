@@ -7,10 +7,10 @@ import types
 
 import pytest
 
-from processors import files
 from tests.support import ROOT
-from xltune.results.shards import index_folder, shard_names
-from xltune.storage.checkpoints import Checkpoints
+from xltune.distillation.shards import index_folder, shard_names
+from xltune.processors import files
+from xltune.runs.saved_steps import Checkpoints
 
 
 @pytest.fixture

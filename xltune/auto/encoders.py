@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from data.tokenizers.base import Tokenizer
-from processors import Task
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.processors import Task
 
 
 @dataclass(frozen=True)

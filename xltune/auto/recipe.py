@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from processors import Task
-from xltune.auto.linear import most_rows
+from xltune.linear.solver import most_rows
+from xltune.processors import Task
 
 _EPOCHS, _FEWEST_STEPS, _MOST_EPOCHS = 3, 100, 10
 _MANY_LABELS, _EPOCHS_FOR_MANY_LABELS, _MANY_ROWS = 20, 5, 4000

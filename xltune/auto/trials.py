@@ -13,21 +13,21 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from data.cache import encode
-from data.store import Batch, Store
-from processors import Example, Task, files
 from xltune import console
-from xltune.auto.probe import frozen_vectors, probe_loss
-from xltune.evaluation.scorer import Scorer
+from xltune.data.cache import encode
+from xltune.data.store import Batch, Store
+from xltune.linear.probe import frozen_vectors, probe_loss
 from xltune.model.opening import Origin
 from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.warm_start import starting_weights
+from xltune.processors import Example, Task, files
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord
 from xltune.settings.groups import ControlFlags, TrainingFlags
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
 from xltune.training.job import build_job
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 _TIMED_TOKENS = 4000  # enough for the fixed cost of a call not to matter

@@ -5,10 +5,10 @@ from typing import Any
 
 from absl import flags
 
-from processors import UserError
 from xltune.cli.reference import full_help, short_help
+from xltune.processors import UserError
+from xltune.runs.run_record import own_version
 from xltune.settings.parsing import FLAGS
-from xltune.storage.run_record import own_version
 
 _HELP = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
 # absl's own logging flags turn up in people's job scripts, and have nothing to steer here.

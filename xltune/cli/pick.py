@@ -6,8 +6,8 @@ from typing import Any
 
 from absl import flags
 
-from processors import UserError
 from xltune import runtime
+from xltune.processors import UserError
 
 _BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
@@ -16,9 +16,9 @@ _BY_MASK = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 def pick(patterns: str, output: str, count: int, max_seq_length: int | None, max_predictions: int | None) -> None:
     """Streams through the input twice: to count, and to copy. Records are unchanged unless a length is given."""
     runtime.tensorflow()
-    from data import records
-    from processors import files
-    from xltune.results.shards import check_holds_records
+    from xltune.data import records
+    from xltune.distillation.shards import check_holds_records
+    from xltune.processors import files
 
     paths = files.expand(patterns, "--input_tfrecord")
     if len(files.distinct([*paths, output])) == len(files.distinct(paths)):

@@ -27,7 +27,7 @@ _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", T
 
 
 def markdown() -> str:
-    from modeling.families import BERT, XLNET  # these import TensorFlow, which `--help` does without
+    from xltune.modeling.families import BERT, XLNET  # these import TensorFlow, which `--help` does without
 
     lines = [_INTRO]
     for group in GROUPS.values():

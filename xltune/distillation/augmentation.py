@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from data.store import Batch, Store
-from data.tokenizers.base import Tokenizer
-from xltune.auto.linear import unit_rows
+from xltune.data.store import Batch, Store
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.linear.solver import unit_rows
 
 _SWAPPED, _SPLICED = 0.25, 0.5  # the shares of the tokens, and of the rows
 _NEIGHBOURS = 10

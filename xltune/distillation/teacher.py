@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from modeling.checkpoints import locate
-from processors import UserError, files
+from xltune.distillation import dump_files as dumps
 from xltune.model.calibrated import as_trained
 from xltune.model.opening import Origin, named_checkpoint
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.results import dump as dumps
+from xltune.modeling.checkpoints import locate
+from xltune.processors import UserError, files
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from data import records
-from data.cache import stamp_if_current, write_stamp
-from data.records.tokens import TOKEN_FEATURES, is_real, labels_of, weights_of
-from data.store import Batch, Store
-from processors import UserError, files
+from xltune.data import records
+from xltune.data.cache import stamp_if_current, write_stamp
+from xltune.data.records.tokens import TOKEN_FEATURES, is_real, labels_of, weights_of
+from xltune.data.store import Batch, Store
 from xltune.distillation.augmentation import variations
+from xltune.distillation.dump_files import SPLIT_FILES
+from xltune.distillation.shards import read_stamp
 from xltune.distillation.teacher import Teacher
-from xltune.evaluation.scorer import Scorer
 from xltune.model.text_model import WORK_A_MINUTE, TextModel
-from xltune.results.dump import SPLIT_FILES
-from xltune.results.shards import read_stamp
+from xltune.processors import UserError, files
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 AUGMENTED = "augmented.tf_record"

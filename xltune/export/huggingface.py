@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from modeling.checkpoints import write_huggingface
-from modeling.network import Encoder
-from processors import files
-from processors.errors import CannotExpress
 from xltune.model.text_model import Backbone, TextModel
-from xltune.storage.run_record import TOKENISING
+from xltune.modeling.checkpoints import write_huggingface
+from xltune.modeling.network import Encoder
+from xltune.processors import files
+from xltune.processors.errors import CannotExpress
+from xltune.runs.run_record import TOKENISING
 
 log = logging.getLogger("xltune")
 

@@ -16,9 +16,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from data.store import Batch
+from xltune.data.store import Batch
 from xltune.export.onnx_graph import Graph, Node, Value
-from xltune.portable.predictor import open_session
+from xltune.predictor.predictor import open_session
 
 Ranges = Mapping[str, np.ndarray]  # of each input [2, channels]: the lowest and the highest values, with 0 between them
 FORMS = ("fast", "balanced", "careful")

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from processors.errors import CannotExpress
+from xltune.processors.errors import CannotExpress
 
 Value = str | np.ndarray  # the name of a computed value, or a constant
 _IR_VERSION, _OPSETS = 9, {"": 20, "ai.onnx.ml": 3, "com.microsoft": 1}

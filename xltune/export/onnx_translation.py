@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data.store import Batch
-from modeling.model import InferenceModel
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
-from modeling.ops.primitives import noting_primitives
-from processors.errors import CannotExpress
+from xltune.data.store import Batch
 from xltune.export.onnx_graph import Graph, Value
 from xltune.export.onnx_rules import PRIMITIVES, RULES
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.ops.primitives import noting_primitives
+from xltune.modeling.protocols import InferenceModel
+from xltune.processors.errors import CannotExpress
 
 INPUTS = {"input_ids": ["texts", "tokens"], "segment_ids": ["texts", "tokens"], "lengths": ["texts"]}
 _OUTPUTS = {"logits": "logits", "embedding": "pooled"}

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from data.cache import encode
-from data.store import Batch, Store
-from processors import Example, files
-from processors.errors import CannotExpress
-from xltune.evaluation.metrics import agreement
+from xltune.data.cache import encode
+from xltune.data.store import Batch, Store
 from xltune.export import int8
 from xltune.export.onnx_graph import Graph
 from xltune.export.onnx_translation import INPUTS, Traced
 from xltune.model.text_model import WORK_A_MINUTE
 from xltune.model.trained import Trained
-from xltune.portable import predictor
-from xltune.portable.folder import COPIED, DESCRIPTION, MODEL, TOKENIZER
+from xltune.predictor import predictor
+from xltune.processors import Example, files
+from xltune.processors.errors import CannotExpress
+from xltune.runs.portable_files import COPIED, DESCRIPTION, MODEL, TOKENIZER
+from xltune.scoring.guessing import agreement
 
 log = logging.getLogger("xltune")
 _MOST_LOSS = 0.005  # of the headline score
@@ -54,7 +54,7 @@ def write_portable(
     elif is_worth_it:
         log.warning("There are no dev rows to check int8 on, so the portable model is float32. Add --dev_file.")
 
-    contents = {name: resources.files("xltune.portable").joinpath(name).read_bytes() for name in COPIED}
+    contents = {name: resources.files("xltune.predictor").joinpath(name).read_bytes() for name in COPIED}
     contents |= {MODEL: model, TOKENIZER: tokenizer.encode()}
     for name, content in contents.items():
         files.write_bytes(files.join(folder, name), content)

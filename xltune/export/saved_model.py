@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from modeling.ops.mode import Mode
-from processors import files
 from xltune.model.text_model import TextModel
+from xltune.modeling.ops.mode import Mode
+from xltune.processors import files
 
 
 def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from modeling.checkpoints import Weights
-from modeling.objectives.classifier import Head
-from processors import UserError, files
 from xltune.model.opening import Origin
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.model.warm_start import trained_weights
-from xltune.storage.run_record import NGRAMS, RunRecord
+from xltune.modeling.checkpoints import Weights
+from xltune.modeling.objectives.classifier import Head
+from xltune.processors import UserError, files
+from xltune.runs.run_record import NGRAMS, RunRecord
 
 log = logging.getLogger("xltune")
 _TRAINED_FIELDS = ("scale", "offsets", "thresholds", "ngrams")  # of a head

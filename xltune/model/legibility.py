@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.cache import encode
-from data.features import Featurizer
-from data.store import Store
-from data.tokenizers.base import Tokenizer
-from modeling.checkpoints.suggestions import SMALL_MULTILINGUAL
-from processors.corpus import Stream
+from xltune.data.cache import encode
+from xltune.data.features import Featurizer
+from xltune.data.store import Store
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.modeling.checkpoints.suggestions import SMALL_MULTILINGUAL
+from xltune.processors.corpus import Stream
 
 _SAMPLE = 1000  # examples
 _MOST_UNKNOWN = 0.1

@@ -7,19 +7,19 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from modeling.checkpoints import Weights, locate, read_checkpoint
-from modeling.checkpoints.tf1 import prefix_of
-from modeling.checkpoints.vocabulary import read_vocabulary
-from modeling.families import FAMILIES
-from modeling.family import UNSCOPED, Family
-from modeling.network import Encoder
-from modeling.objectives.classifier import Head
-from processors import Task, UserError, files, task_named
-from processors.corpus import Kind
 from xltune.model.text_model import Backbone, TextModel
+from xltune.modeling.checkpoints import Weights, locate, read_checkpoint
+from xltune.modeling.checkpoints.tf1 import prefix_of
+from xltune.modeling.checkpoints.vocabulary import read_vocabulary
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.family import UNSCOPED, Family
+from xltune.modeling.network import Encoder
+from xltune.modeling.objectives.classifier import Head
+from xltune.processors import Task, UserError, files, task_named
+from xltune.processors.corpus import Kind
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord
 from xltune.settings.groups import ModelFlags
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
 
 log = logging.getLogger("xltune")
 

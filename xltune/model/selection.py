@@ -7,11 +7,11 @@ from typing import Any
 
 from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head, with_flags
 from xltune.model.text_model import Backbone
-from xltune.plan.source import Description, ModelSource, Selection
+from xltune.runs.plan.model_source import Description, ModelSource, Selection
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import TOKENISING
 from xltune.settings.groups import ModelFlags
 from xltune.settings.metric_names import checked_metric
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import TOKENISING
 
 
 @dataclass(frozen=True)

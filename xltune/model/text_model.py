@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from data.features import Featurizer, Truncation
-from data.records.tokens import TokenSchema
-from data.tokenizers.base import Tokenizer
-from modeling.checkpoints import OwnPooling, config_file_content, own_pooling_of
-from modeling.families import FAMILIES
-from modeling.family import Family
-from modeling.network import Encoder, MaskedEncoder, Network
-from modeling.objectives.classifier import Classifier, Head
-from modeling.objectives.masked_lm import MaskedLM
-from modeling.pairs import Product
-from modeling.specs import parameter_count
-from modeling.students import student_config
-from modeling.students.base import Student
-from modeling.windows import Windows
-from processors import Task, UserError, files
-from processors.kinds.base import Threshold
-from xltune.storage.run_record import stored_task
+from xltune.data.features import Featurizer, Truncation
+from xltune.data.records.tokens import TokenSchema
+from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.modeling.checkpoints import OwnPooling, config_file_content, own_pooling_of
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.family import Family
+from xltune.modeling.network import Encoder, MaskedEncoder, Network
+from xltune.modeling.objectives.classifier import Classifier, Head
+from xltune.modeling.objectives.masked_lm import MaskedLM
+from xltune.modeling.pairs import Product
+from xltune.modeling.specs import parameter_count
+from xltune.modeling.students import student_config
+from xltune.modeling.students.student import Student
+from xltune.modeling.windows import Windows
+from xltune.predictor.kinds.task_kind import Threshold
+from xltune.processors import Task, UserError, files
+from xltune.runs.run_record import stored_task
 
 _STUDENT_DEFAULTS = {"eval_batch_size": 256, "predict_batch_size": 256, "max_save": 2}
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from data.cache import featurizer_fingerprint
-from modeling.checkpoints import Weights
-from processors import UserError, files
-from processors.kinds.base import Threshold
+from xltune.data.cache import featurizer_fingerprint
 from xltune.model.text_model import TextModel
-from xltune.storage.checkpoints import fingerprint_of, step_of
+from xltune.modeling.checkpoints import Weights
+from xltune.predictor.kinds.task_kind import Threshold
+from xltune.processors import UserError, files
+from xltune.runs.saved_steps import fingerprint_of, step_of
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from modeling.checkpoints import Weights
-from modeling.specs import Specs
-from processors import UserError
-from processors.errors import listed
 from xltune.model.opening import Origin, head_scopes
 from xltune.model.text_model import TextModel
+from xltune.modeling.checkpoints import Weights
+from xltune.modeling.specs import Specs
+from xltune.processors import UserError
+from xltune.processors.errors import listed
 
 log = logging.getLogger("xltune")
 Sources = dict[str, Callable[[], np.ndarray]]

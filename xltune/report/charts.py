@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune.report.calibration import Calibration
-from xltune.report.coverage import Coverage, CutOff
+from xltune.report.reliability import Calibration
+from xltune.scoring.cut_offs import Coverage, CutOff
 
 _MAX_LINE_POINTS = 200
 _MAX_MARKED_POINTS = 30

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from processors.kinds import KINDS, TaskKind
-from processors.kinds.base import Threshold
+from xltune.predictor.kinds import KINDS, TaskKind
+from xltune.predictor.kinds.task_kind import Threshold
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from processors.kinds import TaskKind
+from xltune.predictor.kinds import TaskKind
 
 _BANDS = 6
 _MIN_BAND_EXAMPLES = 20

@@ -12,11 +12,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from xltune.evaluation import metrics
-from xltune.report import bootstrap, charts, classes, heatmap, lengths, mistakes, wording
-from xltune.report.calibration import calibration
+from xltune.report import charts, classes, heatmap, lengths, mistakes, wording
 from xltune.report.contents import Contender, Report
-from xltune.report.coverage import coverage
+from xltune.report.reliability import calibration
+from xltune.scoring import bootstrap
+from xltune.scoring import guessing as metrics
+from xltune.scoring.cut_offs import coverage
 
 _MAX_TABLE_CLASSES = 7
 

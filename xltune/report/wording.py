@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from processors.kinds import TaskKind
 from xltune.explanation import WORD
+from xltune.predictor.kinds import TaskKind
 
 _METRICS = {
     "eval_accuracy": "Accuracy",

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from processors import Example, UserError, register_processor
+from xltune.processors import Example, UserError, register_processor
 from xltune.settings.parsing import with_fallback
 
 TASK = "imdb_demo"

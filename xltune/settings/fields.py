@@ -8,7 +8,7 @@ import typing
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from processors import UserError
+from xltune.processors import UserError
 
 Table = typing.NewType("Table", object)  # a path, or from Python a pandas DataFrame
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "false": False, "f": False, "0": False, "no": False}

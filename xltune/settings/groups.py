@@ -7,8 +7,8 @@ from collections import ChainMap
 from dataclasses import dataclass
 from typing import Literal
 
-from modeling.students import STUDENTS
-from processors import UserError
+from xltune.modeling.students import STUDENTS
+from xltune.processors import UserError
 from xltune.settings.fields import Table, flag
 
 

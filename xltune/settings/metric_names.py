@@ -1,6 +1,6 @@
 """What `--select_metric` may name, and which way each metric is better."""
 
-from processors import Task, UserError
+from xltune.processors import Task, UserError
 
 
 def checked_metric(given: str | None, task: Task) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from processors import UserError, files
+from xltune.processors import UserError, files
 from xltune.settings import groups
 from xltune.settings.fields import Flag, flags_of
 

@@ -1,1 +1,1 @@
-"""One module a stage. Each takes values and returns values; `xltune.pipeline` passes them on."""
+"""One module a stage. Each takes values and returns values; `xltune.pipeline.call` passes them on."""

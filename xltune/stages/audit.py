@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from processors import Example, Task, UserError, files
 from xltune import console
 from xltune.auto import encoders
-from xltune.auto.opener import Opener
-from xltune.auto.out_of_fold import doubts, out_of_fold_logits
-from xltune.auto.probe import frozen_vectors
-from xltune.evaluation.runner import store_of
-from xltune.evaluation.scorer import Scorer
+from xltune.auto.fetching import Opener
 from xltune.explanation import parts_of
-from xltune.inputs.texts import Texts
+from xltune.linear.out_of_fold import doubts, out_of_fold_logits
+from xltune.linear.probe import frozen_vectors
+from xltune.model.in_process import store_of
 from xltune.model.opening import Origin
 from xltune.model.text_model import WORK_A_MINUTE
 from xltune.model.warm_start import encoder_weights
-from xltune.plan.plan import Plan
+from xltune.processors import Example, Task, UserError, files
 from xltune.report import Suspect
-from xltune.results.predictions import as_text, label_cell, write_table
+from xltune.report.prediction_files import as_text, label_cell, write_table
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.texts import Texts
 from xltune.settings.groups import ModelFlags
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 SUSPECTS = "suspect_labels.csv"

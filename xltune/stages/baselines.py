@@ -5,20 +5,20 @@ import random
 
 import numpy as np
 
-from data.cache import Split
-from processors import Task, UserError, files
-from processors.sampling import sample_by_size
-from xltune.auto.linear import fit_linear, most_rows, unit_rows, usual_penalty
-from xltune.auto.probe import frozen_vectors
-from xltune.auto.tfidf import MOST_CHARACTERS, tfidf_logits
-from xltune.evaluation.scorer import Scorer
-from xltune.inputs.texts import Texts
+from xltune.data.cache import Split
+from xltune.linear.probe import frozen_vectors
+from xltune.linear.solver import fit_linear, most_rows, unit_rows, usual_penalty
+from xltune.linear.tfidf import MOST_CHARACTERS, tfidf_logits
 from xltune.model.opening import Origin, with_flags
 from xltune.model.warm_start import encoder_weights
-from xltune.plan.plan import Plan
+from xltune.processors import Task, UserError, files
+from xltune.processors.sampling import sample_by_size
 from xltune.report import Baseline
-from xltune.results.baselines import read_baselines, write_baselines
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.texts import Texts
+from xltune.scoring.verdict import read_baselines, write_baselines
 from xltune.settings.groups import ModelFlags
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 _CHEAP = 3e12  # tokens times parameters: about half a minute on two cores

@@ -4,14 +4,14 @@ import logging
 
 import numpy as np
 
-from data.cache import Split
-from xltune.auto.calibration import fit_blend, fit_thresholds
-from xltune.auto.ngram_fit import fit_ngrams
-from xltune.evaluation.scorer import Scorer
+from xltune.data.cache import Split
+from xltune.linear.blend import fit_blend, fit_thresholds
+from xltune.linear.token_ngrams import fit_ngrams
 from xltune.model.calibrated import calibrated, uncalibrated, write_ngrams
 from xltune.model.trained import Trained
-from xltune.plan.plan import Plan
-from xltune.storage.run_folder import RunFolder
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.run_folder import RunFolder
+from xltune.training.scorer import Scorer
 from xltune.training.weighting import example_weights
 
 log = logging.getLogger("xltune")

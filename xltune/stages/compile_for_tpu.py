@@ -2,19 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from xltune.engines.tpu_slices import GIB, Slice, named_slice
-from xltune.evaluation.scorer import Evaluation
 from xltune.settings.groups import HardwareFlags
+from xltune.training.engines.tpu_slices import GIB, Slice, named_slice
 from xltune.training.model_fn import Compute
+from xltune.training.scorer import Evaluation
 from xltune.training.state import Job
 
 if TYPE_CHECKING:
-    from xltune.engines.tpu_memory import Need
+    from xltune.training.engines.tpu_memory import Need
 
 
 def compile_for_tpu(hardware: HardwareFlags, title: str, job: Job, evaluation: Evaluation | None) -> dict[str, Any]:
     """Prints the memory that a chip needs for the job, and what to change if that is too much. Returns the same."""
-    from xltune.engines import tpu_memory  # it imports JAX
+    from xltune.training.engines import tpu_memory  # it imports JAX
 
     tpu, compute = named_slice(str(hardware.compile_for_tpu)), Compute.of(hardware, padded=True)
     need = tpu_memory.training_need(job, compute, tpu)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from processors import Example, Task, UserError, files
-from processors.kinds.base import Threshold
 from xltune import console
-from xltune.evaluation.folds import fold_numbers
-from xltune.inputs.texts import Texts
-from xltune.plan.plan import Plan
+from xltune.linear.folds import fold_numbers
+from xltune.predictor.kinds.task_kind import Threshold
+from xltune.processors import Example, Task, UserError, files
+from xltune.runs.clearing import clear_run
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.texts import Texts
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, parse_flags
-from xltune.storage.clearing import clear_run
 
 log = logging.getLogger("xltune")
 FOLDS = "folds.json"

@@ -8,29 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from data.cache import Split
-from data.store import Store
-from modeling.checkpoints import Weights
-from processors import UserError, files
-from xltune.distillation import recipes, transfer
-from xltune.distillation.layers import lowest_layers, starting_layers
-from xltune.distillation.ngrams import NGramStudent, solve_ngram_student
+from xltune.data.cache import Split
+from xltune.data.store import Store
+from xltune.distillation import dump_files as dumps
+from xltune.distillation import schedules as recipes
+from xltune.distillation import transfer
+from xltune.distillation.ngram_student import NGramStudent, solve_ngram_student
+from xltune.distillation.sequence_student import student_of
 from xltune.distillation.teacher import Teacher
-from xltune.evaluation.scorer import Scorer
-from xltune.evaluation.scores import CALIBRATED_ON_DEV, Scored, choice_notes, evaluation_of, score
-from xltune.model.student import student_of
+from xltune.distillation.teacher_and_student import Comparison, compare_with_teacher
+from xltune.distillation.transformer_student import lowest_layers, starting_layers
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.results import dump as dumps
-from xltune.results.comparison import Comparison, compare_with_teacher
-from xltune.results.scores import write_scores
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import UserError, files
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord, versions
+from xltune.runs.score_files import write_scores
 from xltune.settings.metric_names import checked_metric
 from xltune.settings.parsing import Settings
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord, versions
 from xltune.training.engine import Engine
+from xltune.training.evaluation import CALIBRATED_ON_DEV, Scored, choice_notes, evaluation_of, score
 from xltune.training.fit import Run, check_same_run, fit
 from xltune.training.job import as_identity, build_job, check_batch
+from xltune.training.scorer import Scorer
 from xltune.training.state import write_checkpoint
 
 log = logging.getLogger("xltune")

@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from data.cache import Split
-from data.store import Store
-from modeling.students.ngram import NGram
-from processors import UserError, files
-from processors.corpus import Stream
-from xltune.evaluation.scorer import Scorer
-from xltune.inputs.splits import Splits
+from xltune.data.cache import Split
+from xltune.data.store import Store
+from xltune.distillation import dump_files as dumps
 from xltune.model.trained import Trained
-from xltune.plan.dumping import DumpPlan
-from xltune.plan.plan import Plan
-from xltune.results import dump as dumps
-from xltune.storage.run_folder import RunFolder
+from xltune.modeling.students.ngram import NGram
+from xltune.processors import UserError, files
+from xltune.processors.corpus import Stream
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.plan.when_to_dump import DumpPlan
+from xltune.runs.run_folder import RunFolder
+from xltune.training.scorer import Scorer
+from xltune.training.splits import Splits
 
 log = logging.getLogger("xltune")
 

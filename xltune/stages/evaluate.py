@@ -5,21 +5,21 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 
-from data.cache import Split
-from data.store import Store
-from processors import files
-from xltune.evaluation.scorer import Scorer
-from xltune.evaluation.scores import Scored, evaluation_of, score
+from xltune.data.cache import Split
+from xltune.data.store import Store
 from xltune.model.calibrated import as_trained
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
-from xltune.plan.plan import Plan
+from xltune.processors import files
 from xltune.report import Baseline
-from xltune.results.baselines import losing_notes, unfinished_notes
-from xltune.results.scores import SCORES, write_scores
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.run_folder import RunFolder, best_of
+from xltune.runs.run_record import AUTO
+from xltune.runs.score_files import SCORES, write_scores
+from xltune.scoring.verdict import losing_notes, unfinished_notes
 from xltune.settings.metric_names import checked_metric
-from xltune.storage.run_folder import RunFolder, best_of
-from xltune.storage.run_record import AUTO
+from xltune.training.evaluation import Scored, evaluation_of, score
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 

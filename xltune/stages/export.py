@@ -4,18 +4,18 @@ import logging
 
 import numpy as np
 
-from data.store import Store
-from modeling.checkpoints import Weights
-from processors import UserError, files
+from xltune.data.store import Store
 from xltune.export.huggingface import export_classifier, export_encoder
 from xltune.export.saved_model import write_saved_model
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
-from xltune.plan.recall import PREDICTION_COLUMNS
-from xltune.portable import folder as portable
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RECORD, RunRecord, versions
-from xltune.storage.written import writing_together
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import UserError, files
+from xltune.runs import portable_files as portable
+from xltune.runs.plan.recall import PREDICTION_COLUMNS
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RECORD, RunRecord, versions
+from xltune.runs.written import writing_together
 from xltune.training.state import write_checkpoint
 
 log = logging.getLogger("xltune")

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from processors import Corpus, Example, UserError, inspect_corpus
-from processors.corpus import SPLIT_FLAGS
 from xltune import runtime
-from xltune.inputs.texts import Texts
-from xltune.plan.data import plan_inspection
-from xltune.plan.source import uses_own_run
-from xltune.plan.stored import Stored
+from xltune.processors import Corpus, Example, UserError, inspect_corpus
+from xltune.processors.corpus import SPLIT_FLAGS
+from xltune.runs.plan.data_sources import plan_inspection
+from xltune.runs.plan.model_source import uses_own_run
+from xltune.runs.plan.stored import Stored
+from xltune.runs.run_record import RunRecord
+from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
-from xltune.storage.run_record import RunRecord
 
 
 def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
         return inspect_corpus(_corpus(settings, None), max_seq_length=flags.text_length(length) or length)
 
     runtime.tensorflow()
-    from data.cache import encode
+    from xltune.data.cache import encode
     from xltune.model.legibility import sample_of, vocabulary_warnings
     from xltune.model.opening import open_origin
 

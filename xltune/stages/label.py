@@ -8,18 +8,18 @@ import re
 from collections.abc import Iterator
 from functools import cache, partial
 
-from data import records
-from data.batching import in_chunks
-from data.cache import content_fingerprint, encode
-from data.records.tokens import TOKEN_FEATURES
-from data.store import Batch, Store
-from processors import Example, UserError, files
-from xltune.evaluation.scorer import Scorer
-from xltune.inputs.texts import Texts
+from xltune.data import records
+from xltune.data.batching import in_chunks
+from xltune.data.cache import content_fingerprint, encode
+from xltune.data.records.tokens import TOKEN_FEATURES
+from xltune.data.store import Batch, Store
+from xltune.distillation.shards import Shard, check_shard, is_from_other_input, shard_names, write_shards
 from xltune.model.text_model import Backbone, TextModel
 from xltune.model.trained import Trained
-from xltune.results.shards import Shard, check_shard, is_from_other_input, shard_names, write_shards
+from xltune.processors import Example, UserError, files
+from xltune.runs.texts import Texts
 from xltune.settings.groups import DistillationFlags
+from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 TEXTS_PER_SHARD = 10_000  # what a killed job loses at most, and the unit that workers share out

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from processors import UserError, files
+from xltune.processors import UserError, files
+from xltune.runs.clearing import files_of_run, replacing_run
+from xltune.runs.run_record import RECORD, checkpoint_steps
+from xltune.runs.written import LIST
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings
-from xltune.storage.clearing import files_of_run, replacing_run
-from xltune.storage.run_record import RECORD, checkpoint_steps
-from xltune.storage.written import LIST
 
 log = logging.getLogger("xltune")
 

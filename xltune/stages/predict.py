@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from data.cache import Split
-from processors import UserError, files
-from processors.corpus import Cells
-from xltune.evaluation.explaining import words_behind
-from xltune.evaluation.scorer import Scorer
-from xltune.inputs.splits import Splits
+from xltune.data.cache import Split
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.results.kept_columns import cells_of_examples, kept_cells
-from xltune.results.predictions import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
+from xltune.processors import UserError, files
+from xltune.processors.corpus import Cells
+from xltune.report.kept_columns import cells_of_examples, kept_cells
+from xltune.report.prediction_files import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
 from xltune.settings.groups import PredictionColumnFlags
+from xltune.training.explaining import words_behind
+from xltune.training.scorer import Scorer
+from xltune.training.splits import Splits
 
 log = logging.getLogger("xltune")
 

@@ -6,32 +6,32 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from data import records
-from data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
-from data.masking import Masker
-from data.records import pretraining as pretraining_records
-from data.records.tokens import TokenSchema
-from data.store import Batch, Store
-from modeling.checkpoints import Weights
-from processors import Example, UserError, files
-from xltune.evaluation.scorer import Evaluation, Scorer
-from xltune.inputs.texts import Texts
+from xltune.data import records
+from xltune.data.cache import content_fingerprint, featurizer_fingerprint, stamp_if_current, write_stamp
+from xltune.data.masking import Masker
+from xltune.data.records import masked as pretraining_records
+from xltune.data.records.tokens import TokenSchema
+from xltune.data.store import Batch, Store
 from xltune.model.opening import Origin
 from xltune.model.text_model import Backbone
 from xltune.model.warm_start import starting_weights
-from xltune.plan.plan import Plan
-from xltune.plan.recall import run_flags
-from xltune.results.scores import write_scores
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import Example, UserError, files
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.plan.recall import run_flags
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord
+from xltune.runs.saved_steps import fingerprint_of, save_as, step_of
+from xltune.runs.score_files import write_scores
+from xltune.runs.texts import Texts
 from xltune.settings.groups import PretrainingFlags
 from xltune.settings.parsing import Settings
-from xltune.storage.checkpoints import fingerprint_of, save_as, step_of
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, build_job, check_batch
+from xltune.training.scorer import Evaluation, Scorer
 from xltune.training.state import Job, write_checkpoint
-from xltune.workers import Workers
+from xltune.training.workers import Workers
 
 log = logging.getLogger("xltune")
 _OUTPUTS = ("loss", "hits", "masks", "next_sentence_loss", "next_sentence_hits", "pairs")

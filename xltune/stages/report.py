@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from processors import files
 from xltune import console
-from xltune.evaluation.explaining import words_behind
-from xltune.evaluation.scorer import Scorer
-from xltune.evaluation.scores import Scored
+from xltune.distillation.teacher_and_student import Comparison, student_title
+from xltune.pipeline.summary import Summary
+from xltune.processors import files
 from xltune.report import Report, render
-from xltune.results.comparison import Comparison, student_title
-from xltune.results.summary import Summary
+from xltune.runs.run_record import RunRecord
 from xltune.settings.parsing import command
-from xltune.storage.run_record import RunRecord
+from xltune.training.evaluation import Scored
+from xltune.training.explaining import words_behind
+from xltune.training.scorer import Scorer
 
 _EXPLAINING_WORK = 4e11  # tokens times parameters: a few seconds on two cores
 _TRIALS = 48  # about the most texts that explaining one takes

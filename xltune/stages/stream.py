@@ -4,14 +4,14 @@ import dataclasses
 import os
 import sys
 
-from processors import TableOptions
-from xltune.evaluation.runner import Runner
 from xltune.explanation import explain, leading_words, parts_of
-from xltune.inputs.standard_input import SOURCE, chunks_of_input
+from xltune.model.in_process import Runner
 from xltune.model.trained import Trained
-from xltune.plan.plan import Plan
-from xltune.results.kept_columns import kept_cells
-from xltune.results.predictions import PredictionTable, csv_lines
+from xltune.processors import TableOptions
+from xltune.processors.standard_input import SOURCE, chunks_of_input
+from xltune.report.kept_columns import kept_cells
+from xltune.report.prediction_files import PredictionTable, csv_lines
+from xltune.runs.plan.call_plan import Plan
 
 
 def stream(plan: Plan, trained: Trained) -> None:

@@ -6,18 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from data.cache import Split
-from data.store import Store
-from modeling.checkpoints import Weights
-from processors import UserError, data_warnings, files, first_examples
-from xltune.auto.linear import Linear, spread_of
-from xltune.auto.probe import fit_probe, frozen_vectors
-from xltune.evaluation.leaks import read_trained_rows, row_digests, write_trained_rows
-from xltune.evaluation.scorer import Evaluation, Scorer
-from xltune.evaluation.scores import evaluation_of
-from xltune.inputs.splits import Splits
-from xltune.inputs.texts import Texts
-from xltune.inputs.trained_rows import rows_trained_on
+from xltune.data.cache import Split
+from xltune.data.store import Store
+from xltune.linear.probe import fit_probe, frozen_vectors
+from xltune.linear.solver import Linear, spread_of
 from xltune.model.calibrated import as_trained
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.opening import Origin
@@ -25,16 +17,24 @@ from xltune.model.selection import select
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.model.warm_start import head_sources, starting_weights, with_label_odds
-from xltune.plan.plan import Plan
-from xltune.plan.task import check_trainable
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import UserError, data_warnings, files, first_examples
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.plan.known_task import check_trainable
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import TOKENISING, RunRecord, read_record
+from xltune.runs.saved_steps import fingerprint_of
+from xltune.runs.seen_rows import rows_trained_on
+from xltune.runs.texts import Texts
+from xltune.runs.trained_rows import read_trained_rows, row_digests, write_trained_rows
 from xltune.settings.groups import TrainingFlags
 from xltune.settings.metric_names import checked_metric
-from xltune.storage.checkpoints import fingerprint_of
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import TOKENISING, RunRecord, read_record
 from xltune.training.engine import Engine
+from xltune.training.evaluation import evaluation_of
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, build_job, check_batch
+from xltune.training.scorer import Evaluation, Scorer
+from xltune.training.splits import Splits
 from xltune.training.state import Job
 from xltune.training.weighting import example_weights
 

@@ -1,8 +1,8 @@
-"""What training and prediction ask of an engine. `xltune.engines` has the engines."""
+"""What training and prediction ask of an engine. `xltune.training.engines` has the engines."""
 
 from typing import Protocol
 
-from xltune.evaluation.scorer import PredictingEngine
+from xltune.training.scorer import PredictingEngine
 from xltune.training.supervisor import Supervisor
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from processors import files
+from xltune.processors import files
 
 
 class EventFile:

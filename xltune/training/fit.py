@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from modeling.checkpoints import Weights
-from processors import UserError
-from processors.errors import listed
-from xltune.evaluation.scorer import Evaluation, Scorer
 from xltune.model.text_model import Backbone
 from xltune.model.warm_start import check_complete
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import UserError
+from xltune.processors.errors import listed
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord, versions
+from xltune.runs.saved_steps import step_of
 from xltune.settings.groups import ControlFlags
-from xltune.storage.checkpoints import step_of
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord, versions
 from xltune.training.engine import Engine
+from xltune.training.scorer import Evaluation, Scorer
 from xltune.training.state import Job
 from xltune.training.supervisor import Control, Supervisor
 

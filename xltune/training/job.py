@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
-from data.batching import Finish, Padding, TrainingBatches
-from data.store import Store
-from modeling.model import Model
-from modeling.objectives.classifier import Classifier
-from processors import UserError
+from xltune.data.batching import Finish, Padding, TrainingBatches
+from xltune.data.store import Store
 from xltune.model.text_model import Backbone
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.protocols import Model
+from xltune.processors import UserError
 from xltune.settings.groups import TrainingFlags
 from xltune.training.engine import Engine
 from xltune.training.optimizer import Optimizer, Schedule

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from modeling.model import InferenceModel
-from modeling.ops.gradients import taking_gradients
-from modeling.ops.layers import Tensors
-from modeling.ops.mode import Mode
+from xltune.modeling.ops.gradients import taking_gradients
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.protocols import InferenceModel
 from xltune.settings.groups import HardwareFlags
 from xltune.training.state import STEP, Job, TrainState
 

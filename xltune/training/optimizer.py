@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from modeling.specs import EMBEDDINGS, Specs
+from xltune.modeling.specs import EMBEDDINGS, Specs
 from xltune.training.variables import Variable, apply_adam, assign
 
 BETA_1, BETA_2 = 0.9, 0.999

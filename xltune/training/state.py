@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from data.batching import TrainingBatches
-from modeling.model import Model
+from xltune.data.batching import TrainingBatches
+from xltune.modeling.protocols import Model
 from xltune.training.optimizer import Optimizer
 from xltune.training.variables import assign
 

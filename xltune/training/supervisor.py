@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from data.store import Batch
-from modeling.checkpoints import Weights
-from processors import UserError
 from xltune.console import Progress
-from xltune.evaluation.scorer import Evaluation, Scorer
-from xltune.storage.run_folder import RunFolder
-from xltune.storage.run_record import RunRecord
+from xltune.data.store import Batch
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import UserError
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord
 from xltune.training.events import EventFile
+from xltune.training.scorer import Evaluation, Scorer
 from xltune.training.state import Job
-from xltune.workers import Workers
+from xltune.training.workers import Workers
 
 log = logging.getLogger("xltune")
 _CURVE_POINTS = 200

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from data.store import Batch
-from processors import Task, UserError
+from xltune.data.store import Batch
+from xltune.processors import Task, UserError
 
 
 def example_weights(columns: Batch, task: Task, *, balanced: bool) -> np.ndarray:

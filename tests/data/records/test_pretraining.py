@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 
-from data import records
-from data.batching import Padding, SortedBatches
-from data.features import BERT_LAYOUT
-from data.masking import MASK_FEATURES, Masker
-from data.records import pretraining as pretraining_records
-from data.records.tokens import TokenSchema
-from data.store import Store
-from data.tokenizers.wordpiece import WordPiece
-from processors import UserError
 from tests.support import read_records
+from xltune.data import records
+from xltune.data.batching import Padding, SortedBatches
+from xltune.data.features import BERT_LAYOUT
+from xltune.data.masking import MASK_FEATURES, Masker
+from xltune.data.records import masked as pretraining_records
+from xltune.data.records.tokens import TokenSchema
+from xltune.data.store import Store
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import UserError
 
 TOKENIZER = WordPiece(b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n.\na\nb\nc\n##c", lower_case=True)
 SCHEMA = TokenSchema(layout=BERT_LAYOUT, vocab_size=10, segments=2, max_length=16)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from data import records
-from processors import UserError
 from tests.support import read_records
+from xltune.data import records
+from xltune.processors import UserError
 
 ROWS = [{"ids": [n, -n, 2**40], "score": [n / 4]} for n in range(3)]
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data.features import BERT_LAYOUT, XLNET_LAYOUT
-from data.records.tokens import TokenSchema, describe_records, padded_length, read_labelled
-from processors import Task, UserError
+from xltune.data.features import BERT_LAYOUT, XLNET_LAYOUT
+from xltune.data.records.tokens import TokenSchema, describe_records, padded_length, read_labelled
+from xltune.processors import Task, UserError
 
 SCHEMA = TokenSchema(layout=BERT_LAYOUT, vocab_size=10, segments=2, max_length=4)
 TASK = Task("custom", "classification", ("0", "1"), "eval_accuracy", pairs=True)

@@ -7,8 +7,8 @@ import sentencepiece
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.tokenizers.spiece import SentencePiece
-from processors import UserError
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.processors import UserError
 
 FRAGMENTS = [*"aB ,,,0125`'\t\x00\x1f\xa0éΣΟİ²½´＇，٣山▁\u0301\u0903", "2000,", "10,", "``", "<eop>", "<cls>", "the "]
 TEXTS = st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join) | st.text(), max_size=4)

@@ -3,11 +3,11 @@ import json
 import pytest
 from tokenizers import Tokenizer
 
-from data.features import BERT_LAYOUT, Featurizer
-from data.masking import segments
-from data.tokenizers.tokenizer_json import TokenizerJson
-from processors import UserError
 from tests.support.relatives import tokenizer_json
+from xltune.data.features import BERT_LAYOUT, Featurizer
+from xltune.data.masking import segments
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.processors import UserError
 
 
 @pytest.fixture

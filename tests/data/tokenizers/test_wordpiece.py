@@ -7,9 +7,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from data.tokenizers import wordpiece
-from data.tokenizers.wordpiece import WordPiece
-from processors import UserError
+from xltune.data.tokenizers import wordpiece
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import UserError
 
 LETTERS = "abAB1σςΣοΟéeiıİ山豈\u8c48\u1112\u1161\u11ab\ue000\u0301\u0903"
 AWKWARD = " \t\n\x00\x0b\x1f\x85\xa0\u2028\u200b\ufffd\ud800#.'`\u1fef\u2260=\u037e;—한"

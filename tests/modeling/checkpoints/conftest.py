@@ -5,7 +5,7 @@ import socket
 import pytest
 import tensorflow as tf
 
-from modeling.checkpoints import locate, write_huggingface
+from xltune.modeling.checkpoints import locate, write_huggingface
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from data.tokenizers.spiece import SentencePiece
-from modeling.checkpoints import locate, read_checkpoint
-from processors import UserError
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.modeling.checkpoints import locate, read_checkpoint
+from xltune.processors import UserError
 
 
 @pytest.fixture(scope="module")

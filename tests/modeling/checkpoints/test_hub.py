@@ -10,12 +10,12 @@ import safetensors.numpy
 from huggingface_hub import constants
 
 import xltune
-from modeling.checkpoints import locate
-from modeling.checkpoints.suggestions import nearest_model
-from processors import UserError
 from tests.support import read_json
 from tests.support.hub import NAME, Hub
 from tests.support.reviews import reviews, run, saved
+from xltune.modeling.checkpoints import locate
+from xltune.modeling.checkpoints.suggestions import nearest_model
+from xltune.processors import UserError
 
 WEIGHTS, PICKLE, TABLE = "model.safetensors", "pytorch_model.bin", "bert/embeddings/word_embeddings"
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from data.tokenizers.spiece import SentencePiece
-from modeling.checkpoints import config_file_content, locate
-from processors import UserError
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.modeling.checkpoints import config_file_content, locate
+from xltune.processors import UserError
 
 FAMILIES = pytest.mark.parametrize("family", ["bert", "xlnet"])
 

@@ -5,8 +5,8 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from modeling.checkpoints import locate
-from processors import UserError, files
+from xltune.modeling.checkpoints import locate
+from xltune.processors import UserError, files
 
 
 def assert_same_weights(actual, expected, dtype=np.float32):

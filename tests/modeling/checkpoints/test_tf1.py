@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from modeling.checkpoints import locate, read_checkpoint
-from processors import UserError
+from xltune.modeling.checkpoints import locate, read_checkpoint
+from xltune.processors import UserError
 
 DATA = ".data-00000-of-00001"
 

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from modeling.objectives.classifier import Classifier
-from modeling.ops.mode import Mode
 from tests.support import textbook
 from tests.support.tiny import (
     BERT,
@@ -22,6 +20,8 @@ from tests.support.tiny import (
     results_of,
     tensors,
 )
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.ops.mode import Mode
 
 FAMILIES = pytest.mark.parametrize("config", [BERT, XLNET], ids=lambda config: config.family)
 RAGGED = [5, 11, 2, 7, 11, 3, 9]

@@ -9,16 +9,16 @@ import safetensors.numpy
 import tensorflow as tf
 from tokenizers import Tokenizer
 
-from data.features import BERT_LAYOUT, Featurizer
-from modeling.checkpoints import locate, write_huggingface
-from modeling.checkpoints.safetensors_files import read_safetensors
-from modeling.families import FAMILIES
-from modeling.objectives.classifier import Classifier, Head
-from modeling.objectives.masked_lm import MaskedLM
-from modeling.ops.mode import Mode
-from processors import UserError
 from tests.support.relatives import OPTIONS, config_of, new_relative, write_tokenizer
 from tests.support.tiny import Amplifying, assert_same, noise, random_batch, random_weights, results_of, tensors
+from xltune.data.features import BERT_LAYOUT, Featurizer
+from xltune.modeling.checkpoints import locate, write_huggingface
+from xltune.modeling.checkpoints.safetensors_files import read_safetensors
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.objectives.classifier import Classifier, Head
+from xltune.modeling.objectives.masked_lm import MaskedLM
+from xltune.modeling.ops.mode import Mode
+from xltune.processors import UserError
 
 HEAD = Head(kind="classification", outputs=3, kernel="output_weights", bias="output_bias", transposed=True, dropout=0)
 # Texts and pairs. The last has about 150 tokens, which reaches MPNet's farthest bucket.

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import xltune
-from modeling.checkpoints import locate, read_checkpoint
-from modeling.objectives.masked_lm import MaskedLM
 from tests.support import read_json
 from xltune.model.warm_start import starting_weights
+from xltune.modeling.checkpoints import locate, read_checkpoint
+from xltune.modeling.objectives.masked_lm import MaskedLM
 from xltune.training.state import write_checkpoint
 
 XLNET = "xlnet_cased_L-12_H-768_A-12"

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
-from data.masking import Masker
-from data.tokenizers.spiece import SentencePiece
-from data.tokenizers.wordpiece import WordPiece
-from modeling.checkpoints import locate
-from modeling.objectives.classifier import Classifier
-from modeling.objectives.masked_lm import MaskedLM
-from modeling.ops.mode import Mode
-from processors import UserError
 from tests.support.tiny import HEAD, tensors
+from xltune.data.features import BERT_LAYOUT, XLNET_LAYOUT, Featurizer
+from xltune.data.masking import Masker
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.modeling.checkpoints import locate
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.objectives.masked_lm import MaskedLM
+from xltune.modeling.ops.mode import Mode
+from xltune.processors import UserError
 
 TINY, BASE = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
 FIRST = ["The baker sold a green kettle to the pilot, who had never made tea.", "Dull.", "It rained all week. " * 5]

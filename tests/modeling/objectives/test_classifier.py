@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from data.features import BERT_LAYOUT, Featurizer
-from data.tokenizers.wordpiece import WordPiece
-from modeling.objectives.classifier import Classifier, Distillation
-from modeling.ops.mode import Mode
 from tests.support.tiny import BERT, HEAD, random_batch, random_weights, tensors
+from xltune.data.features import BERT_LAYOUT, Featurizer
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.modeling.objectives.classifier import Classifier, Distillation
+from xltune.modeling.ops.mode import Mode
 
 CONFIG = replace(BERT, num_hidden_layers=1)
 LABELS = {

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from modeling.objectives.masked_lm import MaskedLM
-from modeling.ops.mode import Mode
 from tests.support import textbook
 from tests.support.tiny import (
     BERT,
@@ -18,6 +16,8 @@ from tests.support.tiny import (
     results_of,
     tensors,
 )
+from xltune.modeling.objectives.masked_lm import MaskedLM
+from xltune.modeling.ops.mode import Mode
 
 MODEL = MaskedLM(replace(BERT, num_hidden_layers=2, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0))
 PAIRS = np.array([1.0, 0, 1, 1])

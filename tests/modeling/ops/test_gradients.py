@@ -4,8 +4,8 @@ import weakref
 import numpy as np
 import tensorflow as tf
 
-from modeling.ops.gradients import own_gradient, taking_gradients
-from modeling.ops.layers import ACTIVATIONS, embed, layer_norm
+from xltune.modeling.ops.gradients import own_gradient, taking_gradients
+from xltune.modeling.ops.layers import ACTIVATIONS, embed, layer_norm
 
 
 def gradients_in_graph(function, *inputs):

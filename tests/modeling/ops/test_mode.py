@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from modeling.ops.mode import Mode
 from tests.support.tiny import noise
+from xltune.modeling.ops.mode import Mode
 
 LAYOUTS = pytest.mark.parametrize("padded", [False, True])
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from modeling.objectives.classifier import Classifier
-from modeling.ops.gradients import taking_gradients
-from modeling.ops.mode import Mode
-from modeling.students import student_config
 from tests.support.tiny import HEAD, VOCABULARY, noise, random_batch, random_weights, results_of, tensors
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.modeling.ops.gradients import taking_gradients
+from xltune.modeling.ops.mode import Mode
+from xltune.modeling.students import student_config
 
 
 def sigmoid(x):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from openpyxl.styles import Font
 
-from processors import UserError, limits
+from xltune.processors import UserError, limits
 
 ROWS = [("the box came late", "a"), ("a fee, and no reason", "b")]
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])

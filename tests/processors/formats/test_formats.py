@@ -12,7 +12,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from processors import TableOptions, UserError, files, open_tables
+from xltune.processors import TableOptions, UserError, files, open_tables
 
 ROWS = [
     ("Great café, would go again", "pos"),

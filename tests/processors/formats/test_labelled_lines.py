@@ -1,7 +1,7 @@
 import pytest
 
-from processors import TableOptions, UserError, open_tables
 from tests.processors.tickets import SEVERAL, SINGLE, TEXTS, lines
+from xltune.processors import TableOptions, UserError, open_tables
 
 WITH_COMMAS = [(text.replace(" ", ", ", number % 3), label) for number, (text, label) in enumerate(SINGLE)]
 

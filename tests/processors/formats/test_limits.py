@@ -8,7 +8,7 @@ import zipfile
 import pandas as pd
 import pytest
 
-from processors import TableOptions, UserError, limits, open_tables
+from xltune.processors import TableOptions, UserError, limits, open_tables
 
 
 def test_a_very_long_field_is_read(read):

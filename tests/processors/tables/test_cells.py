@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from processors import TableOptions, hold_out, open_tables
+from xltune.processors import TableOptions, hold_out, open_tables
 
 RECORDS = (
     '{"text": " cafe\\u0301 ", "n": 1.50, "more": [1e3, {"é": null}], "by": {"bot": true}}',

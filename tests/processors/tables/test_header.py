@@ -2,8 +2,8 @@
 
 import pytest
 
-from processors import UserError
 from tests.processors.tickets import SINGLE, TEXTS, table
+from xltune.processors import UserError
 
 SCORES = [(text, number / 8) for number, text in enumerate(TEXTS)]
 CLASSES = [(text, str(number % 2)) for number, text in enumerate(TEXTS)]

@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
-from processors import TableOptions, Task, UserError, open_tables
 from tests.processors.tickets import SEVERAL, SINGLE, TEAMS, TEXTS, class_parquet, json_lines, table, ticks
+from xltune.processors import TableOptions, Task, UserError, open_tables
 
 NUMBERS = [TEAMS.index(label) for _, label in SINGLE]
 

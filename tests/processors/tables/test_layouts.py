@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
-from processors import TableOptions, UserError, open_tables
 from tests.processors.tickets import SEVERAL, SINGLE, TEXTS, annotation, chat, json_lines, studio_task
+from xltune.processors import TableOptions, UserError, open_tables
 
 CANCELLED = annotation(["wrong"], was_cancelled=True)
 

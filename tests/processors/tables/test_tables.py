@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from processors import Example, TableOptions, Task, UserError, open_tables
+from xltune.processors import Example, TableOptions, Task, UserError, open_tables
 
 TRAIN = "text,label\nthe soup was cold,neg\na lovely quiet room,pos\nrude staff all day,neg\nwould come again,pos\n"
 

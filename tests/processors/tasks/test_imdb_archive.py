@@ -7,8 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from processors import UserError, limits, open_task
-from processors.tasks import imdb_archive
+from xltune.processors import UserError, limits, open_task
+from xltune.processors.tasks import imdb_archive
 
 
 def everything(data_dir):

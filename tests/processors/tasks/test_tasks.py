@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from processors import Example, UserError, open_task, register_processor
-from processors.tasks import registry
+from xltune.processors import Example, UserError, open_task, register_processor
+from xltune.processors.tasks import registry
 
 GOLDEN = ["bert/cola", "bert/mnli", "bert/mrpc", "xlnet/imdb", "xlnet/mnli_matched", "xlnet/sts-b", "xlnet/yelp5"]
 

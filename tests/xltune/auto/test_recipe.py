@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.tokenizers.wordpiece import WordPiece
-from processors import Task
 from xltune.auto import encoders
 from xltune.auto.recipe import Workload, choose_recipe, with_steps
+from xltune.data.tokenizers.wordpiece import WordPiece
+from xltune.processors import Task
 from xltune.settings.parsing import build_settings, parse_flags
 
 

@@ -3,17 +3,17 @@ import pytest
 import scipy.sparse
 from sklearn.linear_model import Ridge
 
-from data.cache import encode
-from data.store import Store
-from processors import Example, Task
 from tests.support import GOLDEN
 from tests.support.relatives import OPTIONS, new_relative
 from tests.support.reviews import reviews
-from xltune.distillation import ngrams
+from xltune.data.cache import encode
+from xltune.data.store import Store
+from xltune.distillation import ngram_student as ngrams
 from xltune.distillation.augmentation import variations
-from xltune.distillation.layers import lowest_layers
+from xltune.distillation.transformer_student import lowest_layers
 from xltune.model.opening import open_origin
 from xltune.model.text_model import TextModel, new_head
+from xltune.processors import Example, Task
 from xltune.settings.groups import ModelFlags
 
 

@@ -12,26 +12,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xltune
-from data.cache import encode
-from data.store import Store
-from modeling.checkpoints import Weights
-from modeling.families import FAMILIES
-from modeling.ngrams import TOKENS
-from modeling.students import STUDENTS, student_config
-from processors import Example, Task
-from processors.rows import cell_text
 from tests.support import GOLDEN, ROOT, read_json
 from tests.support.relatives import OPTIONS, new_relative
 from tests.support.reviews import reviews, run
-from xltune.auto.ngram_fit import fit_ngrams
+from xltune.data.cache import encode
+from xltune.data.store import Store
+from xltune.distillation.sequence_student import student_head
 from xltune.export import int8
 from xltune.export.onnx_translation import INPUTS, Traced
 from xltune.export.portable import write_portable
+from xltune.linear.token_ngrams import fit_ngrams
 from xltune.model.opening import open_origin
-from xltune.model.student import student_head
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
-from xltune.portable.predictor import Predictor, open_session
+from xltune.modeling.checkpoints import Weights
+from xltune.modeling.families import FAMILIES
+from xltune.modeling.ngram_graph import TOKENS
+from xltune.modeling.students import STUDENTS, student_config
+from xltune.predictor.predictor import Predictor, open_session
+from xltune.processors import Example, Task
+from xltune.processors.rows import cell_text
 from xltune.settings.groups import ModelFlags
 
 TEXTS = [

@@ -3,16 +3,16 @@ import pytest
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors, trainers
 
-from data.cache import encode
-from data.features import BERT_LAYOUT, Featurizer
-from data.store import Store
-from data.tokenizers.spiece import SentencePiece
-from data.tokenizers.tokenizer_json import TokenizerJson
-from data.tokenizers.wordpiece import WordPiece
-from processors import Example
 from tests.support import GOLDEN
 from tests.support.reviews import new_bert, reviews, run, saved, train
+from xltune.data.cache import encode
+from xltune.data.features import BERT_LAYOUT, Featurizer
+from xltune.data.store import Store
+from xltune.data.tokenizers.spiece import SentencePiece
+from xltune.data.tokenizers.tokenizer_json import TokenizerJson
+from xltune.data.tokenizers.wordpiece import WordPiece
 from xltune.model.legibility import Legibility, legibility, vocabulary_warnings
+from xltune.processors import Example
 
 MULTILINGUAL = "--init_checkpoint=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

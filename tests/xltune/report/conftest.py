@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from processors.kinds import KINDS
+from xltune.predictor.kinds import KINDS
 from xltune.report import Report
 
 

@@ -3,8 +3,8 @@ import pytest
 from scipy import special
 from sklearn.calibration import calibration_curve
 
-from processors.kinds import KINDS
-from xltune.report.calibration import calibration
+from xltune.predictor.kinds import KINDS
+from xltune.report.reliability import calibration
 
 
 @pytest.mark.parametrize(("kind", "n"), [("classification", 2), ("classification", 5), ("multilabel", 3)])

@@ -2,7 +2,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from processors.kinds import KINDS
+from xltune.predictor.kinds import KINDS
 from xltune.report.lengths import bands
 
 

@@ -202,7 +202,7 @@ def test_a_plain_run_that_loses_says_so(tmp_path, capsys):
     ("losses", "is_noted"), [(np.linspace(4, 2, 60), True), (np.geomspace(4, 0.1, 60), False), (np.ones(60), False)]
 )
 def test_a_loss_that_was_still_falling_is_noted(losses, is_noted):
-    from xltune.results.baselines import unfinished_notes
+    from xltune.scoring.verdict import unfinished_notes
 
     assert bool(unfinished_notes(list(enumerate(losses)), is_auto=False)) == is_noted
 

@@ -16,11 +16,11 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import xltune
-from processors import Example, Task
 from tests.support import read_json, read_variables
 from tests.support.reviews import new_bert, reviews, run, saved, train
-from xltune.auto.out_of_fold import doubts, out_of_fold_logits
-from xltune.evaluation.folds import fold_numbers
+from xltune.linear.folds import fold_numbers
+from xltune.linear.out_of_fold import doubts, out_of_fold_logits
+from xltune.processors import Example, Task
 
 pytestmark = pytest.mark.slow
 

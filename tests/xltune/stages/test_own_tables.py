@@ -137,7 +137,7 @@ def test_weights_set_the_probability_of_a_text_that_has_both_labels(tmp_path, fl
 def test_balanced_weights_are_those_of_scikit_learn():
     from sklearn.utils.class_weight import compute_sample_weight
 
-    from processors import Task
+    from xltune.processors import Task
 
     labels, task = np.array([0, 2, 2, 1, 2, 1]), Task("t", "classification", ("a", "b", "c"), "", False)
     weights = example_weights({"label_ids": labels, "weight": np.ones(6)}, task, balanced=True)
@@ -158,7 +158,7 @@ def test_inspection_counts_the_models_tokens(tmp_path, capsys):
 
 
 def test_a_registered_processor_trains_and_its_run_predicts_without_it(tmp_path, monkeypatch):
-    from processors.tasks import registry
+    from xltune.processors.tasks import registry
 
     def read(_, split):
         table = reviews(30 if split == "dev" else 120, seed=len(split))

@@ -16,11 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xltune
-from processors import TableOptions, Task
 from tests.support import command, read_table
 from tests.support.reviews import reviews, run
-from xltune.inputs import standard_input
-from xltune.inputs.standard_input import chunks_of_input
+from xltune.processors import TableOptions, Task, standard_input
+from xltune.processors.standard_input import chunks_of_input
 
 NEW = (
     'number,Text,note,prediction\n007,lovely soup,=1+1,x\n1.50,the old baker,"a,\nb",\n'

@@ -15,10 +15,10 @@ import tensorflow as tf
 
 import run_classifier
 import xltune
-from modeling.objectives.classifier import Classifier
 from tests.support import ENGINES, ROOT, command, read_json, read_variables
 from tests.support.runs import BERT, before_step, difference, one_layer, saved_steps, signalled, training
-from xltune.storage.locks import locked
+from xltune.modeling.objectives.classifier import Classifier
+from xltune.runs.locks import locked
 
 pytestmark = pytest.mark.slow
 

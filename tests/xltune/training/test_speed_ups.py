@@ -51,7 +51,7 @@ def test_auto_trains_in_bfloat16_where_that_measures_faster(gain, is_used, tmp_p
     flags = training(tmp_path / "out", auto=True, train_steps=1, **one_layer(tmp_path))
     with (
         mock.patch.object(choose, "bfloat16_gain", return_value=gain),
-        mock.patch("xltune.auto.choosing._LEAST_BFLOAT16_WIDTH", 32),
+        mock.patch("xltune.auto.encoder_search._LEAST_BFLOAT16_WIDTH", 32),
     ):
         xltune.run(**flags)
     assert read_json(tmp_path / "out/run.json")["flags"].get("train_in_bfloat16", False) == is_used

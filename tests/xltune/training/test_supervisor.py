@@ -7,7 +7,7 @@ import pytest
 import xltune
 from tests.support import read_json
 from tests.support.runs import one_layer, saved_steps, signalled, training
-from xltune.evaluation.scorer import Scorer
+from xltune.training.scorer import Scorer
 
 LOSSES = {2: 0.9, 4: 0.5, 6: 0.7, 8: 0.5, 10: 0.1, 12: 0.2}
 

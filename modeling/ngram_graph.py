@@ -1,0 +1,48 @@
+"""A linear model of the tokens, and pairs of neighbouring tokens, that an example holds.
+
+Each known n-gram has a scale. An example's features are the scales of its distinct n-grams, brought to unit length.
+All shapes are static, so it runs on every engine.
+
+    B examples   L the batch's length   G known n-grams
+"""
+
+import tensorflow as tf
+
+from xltune.modeling.ops.layers import Tensors
+from xltune.modeling.ops.primitives import primitive
+from xltune.modeling.specs import Spec, Specs, marked
+
+TOKENS, SCALES, KERNEL = "ngrams/tokens", "ngrams/scales", "ngrams/kernel"
+NO_TOKEN = -1  # the second token of a single one
+KEY_BASE = 1 << 25  # above every token id
+
+
+def ngram_specs(count: int, outputs: int) -> Specs:
+    """`TOKENS` is sorted by row. It holds ids as floats, as all weights are, which is exact below 2**24."""
+    specs = {TOKENS: Spec((count, 2)), SCALES: Spec((count,)), KERNEL: Spec((count, outputs))}
+    return marked(specs, role="classifier", trains=False)
+
+
+def ngram_logits(weights: Tensors, batch: Tensors) -> tf.Tensor:
+    """[B, outputs]."""
+    ids, lengths = tf.cast(batch["input_ids"], tf.int64), batch["lengths"]
+    tokens = tf.cast(weights[TOKENS], tf.int64)
+    keys = tf.concat([_key(ids, NO_TOKEN), _key(ids, tf.roll(ids, -1, 1))], 1)  # [B, 2L]
+    is_real = tf.concat([tf.sequence_mask(lengths - last, tf.shape(ids)[1]) for last in (0, 1)], 1)
+    rows = tf.sort(tf.where(is_real, _rows_of(keys, _key(tokens[:, 0], tokens[:, 1])), -1), 1)
+    is_first = rows > tf.pad(rows[:, :-1], [[0, 0], [1, 0]], constant_values=-1)  # of its kind, and known
+    rows = tf.maximum(rows, 0)
+    features = tf.math.l2_normalize(tf.gather(weights[SCALES], rows) * tf.cast(is_first, tf.float32), 1)
+    return tf.matmul(features[:, None], tf.gather(weights[KERNEL], rows))[:, 0]
+
+
+@primitive("lookup")
+def _rows_of(keys: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
+    """The place of each key among the `known` ones [G], which rise, or -1."""
+    rows = tf.reshape(tf.searchsorted(known, tf.reshape(keys, [-1])), tf.shape(keys))
+    rows = tf.minimum(rows, known.shape[0] - 1)
+    return tf.where(tf.equal(tf.gather(known, rows), keys), rows, -1)
+
+
+def _key(first: tf.Tensor, second: tf.Tensor | int) -> tf.Tensor:
+    return first * KEY_BASE + second - NO_TOKEN

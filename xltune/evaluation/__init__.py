@@ -1,1 +1,0 @@
-"""From a model and a dev set to scores."""

@@ -1,1 +1,0 @@
-"""The data that a plan names: as text, and tokenised."""

@@ -1,0 +1,1 @@
+"""One call, from its flags to its summary: the checks, and then the stages in order."""

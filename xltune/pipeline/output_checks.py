@@ -1,0 +1,218 @@
+"""What a call reads and writes. Its folders are locked, and each output is checked before any work starts."""
+
+import contextlib
+import glob
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from xltune.distillation.dump_files import DUMP_FILES
+from xltune.distillation.shards import index_folder
+from xltune.distillation.teacher_and_student import COMPARISON
+from xltune.distillation.transfer import AUGMENTED
+from xltune.model.selection import Opened
+from xltune.model.text_model import Backbone, TextModel
+from xltune.processors import UserError, files
+from xltune.report.prediction_files import PREDICTIONS, prediction_files
+from xltune.runs.locks import check_shared, locked, locked_if_used
+from xltune.runs.plan.call_plan import Plan
+from xltune.runs.run_record import NGRAMS, RECORD
+from xltune.runs.saved_steps import Checkpoints
+from xltune.runs.score_files import SCORE_FILES
+from xltune.runs.student_folders import student_folders
+from xltune.runs.trained_rows import TRAINED_ROWS
+from xltune.runs.written import Written, guarding_writes, protect_inputs
+from xltune.scoring.verdict import BASELINES
+from xltune.settings.groups import Folders
+from xltune.settings.parsing import FLAGS, Settings, build_settings
+from xltune.stages.audit import SUSPECTS
+from xltune.stages.cross_validate import FOLDS
+from xltune.stages.export import EXPORT_FILES
+from xltune.training.splits import Splits
+from xltune.training.workers import Workers
+
+REPORT = "report.html"
+_PRETRAINING_CACHE = ["pretrain.tf_record", "pretrain.tf_record.json"]
+
+
+def with_writable_output(given: Settings) -> Settings:
+    """A run folder may be read-only if all results are sent elsewhere. Lock and cache then go with them."""
+    stages, folders = given.stages, given.folders
+    uses = (
+        (stages.do_predict, folders.predict_dir),
+        (stages.do_dump or stages.do_label, folders.result_dir),
+        (stages.do_export, folders.export_dir),
+    )
+    targets = [folder for is_used, folder in uses if is_used]
+    needs_output = given.starts_training or stages.do_eval or stages.do_distill or not all(targets)
+    if needs_output or not targets or not files.is_read_only(given.output_dir):
+        return given
+    return build_settings({**given.given, "model_dir": given.model_dir, "output_dir": targets[0]})
+
+
+@contextlib.contextmanager
+def holding_folders(plan: Plan, workers: Workers) -> Iterator[None]:
+    """Locks each folder that the call writes to, and guards every write."""
+    settings, stages = plan.settings, plan.settings.stages
+    shared = [settings.output_dir, settings.model_dir] if settings.starts_training else [settings.output_dir]
+    is_written = [
+        (settings.pretrained_dir, stages.do_pretrain),
+        (settings.predict_dir, stages.do_predict),
+        (settings.result_dir, plan.dump.may_dump or stages.do_label),
+        (plan.student_dir, stages.do_distill),
+        (_student_export(plan), stages.do_distill and stages.do_export and plan.source is not None),
+        (settings.export_dir, stages.do_export),
+    ]
+    students = student_folders(settings.output_dir)
+    is_written += [(folder, False) for student in students for folder in (student, files.join(student, "export"))]
+    folders = files.distinct([*shared, *(folder for folder, written in is_written if written)])
+    _check_apart_from_texts(folders, settings.given)
+    with contextlib.ExitStack() as stack:
+        with workers.chief_first():
+            if workers.is_chief:
+                for folder, written in is_written:
+                    if written or not files.is_remote(folder):  # without a lock, there is no telling who else writes
+                        _clear_after_kill(folder)
+                for number, folder in enumerate(folders):
+                    is_shared = number < len(files.distinct(shared))
+                    stack.enter_context(locked(folder) if is_shared else locked_if_used(folder))
+            else:
+                for folder in shared:
+                    check_shared(folder)
+        stack.enter_context(guarding_writes())
+        yield
+
+
+def check_outputs(
+    plan: Plan,
+    opened: Opened | None = None,
+    backbone: Backbone | None = None,
+    model: TextModel | None = None,
+    splits: Splits | None = None,
+) -> None:
+    """Refuses the call if it would replace one of its inputs, or a file that xltune did not write."""
+    protect_inputs(dict(_inputs(plan, opened)))
+    with tempfile.TemporaryDirectory() as copies:
+        if backbone:
+            with files.guarded_by(None):
+                backbone.write_files(copies)
+        for folder, patterns, holds_model in _outputs(plan, model, splits):
+            if files.exists(folder) and not files.is_folder(folder):
+                raise UserError(f"{folder} is a file, but this call needs a folder of that name. Move or rename it.")
+            written = Written(folder)
+            for name in written.matching(patterns):
+                written.check(name)
+            for name in files.files_under(copies) if holds_model else []:
+                written.check(name, files.join(copies, name))
+
+
+def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iterator[tuple[str, list[str], bool]]:
+    """A folder, patterns for the files and subfolders written in it, and whether it gets the config and vocabulary."""
+    settings, stages = plan.settings, plan.settings.stages
+    if splits:
+        yield settings.output_dir, [glob.escape(name) for name in _caches(plan, splits)], False
+    if stages.do_pretrain:
+        yield from _run(settings.pretrained_dir, *SCORE_FILES, "bert_model.ckpt.*")
+        yield settings.pretrained_dir, [] if settings.pretraining.pretrain_records else _PRETRAINING_CACHE, False
+    if stages.do_train:
+        yield from _run(settings.model_dir, TRAINED_ROWS, *(SCORE_FILES if stages.do_eval else ()))
+        yield settings.model_dir, [NGRAMS] if settings.model.ngrams else [], False
+    if stages.do_eval:
+        all_scores = ["eval_all_results.json"] if settings.prediction.eval_all_ckpt else []
+        yield settings.output_dir, [*SCORE_FILES, REPORT, *all_scores], False
+    if plan.has_baselines:
+        yield settings.output_dir, [BASELINES], False
+    if stages.do_predict and model:
+        yield (
+            settings.predict_dir,
+            prediction_files(model) if settings.prediction_columns.top_k is None else [PREDICTIONS],
+            False,
+        )
+    yield (
+        settings.output_dir,
+        [name for name, on in ((SUSPECTS, stages.do_audit), (FOLDS, settings.iterating.folds)) if on],
+        False,
+    )
+    if plan.dump.may_dump:
+        yield settings.result_dir, DUMP_FILES, True
+    if stages.do_label:  # `check_unlabelled` checks the shards, whose names depend on the data
+        yield settings.labeled_dir, [], False
+        yield index_folder(settings.labeled_dir), [], False
+    if stages.do_distill:
+        yield from _run(plan.student_dir, *SCORE_FILES, COMPARISON, REPORT)
+        yield settings.output_dir, [AUGMENTED, f"{AUGMENTED}.json"] if settings.distillation.may_augment else [], False
+    if stages.do_distill and stages.do_export and plan.source:
+        yield _student_export(plan), EXPORT_FILES, True
+    if stages.do_export:
+        only_encoder = plan.source and not model
+        yield settings.export_dir, ["huggingface"] if only_encoder else EXPORT_FILES, not only_encoder
+
+
+def _run(folder: str, *more: str) -> Iterator[tuple[str, list[str], bool]]:
+    yield folder, [RECORD, "checkpoint", *Checkpoints(folder).ahead_of_newest(), *more], True
+    yield files.join(folder, "eval"), [], False
+
+
+def _caches(plan: Plan, splits: Splits) -> list[str]:
+    stages, control = plan.settings.stages, plan.settings.control
+    uses = []
+    if stages.do_train or plan.dump.always:
+        uses.append(("train", "train"))
+    if plan.dump.always or (
+        stages.do_train and (stages.do_eval or control.judges_checkpoints or plan.settings.calibrates)
+    ):
+        uses.append(("dev", "eval"))
+    if stages.do_eval:
+        uses.append((splits.scored_split(may_lack_labels=stages.do_predict), "eval"))
+    if stages.do_predict:
+        uses.append((splits.predicted_split(), "predict"))
+    texts = splits.texts
+    names = [splits.cache_name(split, use) for split, use in uses if not texts.records(split) and texts.has(split)]
+    return [*names, *(f"{name}.json" for name in names)]
+
+
+def _inputs(plan: Plan, opened: Opened | None) -> Iterator[tuple[str, str]]:
+    """Each file that the call reads, with its flag."""
+    given = plan.settings.given
+    for flags in (vars(plan.data.stored.flags) if plan.data.stored else {}, given):
+        for flag, value in _paths(flags).items():
+            with contextlib.suppress(UserError):  # the stage that needs a missing file says so
+                yield from ((path, flag) for path in (files.expand(value, flag) if "_records" in flag else [value]))
+    prefixes = {"predict_ckpt": given["predict_ckpt"].removesuffix(".index")} if "predict_ckpt" in given else {}
+    if opened and opened.origin.weights and plan.source and plan.source.path == given.get("init_checkpoint"):
+        prefixes["init_checkpoint"] = opened.origin.weights.path
+    if opened and opened.selected and opened.selected.weights and "predict_ckpt" in given:
+        prefixes["predict_ckpt"] = opened.selected.weights.path
+    for flag, prefix in prefixes.items():
+        yield from ((prefix, flag), (f"{prefix}.index", flag))
+
+
+def _paths(flags: Mapping[str, Any]) -> dict[str, str]:
+    """The flags that name an input by its path."""
+    named = {flag: value for flag, value in flags.items() if isinstance(value, str) and FLAGS[flag].path}
+    return {flag: value for flag, value in named.items() if FLAGS[flag].group is not Folders}
+
+
+def _check_apart_from_texts(folders: list[str], given: Mapping[str, Any]) -> None:
+    """In a folder of texts, every file that is not hidden is read as one."""
+    for flag, texts in _paths(given).items():
+        for folder in folders if flag.endswith("_file") and files.is_folder(texts) else []:
+            parts = files.parts_below(texts, folder)
+            if parts is not None and not any(part.startswith(".") for part in parts):
+                raise UserError(
+                    f"This call writes to {folder}, which is inside --{flag}={texts}, so its files would be read as "
+                    "texts or as a class. Write to a folder outside it."
+                )
+
+
+def _clear_after_kill(folder: str) -> None:
+    """A stage that was killed may never be run again, so any call clears up after it, unless it is still running."""
+    for place in (folder, index_folder(files.join(folder, "labeled"))):
+        with contextlib.suppress(UserError):
+            if any(map(files.is_unfinished, files.names_in(place))):
+                with locked(folder):
+                    files.remove_unfinished(place)
+
+
+def _student_export(plan: Plan) -> str:
+    return files.join(plan.student_dir, "export")

@@ -1,1 +1,0 @@
-"""The files that stages write for people and for other programs."""

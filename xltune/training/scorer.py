@@ -1,0 +1,121 @@
+"""A model's outputs on a whole set, in input order, computed once for each checkpoint."""
+
+import collections
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from xltune.console import Progress
+from xltune.data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
+from xltune.data.store import Batch, Store
+from xltune.model.text_model import Backbone
+from xltune.model.trained import Trained
+from xltune.modeling.checkpoints import Weights
+from xltune.modeling.protocols import InferenceModel, Model
+from xltune.settings.groups import HardwareFlags, PredictionFlags
+from xltune.training.workers import Workers
+
+CLASSIFIER_OUTPUTS = ("logits", "loss")
+_REMEMBERED = 4
+
+
+class PredictingEngine(Protocol):
+    """The half of an engine that scoring needs."""
+
+    workers: Workers
+    local_replicas: int  # this worker's devices
+    static_shapes: bool  # it compiles a program for each shape of batch, so there must be few
+
+    def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The outputs of each batch, on this worker's devices alone."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A dev set, the outputs that its scores need, and how they become scores."""
+
+    batches: SortedBatches
+    keys: tuple[str, ...]
+    score: Callable[[Batch], dict[str, float]]
+
+
+class Scorer:
+    def __init__(self, engine: PredictingEngine, hardware: HardwareFlags, flags: PredictionFlags) -> None:
+        self._engine, self._hardware, self._flags, self.workers = engine, hardware, flags, engine.workers
+        self._remembered: dict[tuple[InferenceModel, str, str], Batch] = {}
+
+    def padding(self, backbone: Backbone) -> Padding:
+        hardware, length = self._hardware, backbone.record_length
+        buckets = hardware.seq_bucket_lengths or ((length,) if self._engine.static_shapes else ())
+        lengths = tuple(sorted({min(bucket, length) for bucket in buckets}))
+        return Padding(lengths, hardware.emit_position_ids, backbone.length_flag)
+
+    def batches(
+        self, store: Store, backbone: Backbone, size_flag: str, default: int = 0, finish: Finish | None = None
+    ) -> SortedBatches:
+        size = getattr(self._flags, size_flag) or default or backbone.defaults[size_flag]
+        length = backbone.max_seq_length
+        row_length = length if getattr(self._flags, size_flag) else min(length, USUAL_LENGTH)
+        return SortedBatches(store, size=size, padding=self.padding(backbone), finish=finish, row_length=row_length)
+
+    def outputs(self, model: InferenceModel, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
+        """Workers take turns at the batches, and each ends up with all rows."""
+        known = self._remembered.get((model, weights.path, batches.store.fingerprint), {})
+        if not set(keys) <= set(known):
+            mine = batches.batches(self._engine.local_replicas, self.workers.share)
+            results = self._engine.predict(model, weights, _with_progress(mine, batches, self.workers.share.count))
+            known = in_input_order(results, len(batches.store), keys, self.workers.merge)
+            self._keep(model, weights, batches, known)
+        return known
+
+    def scores(self, model: Model, weights: Weights, evaluation: Evaluation) -> dict[str, float]:
+        return evaluation.score(self.outputs(model, weights, evaluation.batches, evaluation.keys))
+
+    def logits(self, trained: Trained, store: Store) -> np.ndarray:
+        batches = self.batches(store, trained.model.backbone, "predict_batch_size")
+        logits = self.outputs(trained.model.network, trained.weights, batches, CLASSIFIER_OUTPUTS)["logits"]
+        trained.check_finite(logits)
+        return logits
+
+    def outputs_on_this_worker(self, trained: Trained, store: Store, keys: tuple[str, ...]) -> Batch:
+        batches = self.batches(store, trained.model.backbone, "predict_batch_size").batches(self._engine.local_replicas)
+        outputs = in_input_order(
+            self._engine.predict(trained.model.network, trained.weights, batches), len(store), keys
+        )
+        trained.check_finite(outputs["logits"])
+        return outputs
+
+    def remember(self, model: Model, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:
+        """Takes the outputs that an engine has computed by itself."""
+        batches = evaluation.batches
+        self._keep(model, weights, batches, in_input_order(results, len(batches.store), evaluation.keys))
+
+    def texts_per_second(self, trained: Trained, batches: SortedBatches) -> float:
+        """The speed of the model alone, on about two seconds' worth of batches of all lengths."""
+
+        def tokens_per_second(count: int) -> float:
+            shares = {Share(int((number + 0.5) * len(batches) / count), len(batches)) for number in range(count)}
+            sample = [batch for share in shares for batch in batches.batches(self._engine.local_replicas, share)]
+            began = time.perf_counter()
+            collections.deque(self._engine.predict(trained.model.network, trained.weights, sample), 0)
+            return sum(float(b["lengths"] @ b["is_real_example"]) for b in sample) / (time.perf_counter() - began)
+
+        length = float(batches.store.lengths.mean())
+        tokens_per_second(1)  # may build the graph
+        count = round(2 * tokens_per_second(1) / length / len(batches.store) * len(batches))
+        return tokens_per_second(min(max(1, count), len(batches))) / length
+
+    def _keep(self, model: InferenceModel, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
+        self._remembered[model, weights.path, batches.store.fingerprint] = outputs
+        if len(self._remembered) > _REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
+
+
+def _with_progress(mine: Iterable[Batch], batches: SortedBatches, workers: int) -> Iterator[Batch]:
+    with Progress(f"Running on {batches.store.name}", -(-len(batches) // workers), unit="batch") as progress:
+        for batch in mine:
+            yield batch
+            progress.advance(1)
