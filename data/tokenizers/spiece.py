@@ -1,4 +1,8 @@
-"""XLNet's tokenizer, id for id as the original."""
+"""XLNet's tokenizer, id for id as the original.
+
+`encode` runs SentencePiece itself, and the exports get the same rules as steps of the `tokenizers` library. Those
+cannot serve for both: the library's Unicode tables are older, and its steps here cover only unigram models.
+"""
 
 import base64
 import hashlib
@@ -15,6 +19,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 from xltune.data.tokenizers.spiece_schema import UNIGRAM, ModelProto, PieceKind
 from xltune.data.tokenizers.tokenizer import (
     SPECIAL_ROLES,
+    SURROGATE,
     Template,
     Tokenizer,
     normalizer_steps,
@@ -25,9 +30,9 @@ from xltune.processors.errors import CannotExpress, UserError
 
 _WORD_START = "▁"
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL_PIECES = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>")
-# The original splits pieces such as "2000," after encoding. A tokenizer.json avoids them by a lower score.
+# The original splits a piece such as "2000," in two after encoding. A tokenizer.json cannot, so there such pieces get
+# a score that is too low to be chosen.
 _NUMBER_PENALTY = 100.0
 
 
@@ -147,7 +152,7 @@ def _ends_a_number(piece: str) -> bool:
 
 
 def _decompose(run: re.Match[str]) -> str:
-    text = unicodedata.normalize("NFKD", _SURROGATE.sub("\ufffd", run.group()))  # Native code refuses surrogates.
+    text = unicodedata.normalize("NFKD", SURROGATE.sub("\ufffd", run.group()))
     return "".join(char for char in text if not unicodedata.combining(char))
 
 

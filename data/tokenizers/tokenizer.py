@@ -1,6 +1,7 @@
 """What every tokenizer gives."""
 
 import abc
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,8 +10,9 @@ import tokenizers
 from tokenizers import Regex, normalizers
 
 SPECIAL_ROLES = ("unk", "cls", "sep", "pad", "mask")
-_CASED_LETTER = r"[\p{Lu}\p{Ll}\p{Lt}]"
-_FINAL_SIGMA = rf"(?<={_CASED_LETTER})Σ(?![\p{{Lm}}'.:’]*{_CASED_LETTER})"
+SURROGATE = re.compile("[\ud800-\udfff]")  # half of a UTF-16 pair, which the native libraries refuse
+# Unicode's rule: a sigma after a cased letter and before none, not counting marks and apostrophes between them.
+_FINAL_SIGMA = r"[\p{Cased}&&\P{Case_Ignorable}]\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*+\p{Cased})"
 
 
 @dataclass(frozen=True)

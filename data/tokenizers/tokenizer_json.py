@@ -2,15 +2,13 @@
 
 import functools
 import hashlib
-import re
 from collections.abc import Sequence
 
 import tokenizers
 
-from xltune.data.tokenizers.tokenizer import SPECIAL_ROLES, Template, Tokenizer
+from xltune.data.tokenizers.tokenizer import SPECIAL_ROLES, SURROGATE, Template, Tokenizer
 from xltune.processors import UserError
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _WORD_STARTS = ("▁", "Ġ")  # a space, as SentencePiece and byte-level vocabularies spell it
 
 
@@ -40,7 +38,7 @@ class TokenizerJson(Tokenizer):
             self.pair = Template(tuple((part, int("B" in parts[: place + 1])) for place, part in enumerate(parts)))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        valid = [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in texts]  # or native code fails
+        valid = [text if text.isascii() else SURROGATE.sub("\ufffd", text) for text in texts]
         return [encoding.ids for encoding in self._native.encode_batch_fast(valid, add_special_tokens=False)]
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:

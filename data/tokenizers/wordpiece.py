@@ -1,15 +1,16 @@
 """BERT's tokenizer, id for id as the original.
 
-The `tokenizers` library's own BERT normaliser differs from the original (final sigma, private-use characters, its
-Unicode tables), so text is split into words here and only the matching of word pieces is native.
+The rules are written once, as steps of the `tokenizers` library, so training and the exports run the same ones. The
+library's ready-made BERT normaliser is not used: it differs from the original in the final sigma, in private-use
+characters and in its Unicode tables.
 """
 
 import hashlib
 import string
 import unicodedata
-from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
-from itertools import chain, filterfalse
+from collections.abc import Sequence
+from functools import cache, cached_property, reduce
+from itertools import chain, filterfalse, groupby
 from operator import iadd
 from typing import Any
 
@@ -18,6 +19,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from xltune.data.tokenizers.tokenizer import (
     SPECIAL_ROLES,
+    SURROGATE,
     Template,
     Tokenizer,
     normalizer_steps,
@@ -38,39 +40,10 @@ _CJK_IDEOGRAPHS = (
     (0x2A700, 0x2CEAF),
     (0x2F800, 0x2FA1F),
 )
-# Cleaning removes this character, so afterwards it can stand for a lone surrogate, which native code refuses.
-_UNMATCHABLE = "\ufffd"
-
-
-class _Translation(dict[int, str]):
-    """A table for `str.translate` that asks its rule once about each character."""
-
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self._rule = rule
-
-    def __missing__(self, code: int) -> str:
-        self[code] = self._rule(chr(code))
-        return self[code]
-
-
-def _clean(char: str) -> str:
-    category = unicodedata.category(char)
-    if char in "\t\n\r":
-        return " "
-    if category in ("Cc", "Cf") or char == _UNMATCHABLE:
-        return ""
-    if category == "Cs":
-        return _UNMATCHABLE
-    return f" {char} " if any(first <= ord(char) <= last for first, last in _CJK_IDEOGRAPHS) else char
-
-
-def _is_punctuation(char: str) -> bool:
-    return char in string.punctuation or unicodedata.category(char).startswith("P")
-
-
-_CLEAN = _Translation(_clean)
-_DROP_ACCENTS = _Translation(lambda char: "" if unicodedata.category(char) == "Mn" else char)
-_ISOLATE_PUNCTUATION = _Translation(lambda char: f" {char} " if _is_punctuation(char) else char)
+# Unicode keeps its punctuation, marks and controls in planes 0, 1 and 14.
+_CODE_POINTS = (range(0x20000), range(0xE0000, 0xE1000))
+# The library refuses a lone surrogate. This code point is no character, so its word is [UNK], as in the original.
+_NO_CHARACTER = "\U0010ffff"
 
 
 class WordPiece(Tokenizer):
@@ -101,26 +74,17 @@ class WordPiece(Tokenizer):
             self._ids_of, self._remembered_chars = {}, 0
         ids_of, rows = self._ids_of, [text.split(" ") for text in texts]
         new = list(set(filterfalse(ids_of.__contains__, chain.from_iterable(rows))))
-        encodings = self._encode_batch([self._spaced_words(run) for run in new], add_special_tokens=False)
+        valid = [run if run.isascii() else SURROGATE.sub(_NO_CHARACTER, run) for run in new]
+        encodings = self._native.encode_batch_fast(valid, add_special_tokens=False)
         ids_of.update(zip(new, (tuple(encoding.ids) for encoding in encodings), strict=True))
         self._remembered_chars += sum(map(len, new))
         return [reduce(iadd, map(ids_of.__getitem__, row), []) for row in rows]
 
     def as_library_tokenizer(self) -> tokenizers.Tokenizer:
-        return self._with_special_tokens(self._with_word_rules(_library_wordpiece(self._ids)))
+        return self._with_special_tokens(_library_wordpiece(self._ids, self.lower_case))
 
     def portable_rules(self) -> tuple[tokenizers.Tokenizer, dict[int, list[int]]]:
-        return self._with_word_rules(_library_wordpiece(self._entries())), {}
-
-    def _with_word_rules(self, native: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-        cleaning = [replacing(_LINE_BREAKS, " "), replacing(r"[\p{Cc}\p{Cf}\x{FFFD}]", "")]
-        uncasing = [normalizers.NFD(), replacing(r"\p{Mn}", ""), *python_lower_casing()] if self.lower_case else []
-        native.normalizer = normalizers.Sequence(cleaning + uncasing)
-        ideographs = "".join(f"{chr(first)}-{chr(last)}" for first, last in _CJK_IDEOGRAPHS)
-        alone = pre_tokenizers.Split(Regex(rf"[\p{{P}}$+<=>^`|~{ideographs}]"), "isolated")
-        native.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), alone])
-        native.decoder = decoders.WordPiece()
-        return native
+        return self._native, {}
 
     @classmethod
     def has_rules_of(cls, content: dict[str, Any]) -> bool:
@@ -151,30 +115,44 @@ class WordPiece(Tokenizer):
         return " ".join(self.tokens[index] for index in ids).replace(" ##", "")
 
     @cached_property
-    def _encode_batch(self) -> Callable[..., list[Any]]:
-        native = _library_wordpiece(self._entries())
-        native.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        return native.encode_batch_fast
-
-    def _entries(self) -> dict[str, int]:
+    def _native(self) -> tokenizers.Tokenizer:
         """The library wants ids without gaps, so a line that must never match gets a name that no word can have."""
-
-        def can_match(index: int, token: str) -> bool:
-            return self._ids[token] == index and token not in ("", "##") and _UNMATCHABLE not in token
-
-        return {token if can_match(index, token) else f" {index}": index for index, token in enumerate(self.tokens)}
-
-    def _spaced_words(self, text: str) -> str:
-        if text.isascii() and text.isalnum():
-            return text.lower() if self.lower_case else text
-        text = text.translate(_CLEAN)
-        if self.lower_case:
-            text = unicodedata.normalize("NFD", text.lower()).translate(_DROP_ACCENTS)
-        return " ".join(text.translate(_ISOLATE_PUNCTUATION).split())
+        entries = {
+            token if self._ids[token] == index and token not in ("", "##") else f" {index}": index
+            for index, token in enumerate(self.tokens)
+        }
+        return _library_wordpiece(entries, self.lower_case)
 
 
-def _library_wordpiece(ids: dict[str, int]) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer(models.WordPiece(ids, unk_token="[UNK]", max_input_chars_per_word=_MAX_WORD_LENGTH))
+def _library_wordpiece(ids: dict[str, int], lower_case: bool) -> tokenizers.Tokenizer:
+    """BERT's rules: clean the text, lower-case it without accents, split it into words, and match their pieces."""
+    native = tokenizers.Tokenizer(models.WordPiece(ids, unk_token="[UNK]", max_input_chars_per_word=_MAX_WORD_LENGTH))
+    steps = [replacing(_LINE_BREAKS, " "), replacing(f"[{_characters_of('Cc', 'Cf')}\ufffd]", "")]
+    if lower_case:
+        steps += [normalizers.NFD(), replacing(f"[{_characters_of('Mn')}]", ""), *python_lower_casing()]
+    native.normalizer = normalizers.Sequence(steps)
+    ascii_signs = "".join(f"\\{sign}" for sign in string.punctuation)  # BERT counts $, + and the like as punctuation
+    ideographs = "".join(_span(first, last) for first, last in _CJK_IDEOGRAPHS)
+    alone = pre_tokenizers.Split(Regex(f"[{ascii_signs}{_characters_of('P')}{ideographs}]"), "isolated")
+    native.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), alone])
+    native.decoder = decoders.WordPiece()
+    return native
+
+
+@cache
+def _characters_of(*categories: str) -> str:
+    """Those Unicode categories as the inside of a regular expression's [], by Python's tables as in the original."""
+    spans = []
+    for codes in _CODE_POINTS:
+        for is_wanted, run in groupby(codes, lambda code: unicodedata.category(chr(code)).startswith(categories)):
+            if is_wanted:
+                members = list(run)
+                spans.append(_span(members[0], members[-1]))
+    return "".join(spans)
+
+
+def _span(first: int, last: int) -> str:
+    return rf"\x{{{first:X}}}-\x{{{last:X}}}"
 
 
 def _read_tokens(vocab: bytes) -> list[str]:

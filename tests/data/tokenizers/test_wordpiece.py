@@ -101,3 +101,13 @@ def test_decoding_joins_pieces_and_keeps_only_the_separator_of_a_pair():
     tokenizer = WordPiece(b"[UNK]\n[CLS]\n[SEP]\ntea\n##pot\nlid", lower_case=True)
     assert tokenizer.decode([1, 3, 4, 0, 2, 5, 2]) == "teapot [UNK] [SEP] lid"
     assert tokenizer.decode([1, 9, 2]) == ""  # a spare row of the table has no token
+
+
+@pytest.mark.parametrize("lower_case", [False, True])
+def test_the_exported_rules_split_words_as_the_plain_form_around_every_sign_and_mark(lower_case):
+    native, _ = WordPiece("\n".join(TOKENS).encode(), lower_case=lower_case).portable_rules()
+    # The last text has characters whose category depends on the version of Unicode.
+    signs = [char for char in map(chr, range(0x3100)) if unicodedata.category(char) not in ("Lo", "Cn")]
+    for text in [*(f"a{sign}b aΣ{sign}b {sign}Σ a{sign}Σ" for sign in signs), "a\U0001171eb a\U000e0001b a\u1b4eb"]:
+        words = native.pre_tokenizer.pre_tokenize_str(native.normalizer.normalize_str(text))
+        assert [word for word, _ in words] == list(plain_words(text, lower_case)), ascii(text)
