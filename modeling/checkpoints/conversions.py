@@ -9,7 +9,8 @@ import re
 import huggingface_hub
 
 from xltune.modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE
-from xltune.modeling.checkpoints.snapshots import Listing, Snapshot, list_files
+from xltune.modeling.checkpoints.snapshots import Listing, Snapshot, cause_of, list_files
+from xltune.processors import UserError
 
 _BOT, _TITLE = "SFconvertbot", "Adding `safetensors` variant of this model"
 _PICKLE = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin")
@@ -32,6 +33,8 @@ def find_conversion(snapshot: Snapshot) -> Snapshot | None:
     wanted = pickles(snapshot.listing)
     for revision in _proposals(snapshot) if wanted and all(wanted.values()) else ():
         listing = list_files(snapshot.name, revision)
+        if listing.failure:
+            raise _search_failed(snapshot, listing.failure)
         if has_safetensors(listing) and pickles(listing) == wanted:
             converted = Snapshot.download(snapshot.name, revision)
             with contextlib.suppress(OSError):  # without it, the next call looks the conversion up again
@@ -50,13 +53,20 @@ def _proposals(snapshot: Snapshot) -> list[str]:
                 snapshot.name, discussion_type="pull_request", discussion_status="open"
             )
         )
-    except Exception:  # mirrors have no discussions
-        return []
+    except Exception as error:  # Which errors a failed request raises depends on the hub library's HTTP client.
+        raise _search_failed(snapshot, cause_of(error)) from None
     return [
         f"refs/pr/{discussion.num}"
         for discussion in discussions
         if discussion.title == _TITLE and (discussion.author == _BOT or snapshot.listing.is_private)
     ]
+
+
+def _search_failed(snapshot: Snapshot, cause: str) -> UserError:
+    return UserError(
+        f"{snapshot.name} has only pickled weights, and the search for their conversion to safetensors failed "
+        f"({cause}). Try again later, or name the conversion's pull request as --model_revision=refs/pr/N."
+    )
 
 
 def _reference(snapshot: Snapshot) -> str:

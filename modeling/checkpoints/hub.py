@@ -39,7 +39,7 @@ class HubModel:
 def cached_model(name: str, revision: str | None) -> HubModel | None:
     """The model in the local cache, if that has its weights and a vocabulary.
 
-    Only a folder that another program filled causes a network call, for the small files that it never asked for.
+    The hub is asked only for small files that the cache knows nothing of, as when another program filled it.
     """
     if not (snapshot := Snapshot.cached(name, revision)):
         return None
@@ -50,15 +50,15 @@ def cached_model(name: str, revision: str | None) -> HubModel | None:
         return None
 
     def without_waiting(file: str) -> str | None:
-        """The library would retry a dead connection for half a minute."""
+        """Fails at once if the hub gave no answer, where the library would retry for half a minute."""
         if not (snapshot.knows(file) or snapshot.listing.was_answered):
-            raise UserError("The hub cannot be reached.")
+            raise UserError(f"The hub cannot be reached ({snapshot.listing.failure}).")
         return snapshot.fetch(file)
 
     try:
         _fetch_small_files(config, without_waiting)
-    except UserError:
-        log.warning("The hub cannot be reached, so %s is used as it is cached. It may lack its own pooling.", name)
+    except UserError as error:
+        log.warning("%s is used as it is cached, and may lack its own pooling, prompt or languages. %s", name, error)
     return HubModel(snapshot, config, path)
 
 

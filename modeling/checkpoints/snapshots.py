@@ -22,11 +22,12 @@ class HubUnreachable(UserError):
 
 @dataclass(frozen=True)
 class Listing:
-    """What a server says of a commit. Mirrors may serve files by name only, and then `files` is empty."""
+    """What a server says of a commit. `files` is empty if it gave no list, as some mirrors do not."""
 
     files: dict[str, str | None]  # name to the hash of the content
     is_private: bool = False
     was_answered: bool = True
+    failure: str = ""  # why the request for the list failed
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Snapshot:
             raise UserError(
                 f"--init_checkpoint={name} is not a local path, and the hub has no {HUGGINGFACE_CONFIG} under that "
                 f"name{f' at --model_revision={revision}' if revision else ''}. Check the spelling, and that it is "
-                "a whole Transformers model rather than an adapter or a GGUF file."
+                f"a whole Transformers model rather than an adapter or a GGUF file. The hub is {constants.ENDPOINT}."
             )
         return cls(name, os.path.dirname(config))
 
@@ -91,7 +92,8 @@ def list_files(name: str, revision: str) -> Listing:
             name, revision=revision, files_metadata=True, timeout=_LISTING_SECONDS
         )
     except Exception as error:  # Which errors a failed request raises depends on the hub library's HTTP client.
-        return Listing({}, was_answered=isinstance(error, ValueError | KeyError) or _status(error) is not None)
+        was_answered = isinstance(error, ValueError | KeyError) or _status(error) is not None
+        return Listing({}, was_answered=was_answered, failure=cause_of(error))
     found = {file.rfilename: file.blob_id for file in info.siblings or ()}
     return Listing(found if HUGGINGFACE_CONFIG in found else {}, is_private=bool(info.private))
 
@@ -112,7 +114,7 @@ def _download(name: str, file: str, revision: str | None) -> str | None:
         # The status decides, because the library reports a mirror's plain 404 as a failure to connect.
         if _status(error) == 404 and not isinstance(error, errors.RepositoryNotFoundError):
             return None
-        kind = UserError if _status(error) else HubUnreachable
+        kind = UserError if _status(error) or _lacks_headers(error) else HubUnreachable
         raise kind(f"--init_checkpoint={name} is not a local path, and {_failure(error, file)}") from None
 
 
@@ -125,15 +127,34 @@ def _failure(error: Exception, file: str) -> str:
         )
     if status in (401, 403, 404):
         return (
-            f"the hub has no such model, or denies access to its {file} (status {status}). Check the spelling; "
+            f"the hub has no such model, or denies access to its {file} ({cause_of(error)}). Check the spelling; "
             "for a private model, set HF_TOKEN to a valid token."
         )
     if status:
-        return f"the hub answered with status {status} for its {file}. Try again later."
+        remedy = "Try again later"
+    elif _lacks_headers(error):
+        remedy = "Set HF_ENDPOINT to a server that sends the hub's X-Repo-Commit and ETag headers"
+    else:
+        remedy = f"Check the connection, any proxy, and that {constants.HF_HUB_CACHE} can be written to"
     return (
-        f"its {file} could not be fetched from the hub at {constants.ENDPOINT} ({type(error).__name__}). "
-        "Check the connection and the free disk space, or give a folder that holds the model."
+        f"its {file} could not be fetched from the hub at {constants.ENDPOINT} ({cause_of(error)}). "
+        f"{remedy}, or give a folder that holds the model."
     )
+
+
+def cause_of(error: BaseException) -> str:
+    """What went wrong first, in one line. The library wraps most failures in one error that blames the connection."""
+    if (response := getattr(error, "response", None)) is not None:
+        said = getattr(error, "server_message", None)
+        return " ".join(f"status {response.status_code}{f': {said}' if said else ''}".split())
+    if error.__cause__:
+        return cause_of(error.__cause__)
+    return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".:")
+
+
+def _lacks_headers(error: Exception) -> bool:
+    """Whether a server answered, but not as the hub does. A plain file server or a login page does that."""
+    return isinstance(error.__cause__, errors.FileMetadataError)
 
 
 def _status(error: Exception) -> int | None:

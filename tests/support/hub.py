@@ -22,6 +22,8 @@ class Hub(ThreadingHTTPServer):
         self.commits, self.refs, self.pulls, self.requests = {}, {}, [], []
         self.is_mirror = False  # no API, and a bare 404 for all that it lacks
         self.is_private = False
+        self.is_file_server = False  # it sends files without the hub's headers
+        self.failing = None  # a part of the paths that it refuses, the status, and its message
         self.gate = None  # the token that its files need
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -52,6 +54,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, urlsplit(self.path).path
         hub.requests.append((self.command, path))
+        if hub.failing and hub.failing[0] in path:
+            return self.answer(hub.failing[1], headers={"X-Error-Message": hub.failing[2]})
         if path.startswith("/api/") and hub.is_mirror:
             return self.answer(403)
         if path == f"/api/models/{NAME}/discussions":
@@ -72,6 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.fail(401, "GatedRepo")
         if file not in files:
             return self.fail(404, "EntryNotFound", {"X-Repo-Commit": commit})
+        if hub.is_file_server:
+            return self.answer(200, files[file])
         return self.answer(200, files[file], {"X-Repo-Commit": commit, "ETag": f'"{digest(files[file])}"'})
 
     do_HEAD = do_POST = do_GET

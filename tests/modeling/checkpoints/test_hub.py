@@ -220,7 +220,31 @@ def test_offline_only_cached_models_open(hub, model, monkeypatch):
 def test_a_hub_that_is_down_is_named(hub, monkeypatch):
     hub.stop()
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the library's attempts
-    with pytest.raises(UserError, match=f"could not be fetched from the hub at {hub.url}"):
+    with pytest.raises(UserError, match=f"could not be fetched from the hub at {hub.url} .*refused"):
+        locate(NAME)
+
+
+@pytest.mark.parametrize(("path", "status"), [("config.json", 403), (WEIGHTS, 500), ("discussions", 500), ("pr", 400)])
+def test_a_refusal_is_given_with_the_servers_own_words(hub, model, monkeypatch, path, status):
+    hub.commit(model if "." in path else pickled(model))
+    hub.pull_request(pickled(model) | model)
+    hub.failing = path, status, "Ask the help desk"
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    with pytest.raises(UserError, match=f"status {status}: Ask the help desk"):
+        locate(NAME)
+
+
+def test_a_plain_file_server_is_told_from_a_hub_that_is_down(hub, model):
+    hub.commit(model)
+    hub.is_mirror = hub.is_file_server = True
+    with pytest.raises(UserError, match="Set HF_ENDPOINT to a server that sends the hub's X-Repo-Commit and ETag"):
+        locate(NAME)
+
+
+def test_a_cache_that_cannot_be_written_is_named(hub, model, tmp_path):
+    hub.commit(model)
+    (tmp_path / "cache").write_text("a file")
+    with pytest.raises(UserError, match=r"Error: .*cache"):
         locate(NAME)
 
 
@@ -234,7 +258,7 @@ def test_a_model_that_another_program_cached_gets_its_pooling_or_a_warning(hub, 
         hub.stop()
         monkeypatch.setattr(time, "sleep", lambda seconds: pytest.fail("waited for the hub"))
     assert locate(NAME).own_pooling.unit_length is not is_down
-    assert ("used as it is cached" in caplog.text) is is_down
+    assert ("used as it is cached" in caplog.text and "refused" in caplog.text) is is_down
 
 
 def test_a_run_records_its_commit_and_resumes_from_it_after_main_has_moved(hub, model, tmp_path):
