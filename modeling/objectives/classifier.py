@@ -84,7 +84,7 @@ class Classifier:
         if head.scale != 1 or head.offsets:
             logits = logits * head.scale + (head.offsets or 0.0)
         if head.ngrams:
-            logits += ngram_logits(weights, batch)
+            logits += ngram_logits(weights, batch, padded=mode.padded)
         outputs = {"logits": logits, "pooled": pooled}
         if "label_ids" in batch:
             outputs["loss"] = kind.loss(tf, logits, kind.dense_targets(tf, batch["label_ids"], head.outputs))

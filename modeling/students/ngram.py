@@ -27,4 +27,4 @@ class NGram(Student):
         return marked(ngram_specs(self.count, self.hidden_size), role="encoder")
 
     def pooled(self, weights: Tensors, batch: Tensors, mode: Mode) -> tf.Tensor:
-        return ngram_logits(weights, batch)
+        return ngram_logits(weights, batch, padded=mode.padded)

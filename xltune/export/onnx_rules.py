@@ -97,7 +97,7 @@ def _strided_slice(graph: Graph, op: tf.Operation, x: Value, begin: Value, end: 
         return graph.add("Gather", values, entry) if isinstance(values, str) else values[entry]
 
     new, numbers, ellipsis = map(entries_with, ("new_axis", "shrink_axis", "ellipsis"))
-    axis = 0  # it counts in the result, where the new axes are still to be added
+    axis = 0  # in the result; `old_axis` is the same one in `x`, which gets its new axes only at the end
     new_axes: list[int] = []
     for entry in range(len(strides)):
         old_axis = axis - len(new_axes)
@@ -181,12 +181,13 @@ def _lstm(graph: Graph, gates: Value, recurrent: np.ndarray) -> str:
     return graph.add("Squeeze", states, [1])
 
 
-def _lookup(graph: Graph, keys: Value, known: np.ndarray) -> str:
+def _lookup(graph: Graph, keys: Value, known: np.ndarray, padded: bool) -> str:
+    """ONNX has a hash table, so it needs neither of TensorFlow's two searches."""
     rows = list(range(len(known)))
     return graph.add("ai.onnx.ml:LabelEncoder", keys, keys_int64s=known.tolist(), values_int64s=rows, default_int64=-1)
 
 
-# These take the graph and the primitive's arguments.
+# The rule for a primitive takes the graph and the arguments of the primitive's function.
 PRIMITIVES: dict[str, Rule] = {
     "layer_norm": lambda graph, x, gamma, beta, epsilon: graph.add(
         "LayerNormalization", x, gamma, beta, epsilon=float(epsilon)
