@@ -20,7 +20,7 @@ _OTHER_TEXTS = 2000  # how far back a wrong second segment may come from
 class Segments:
     first: list[int]
     second: list[int]  # empty if the text has no sentence break to cut at
-    unrelated: bool
+    unrelated: bool  # whether `second` is from another text
 
 
 def segments(
@@ -74,16 +74,17 @@ def _stretch(text: list[int], wanted: int, room: int, ends: set[int], rng: np.ra
 
 
 class Masker:
-    """Hides whole words. Of the chosen tokens 80% become [MASK], 10% a random token, and 10% stay."""
+    """Hides whole words, but no prompt. Of the chosen tokens 80% become [MASK], 10% a random token, and 10% stay."""
 
     def __init__(self, tokenizer: Tokenizer, *, probability: float, most: int, seed: int) -> None:
         if (mask_id := tokenizer.id_of("mask")) is None:
             raise UserError("The vocabulary has no [MASK] token, which --do_pretrain needs. Add one to it.")
-        self._mask_id, self._special_ids = mask_id, tokenizer.pair.special_ids
+        self._mask_id, self._is_text = mask_id, tokenizer.is_text
         self._probability, self.most, self._seed = probability, most, seed
         self._continues = np.array(tokenizer.continues_word())
 
     def budget(self, lengths: np.ndarray) -> np.ndarray:
+        """The most tokens to hide in examples of these lengths."""
         return np.clip(np.round(lengths * self._probability), 1, self.most).astype(np.int32)
 
     def mask(self, batch: Batch, rows: np.ndarray, passes: np.ndarray) -> None:
@@ -104,7 +105,7 @@ class Masker:
         batch.update(zip(MASK_FEATURES, (positions, targets, weights), strict=True))
 
     def _choose(self, ids: np.ndarray, budget: int, rng: np.random.Generator) -> np.ndarray:
-        special = np.isin(ids, self._special_ids)
+        special = ~self._is_text(ids)
         opens = ~self._continues[ids] | np.roll(special, 1)
         edges = [*np.flatnonzero(opens).tolist(), len(ids)]
         words = [range(start, end) for start, end in itertools.pairwise(edges) if not special[start]]

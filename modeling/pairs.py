@@ -27,8 +27,9 @@ class Product:
         width = ids.shape[1] or tf.shape(ids)[1]
         _, before, sizes = measure(batch, self.single, self.pair)
         starts = before + tf.cumsum(sizes, 1, exclusive=True)
-        # [B, 2, L]: where each position lies relative to its text, and in the template, whose text is one part.
-        lead, size = _specials_before(self.single, "A"), sizes[..., None]
+        # For each position of the new examples, [B, 2, L]: `offsets` is its distance from the start of the text, and
+        # `parts` is the part of the template that it holds. The whole text is one part, the one at `lead`.
+        lead, size = self.single.text_start, sizes[..., None]
         offsets = tf.range(width) - lead + 0 * size
         parts = tf.minimum(
             lead + tf.minimum(offsets, 0) + tf.maximum(offsets - size + 1, 0), len(self.single.parts) - 1
@@ -41,11 +42,15 @@ class Product:
             "lengths": tf.reshape(sizes, [-1]) + len(self.single.special_ids),
         }
         vectors = tf.reshape(network.pooled(weights, apart, mode), [-1, 2, network.width])
-        return vectors[:, 0] * vectors[:, 1] * math.sqrt(network.width)  # of a length near 1 again
+        return vectors[:, 0] * vectors[:, 1] * math.sqrt(network.width)  # which brings its length back near 1
 
 
 def measure(batch: Tensors, single: Template, pair: Template) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Each example's special tokens [B]; and for its two texts [B, 2], the special tokens before and the size."""
+    """Where the texts lie in each example. A prompt counts as special tokens.
+
+    Gives the number of special tokens [B], how many of them come before each of the two texts [B, 2], and the number
+    of tokens in each text [B, 2].
+    """
     segment, width = dict(pair.parts)["B"], batch["input_ids"].shape[1] or tf.shape(batch["input_ids"])[1]
     in_segment = tf.equal(batch["segment_ids"], segment) & tf.sequence_mask(batch["lengths"], width)
     specials_in_segment = sum(isinstance(part, int) and other == segment for part, other in pair.parts)

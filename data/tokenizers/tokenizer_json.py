@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import json
 from collections.abc import Sequence
 
 import tokenizers
+from tokenizers import normalizers, pre_tokenizers
 
-from xltune.data.tokenizers.tokenizer import SPECIAL_ROLES, SURROGATE, Template, Tokenizer
+from xltune.data.tokenizers.tokenizer import PROMPT_PIECE, SPECIAL_ROLES, SURROGATE, Template, Tokenizer
 from xltune.processors import UserError
 
 _WORD_STARTS = ("▁", "Ġ")  # a space, as SentencePiece and byte-level vocabularies spell it
@@ -26,7 +28,7 @@ class TokenizerJson(Tokenizer):
         self.special_tokens = {
             role: token
             for role in SPECIAL_ROLES
-            for token in (f"<{role}>", f"[{role.upper()}]")  # of the two, MPNet uses the latter
+            for token in (f"<{role}>", f"[{role.upper()}]")  # MPNet has <unk> and [UNK], and uses the latter
             if self._native.token_to_id(token) is not None
         }
         self.single, self.pair = self._template(None), self._template("b")
@@ -36,6 +38,22 @@ class TokenizerJson(Tokenizer):
         if not self.marks_segments:  # Records mark the second text all the same, since students need to tell it.
             parts = [part for part, _ in self.pair.parts]
             self.pair = Template(tuple((part, int("B" in parts[: place + 1])) for place, part in enumerate(parts)))
+        if PROMPT_PIECE.encode() in vocabulary:  # an export, whose templates have the prompt already
+            self.prompt_ids = tuple(json.loads(vocabulary)["post_processor"]["special_tokens"][PROMPT_PIECE]["ids"])
+
+    def with_prompt(self, prompt: str) -> Tokenizer:
+        if self.prompt_ids or not prompt:
+            return self
+        prompted = super().with_prompt(prompt)
+        assert isinstance(prompted, TokenizerJson)
+        native = tokenizers.Tokenizer.from_str(self._native.to_str())  # a copy, since `_load` shares its result
+        if prompt.endswith(" ") and isinstance(words := native.pre_tokenizer, pre_tokenizers.ByteLevel):
+            # Here "word" and " word" are different tokens, and the text after the prompt starts with the second.
+            space = [] if words.add_prefix_space else [normalizers.Prepend(" ")]
+            native.normalizer = normalizers.Sequence([*filter(None, [native.normalizer]), *space])
+        native.post_processor = prompted._library_templates()
+        prompted._native = native
+        return prompted
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         valid = [text if text.isascii() else SURROGATE.sub("\ufffd", text) for text in texts]
@@ -73,7 +91,7 @@ def _load(content: bytes) -> tuple[tokenizers.Tokenizer, list[str]]:
         native = tokenizers.Tokenizer.from_buffer(content)
     except ValueError as error:
         raise UserError(f"The tokenizers library cannot read it: {error}") from None
-    native.no_padding()  # lengths are the run's business
+    native.no_padding()  # the run pads and truncates by its own flags
     native.no_truncation()
     size = max(native.get_vocab().values(), default=-1) + 1
     return native, [native.id_to_token(index) or "" for index in range(size)]

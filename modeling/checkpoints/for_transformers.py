@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.data.tokenizers.tokenizer import PROMPT_PIECE, Tokenizer
 from xltune.modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, huggingface_content, json_bytes
 from xltune.modeling.checkpoints.safetensors_files import WEIGHTS_FILE
 from xltune.modeling.checkpoints.sentence_transformers import module_files
@@ -25,6 +25,7 @@ def write_huggingface(
     weights: Mapping[str, np.ndarray],
     tokenizer: Tokenizer,
     max_seq_length: int,
+    prompt: str = "",
     labels: Sequence[str] = (),
     problem_type: str | None = None,
 ) -> None:
@@ -33,6 +34,8 @@ def write_huggingface(
     `weights` has TF1 names, and any classifier head is in no task's scope. Other variables, such as optimiser slots,
     are left out. `labels` may be empty, as for regression. Transformers' classes have only the family's own pooling,
     so with another the folder is a sentence-transformers model whose last module is the head.
+
+    `prompt` is the text of the tokenizer's prompt. The tokenizer.json adds it, so the folder's users do not.
     """
     family, contents = FAMILIES[config.family], {}
     form, (kernel, bias) = family.huggingface, family.head_names()
@@ -51,10 +54,11 @@ def write_huggingface(
     tensors |= _tensors(config, weights, bias in weights)
     classes = (name for weight, name in form.head_classes.items() if weight in weights)
     options |= {"architectures": [next(classes, form.encoder_class)], "pad_token_id": tokenizer.id_of("pad") or 0}
+    tokenizer_options = _tokenizer_options(config, tokenizer, max_seq_length, "id2label" in options)
     contents |= {
         HUGGINGFACE_CONFIG: json_bytes(options | huggingface_content(config) | more_options),
         WEIGHTS_FILE: safetensors.numpy.save(tensors, metadata={"format": "pt"}),
-        TOKENIZER_CONFIG: json_bytes(_tokenizer_options(config, tokenizer, max_seq_length, "id2label" in options)),
+        TOKENIZER_CONFIG: json_bytes(tokenizer_options | ({PROMPT_PIECE: prompt} if prompt else {})),
         tokenizer.file_name: tokenizer.vocabulary,
         TOKENIZER_FILE: tokenizer.as_library_tokenizer().to_str().encode(),
     }

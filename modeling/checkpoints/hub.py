@@ -2,23 +2,21 @@
 
 import logging
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from xltune.modeling.checkpoints.casing import choose_casing
 from xltune.modeling.checkpoints.config_files import HUGGINGFACE_CONFIG, ConfigFile, build_config, read_config_file
 from xltune.modeling.checkpoints.conversions import cached_conversion, find_conversion, has_safetensors, pickles
+from xltune.modeling.checkpoints.declarations import read_declarations
 from xltune.modeling.checkpoints.safetensors_files import INDEX_FILE, WEIGHTS_FILE, shard_names
-from xltune.modeling.checkpoints.sentence_transformers import read_own_pooling
+from xltune.modeling.checkpoints.sentence_transformers import FindFile, read_own_pooling
 from xltune.modeling.checkpoints.snapshots import Snapshot
 from xltune.modeling.checkpoints.suggestions import nearest_model
 from xltune.modeling.checkpoints.vocabulary import TOKENIZER_CONFIG, TOKENIZER_FILE, check_size, choose_vocabulary
 from xltune.processors import UserError, files
 
 log = logging.getLogger("xltune.model")
-
-Fetch = Callable[[str], str | None]  # a file's name to its local path, if the model has it
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class HubModel:
 
     snapshot: Snapshot
     config: ConfigFile
-    weights_path: str  # or that of the index of their shards; a conversion's lie in another commit's folder
+    weights_path: str  # of the weights or their shards' index. Converted weights lie in another commit's folder
 
     def describe(self) -> dict[str, str]:
         """What a run records of it."""
@@ -96,13 +94,14 @@ def _read_config(snapshot: Snapshot) -> ConfigFile:
     return config
 
 
-def _fetch_small_files(config: ConfigFile, fetch: Fetch) -> None:
-    """The tokenizer, and what sentence-transformers adds."""
+def _fetch_small_files(config: ConfigFile, fetch: FindFile) -> None:
+    """The tokenizer, the card, and what sentence-transformers adds."""
     fetch(TOKENIZER_CONFIG)
     if not (fetch(TOKENIZER_FILE) and config.family.vocabulary_file == TOKENIZER_FILE):
         for kind in config.family.tokenizers:
             fetch(kind.file_name)
     read_own_pooling(fetch, config.content.get("id2label"))
+    read_declarations(fetch)
 
 
 def _check_small_files(snapshot: Snapshot, config: ConfigFile) -> None:
@@ -117,7 +116,7 @@ def _check_small_files(snapshot: Snapshot, config: ConfigFile) -> None:
         raise _refusal(snapshot, f"{snapshot.name} cannot be used as it is. {error}") from None
 
 
-def _weights(fetch: Fetch) -> str | None:
+def _weights(fetch: FindFile) -> str | None:
     if path := fetch(WEIGHTS_FILE):
         return path
     index = fetch(INDEX_FILE)

@@ -13,6 +13,7 @@ from xltune.modeling.checkpoints.config_files import (
     family_of,
     read_config_file,
 )
+from xltune.modeling.checkpoints.declarations import Declarations, read_declarations
 from xltune.modeling.checkpoints.sentence_transformers import OwnPooling, read_head, read_own_pooling
 from xltune.modeling.checkpoints.sources import Source, open_source
 from xltune.modeling.checkpoints.vocabulary import check_size, choose_vocabulary
@@ -32,6 +33,7 @@ class Pretrained:
     lower_case: bool
     weights: Weights | None  # None for random weights
     own_pooling: OwnPooling
+    declared: Declarations = field(default_factory=Declarations)
     labels: tuple[str, ...] | None = None  # of a Hugging Face classifier that names them
     problem_type: str | None = None
     hub: dict[str, str] | None = None  # its name and commit, if it is from there
@@ -83,6 +85,10 @@ def locate(
             config = replace(config, pooling=own_pooling.tokens, unit_length=own_pooling.unit_length)
             weights = _with_head(source.weights, found, own_pooling.head_path)
     head = beside.content if beside and weights and found.head_names()[1] in weights else {}
+    declared = Declarations()
+    if source and source.is_huggingface:
+        name = source.on_hub.snapshot.name if source.on_hub else ""
+        declared = read_declarations(partial(files.file_in, source.folder), name, has_head=bool(head))
     return Pretrained(
         config=config,
         vocabulary=vocabulary.tokenizer.vocabulary,
@@ -91,6 +97,7 @@ def locate(
         lower_case=lower_case,
         weights=weights,
         own_pooling=own_pooling,
+        declared=declared,
         labels=_label_names(head.get("id2label")),
         problem_type=head.get("problem_type"),
         hub=source.on_hub.describe() if source and source.on_hub else None,
@@ -98,7 +105,7 @@ def locate(
 
 
 def own_pooling_of(config: Network) -> OwnPooling:
-    """That of a model which was trained here."""
+    """How a model that xltune trained embeds a text: as its config pools."""
     if isinstance(config, Encoder) and config.pooling != "family":
         return OwnPooling(tokens="cls" if config.pooling == "cls" else "mean", unit_length=config.unit_length)
     return OwnPooling()

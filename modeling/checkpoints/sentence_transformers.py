@@ -14,6 +14,7 @@ from xltune.modeling.network import Encoder
 from xltune.processors import UserError, files
 
 _MODULES, _SETTINGS = "modules.json", "sentence_bert_config.json"
+_PROMPTS = "config_sentence_transformers.json"
 _NO_ACTIVATION = "torch.nn.modules.linear.Identity"
 _MODE_KEYS = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens"}
 
@@ -28,7 +29,7 @@ class OwnPooling:
     tokens: Literal["cls", "mean"] = "mean"
     unit_length: bool = False
     max_length: int | None = None
-    unsupported: str | None = None  # what else it does, because of which its own embeddings cannot be made here
+    unsupported: str | None = None  # a step of its embedding that xltune lacks, such as "pools by max"
     head_path: str | None = None  # the weights of a linear classifier on top
 
 
@@ -48,14 +49,16 @@ def read_own_pooling(find: FindFile, id2label: object) -> OwnPooling:
         if is_linear and dense.get("out_features") == len(id2label):
             head_path = find(f"{folders[-1]}/{WEIGHTS_FILE}")
     steps, settings = kinds[1 : -1 if head_path else None], options(_SETTINGS)
-    mode = _pooling_mode(options(f"{folders[1]}/config.json")) if steps[:1] == ["Pooling"] else "nothing"
-    unsupported = None
+    pooling = options(f"{folders[1]}/config.json") if steps[:1] == ["Pooling"] else {}
+    mode, unsupported = _pooling_mode(pooling), None
     if steps not in (["Pooling"], ["Pooling", "Normalize"]):
         unsupported = f"has the modules {', '.join(kinds)}"
     elif mode not in _MODE_KEYS:
         unsupported = f"pools by {mode}"
     elif settings.get("do_lower_case"):
         unsupported = "lower-cases its text outside its tokenizer"
+    elif pooling.get("include_prompt") is False and read_default_prompt(find):
+        unsupported = "leaves its prompt out of its pooling"
     length = settings.get("max_seq_length")
     return OwnPooling(
         tokens="cls" if mode == "cls" else "mean",
@@ -64,6 +67,16 @@ def read_own_pooling(find: FindFile, id2label: object) -> OwnPooling:
         unsupported=unsupported,
         head_path=None if unsupported else head_path,
     )
+
+
+def read_default_prompt(find: FindFile) -> str:
+    """The prompt that sentence-transformers puts before a text unless it is asked for another. Empty if none."""
+    if not (path := find(_PROMPTS)) or (name := (config := files.read_json(path)).get("default_prompt_name")) is None:
+        return ""
+    prompts = config.get("prompts")
+    if not (isinstance(prompts, dict) and isinstance(prompt := prompts.get(str(name)), str)):
+        raise UserError(f"{path} has the default_prompt_name {name!r}, but no such text among its prompts. Add it.")
+    return prompt
 
 
 def read_head(path: str) -> tuple[np.ndarray, np.ndarray]:

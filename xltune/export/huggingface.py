@@ -55,8 +55,13 @@ def export_encoder(folder: str, backbone: Backbone, weights: Mapping[str, np.nda
 
 
 def _write(folder: str, backbone: Backbone, weights: Mapping[str, np.ndarray], **head: Any) -> None:
-    config, length = backbone.config, backbone.max_seq_length
-    assert isinstance(config, Encoder)
+    assert isinstance(backbone.config, Encoder)
     write_huggingface(
-        folder, config=config, weights=weights, tokenizer=backbone.tokenizer, max_seq_length=length, **head
+        folder,
+        config=backbone.config,
+        weights=weights,
+        tokenizer=backbone.tokenizer,
+        max_seq_length=backbone.max_seq_length,
+        prompt=backbone.prompt,
+        **head,
     )

@@ -59,8 +59,11 @@ class Origin:
         return files.read_stamp(files.join(files.folder_of(self.weights.path), "config.json")) if self.weights else {}
 
 
-def open_origin(path: str | None, flags: ModelFlags) -> Origin:
-    """The model at `path`, or random weights without one, as the flags modify it."""
+def open_origin(path: str | None, flags: ModelFlags, prompt: str | None = None) -> Origin:
+    """The model at `path`, or random weights without one, as the flags modify it.
+
+    `prompt` replaces the one that the model declares. A resumed run gives the one that it began with.
+    """
     prefix = prefix_of(path) if path else None
     if flags.model_revision and (not path or prefix or files.exists(os.path.expanduser(path))):
         raise UserError("--model_revision is for an --init_checkpoint that names a hub model. Leave it out.")
@@ -88,6 +91,8 @@ def open_origin(path: str | None, flags: ModelFlags) -> Origin:
         lower_case=found.lower_case,
         own_pooling=found.own_pooling,
         max_seq_length=trained_length or min(128, found.config.max_length or 128),
+        prompt=found.declared.prompt if prompt is None else prompt,
+        languages=found.declared.languages,
     )
     kinds: dict[str | None, Kind] = {"regression": "regression", "multi_label_classification": "multilabel"}
     kind = kinds.get(found.problem_type)

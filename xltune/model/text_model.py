@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xltune.data.features import Featurizer, Truncation
+from xltune.data.records import read_chunks
 from xltune.data.records.tokens import TokenSchema
 from xltune.data.tokenizers.tokenizer import Tokenizer
 from xltune.modeling.checkpoints import OwnPooling, config_file_content, own_pooling_of
@@ -45,10 +46,18 @@ class Backbone:
     truncation: Truncation = "head"
     own_pooling: OwnPooling = field(default=OwnPooling(), compare=False)  # `config` says how it pools now
     max_text_length: int | None = None  # the tokens that windows or n-grams cover, if there are any
+    prompt: str = ""  # put before each example's text, as the model was trained
+    languages: tuple[str, ...] = field(default=(), compare=False)  # as its card names them; a run does not store them
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return self.tokenizer_class(self.vocabulary, lower_case=self.lower_case)
+        return self.tokenizer_class(self.vocabulary, lower_case=self.lower_case).with_prompt(self.prompt)
+
+    @property
+    def declared_length(self) -> int | None:
+        """The most tokens that a sentence-transformers model says it reads, within the positions that it has."""
+        length = self.own_pooling.max_length
+        return length and min(length, self.config.max_length or length)
 
     @property
     def record_length(self) -> int:
@@ -96,6 +105,14 @@ class Backbone:
     def without_windows(self) -> "Backbone":
         return dataclasses.replace(self, truncation="head", max_text_length=None) if self.max_text_length else self
 
+    def reading_like(self, records_path: str) -> "Backbone":
+        """Without its prompt if these ready records lack it, so that it later reads texts as it was trained to."""
+        if not self.prompt or (chunk := next(read_chunks(records_path, ("input_ids",)), None)) is None:
+            return self
+        opening = self.tokenizer.single.special_ids[: self.tokenizer.single.text_start]
+        has_prompt = chunk.require("input_ids").values[: len(opening)].tolist() == opening
+        return self if has_prompt else dataclasses.replace(self, prompt="")
+
     @cached_property
     def featurizer(self) -> Featurizer:
         return Featurizer(self.tokenizer, self.family.layout, self.max_seq_length, self.truncation, self.record_length)
@@ -142,6 +159,7 @@ class Backbone:
             "vocabulary_sha256": hashlib.sha256(self.vocabulary).hexdigest(),
             **{name: getattr(self, name) for name in ("lower_case", "max_seq_length", "truncation")},
             **({"max_text_length": self.max_text_length} if self.max_text_length else {}),
+            **({"prompt": self.prompt} if self.prompt else {}),
         }
 
     def write_files(self, folder: str) -> None:
@@ -172,6 +190,7 @@ class Backbone:
             tokenizer_class=next(kind for kind in family.tokenizers if kind.file_name == file_name),
             vocabulary=vocabulary,
             max_text_length=description.get("max_text_length"),
+            prompt=description.get("prompt", ""),
             **{name: description[name] for name in ("lower_case", "max_seq_length", "truncation")},
         )
 

@@ -14,6 +14,7 @@ from tests.support import read_json
 from tests.support.hub import NAME, Hub
 from tests.support.reviews import reviews, run, saved
 from xltune.modeling.checkpoints import locate
+from xltune.modeling.checkpoints.declarations import Declarations
 from xltune.modeling.checkpoints.suggestions import nearest_model
 from xltune.processors import UserError
 
@@ -89,9 +90,10 @@ def assert_opens_from_the_cache(hub, files, **options):
 
 @pytest.mark.parametrize("is_mirror", [False, True])
 def test_only_needed_files_are_fetched_and_only_once(hub, model, is_mirror):
-    hub.is_mirror, commit = is_mirror, hub.commit(model | {PICKLE: b"", "README.md": b""})
+    hub.is_mirror, commit = is_mirror, hub.commit(model | {PICKLE: b"", "README.md": b"A card."})
     assert locate(NAME).hub == {"name": NAME, "commit": commit}
-    assert hub.downloads == ["config.json", "tokenizer_config.json", "tokenizer.json", "vocab.txt", WEIGHTS]
+    tokenizer = ["tokenizer_config.json", "tokenizer.json", "vocab.txt"]
+    assert hub.downloads == ["config.json", *tokenizer, "README.md", WEIGHTS]
     assert_opens_from_the_cache(hub, model)
 
 
@@ -146,6 +148,14 @@ def test_a_model_without_a_vocabulary_takes_the_users(hub, model, golden):
 )
 def test_the_nearest_model_keeps_language_length_and_family(name, config, expected):
     assert nearest_model(name, config).endswith(expected)
+
+
+def test_the_prompt_and_the_languages_come_with_a_download(hub, model):
+    prompts = {"prompts": {"a": "the ", "b": "old "}, "default_prompt_name": "b"}
+    card = b"---\nlanguage: de\n---\n"
+    hub.commit(model | {"README.md": card, "config_sentence_transformers.json": json.dumps(prompts).encode()})
+    assert locate(NAME).declared == Declarations("old ", ("de",))
+    assert_opens_from_the_cache(hub, model)
 
 
 def test_each_revision_has_its_own_weights(hub, model):

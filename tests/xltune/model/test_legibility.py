@@ -1,3 +1,5 @@
+import dataclasses
+
 import pandas as pd
 import pytest
 import tokenizers
@@ -11,8 +13,10 @@ from xltune.data.store import Store
 from xltune.data.tokenizers.spiece import SentencePiece
 from xltune.data.tokenizers.tokenizer_json import TokenizerJson
 from xltune.data.tokenizers.wordpiece import WordPiece
-from xltune.model.legibility import Legibility, legibility, vocabulary_warnings
+from xltune.model.legibility import Legibility, can_read, legibility, vocabulary_warnings
+from xltune.model.opening import open_origin
 from xltune.processors import Example
+from xltune.settings.groups import ModelFlags
 
 MULTILINGUAL = "--init_checkpoint=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -29,6 +33,12 @@ def byte_level(*texts):
     native.train_from_iterator(texts, trainers.BpeTrainer(special_tokens=["<s>", "</s>"], initial_alphabet=alphabet))
     native.post_processor = processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
     return TokenizerJson(native.to_str().encode())
+
+
+def model_with(tokenizer, *languages):
+    backbone = open_origin(str(GOLDEN / "bert/pretrained"), ModelFlags()).backbone
+    reading = {"vocabulary": tokenizer.vocabulary, "lower_case": tokenizer.lower_case, "languages": languages}
+    return dataclasses.replace(backbone, tokenizer_class=type(tokenizer), **reading)
 
 
 def store_of(tokenizer, *texts):
@@ -55,9 +65,25 @@ def test_every_kind_of_vocabulary_is_warned_of_for_chinese_but_not_for_english()
     english = list(reviews(20)["text"])
     spiece = SentencePiece((GOLDEN / "xlnet/pretrained/spiece.model").read_bytes(), lower_case=False)
     for tokenizer, finding in [(spiece, "are <unk>"), (byte_level(*english), "100% of its tokens are single letters")]:
-        assert vocabulary_warnings(tokenizer, store_of(tokenizer, *english, "a lovely café 😍"), "dev") == []
-        (warning,) = vocabulary_warnings(tokenizer, store_of(tokenizer, "房间很干净"), "dev")
+        assert (
+            vocabulary_warnings(model_with(tokenizer), store_of(tokenizer, *english, "a lovely café 😍"), "dev") == []
+        )
+        (warning,) = vocabulary_warnings(model_with(tokenizer), store_of(tokenizer, "房间很干净"), "dev")
         assert finding in warning and MULTILINGUAL in warning
+
+
+def test_an_english_model_is_warned_of_for_other_languages_in_its_alphabet():
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    words = ["the", "is", "of", "my", "parcel", "late", "red", "lamp"]
+    tokenizer = wordpiece(*words, *letters, *(f"##{letter}" for letter in letters))
+    english = ["My parcel is late", "red lamp", "The pharmacokinetics of ibuprofen"]
+    german, french = ["Mein Paket ist noch nicht angekommen"], ["Mon colis est arrivé très tard"]
+    model = model_with(tokenizer, "en")
+    assert can_read(model, english) and can_read(model, 3 * english + german) and can_read(model, [])
+    assert not can_read(model, german) and not can_read(model, french) and not can_read(model, ["好"])
+    assert can_read(model_with(tokenizer, "en", "de"), german) and can_read(model_with(tokenizer), german)
+    (warning,) = vocabulary_warnings(model, store_of(tokenizer, "das rote Licht", "red lamp"), "train")
+    assert "only English, and 60% of the train text" in warning and MULTILINGUAL in warning
 
 
 def test_the_sample_spans_a_sorted_file():
