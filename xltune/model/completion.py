@@ -23,9 +23,14 @@ def backbone_of(plan: Plan, opened: Opened) -> Backbone:
     """Ready records that are padded bring their own length, unless a flag or the folder's run gives one."""
     settings, backbone = plan.settings, (opened.selected or opened.origin).backbone
     named = [flag for flag in ("train_records", "dev_records", "pretrain_records") if flag in settings.given]
-    if not named or settings.model.max_seq_length or (plan.source and plan.source.is_own_run):
+    if not named or (plan.source and plan.source.is_own_run):
         return backbone
-    length = padded_length(files.expand(settings.given[named[0]], f"--{named[0]}")[0])
+    path = files.expand(settings.given[named[0]], f"--{named[0]}")[0]
+    if settings.starts_training and named[0] != "dev_records":
+        backbone = backbone.reading_like(path)
+    if settings.model.max_seq_length:
+        return backbone
+    length = padded_length(path)
     if backbone.max_text_length:  # a record is then a whole text, not one window
         widened = max(length or 0, backbone.max_text_length)
         return backbone if settings.model.max_text_length else with_flags(backbone, ModelFlags(max_text_length=widened))

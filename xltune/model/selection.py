@@ -36,7 +36,7 @@ def open_source(source: ModelSource) -> Opened:
         folder = RunFolder(str(source.path))
         origin = run_origin(folder, folder.checkpoints.newest(), source.flags)
     else:
-        origin = open_origin(source.path, source.flags)
+        origin = open_origin(source.path, source.flags, source.prompt)
     if not source.selection:
         return Opened(origin, None)
     origin = as_chosen(origin, source.flags)

@@ -35,7 +35,7 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
     found = inspect_corpus(corpus, max_seq_length=featurizer.record_length, count_tokens=count_tokens)
     for split, examples in corpus.splits.items():
         sample = sample_of(examples, found["splits"][split]["examples"], featurizer)
-        found["warnings"] += vocabulary_warnings(featurizer.tokenizer, sample, split)
+        found["warnings"] += vocabulary_warnings(origin.backbone, sample, split)
     return found
 
 

@@ -185,7 +185,7 @@ def _warn(plan: Plan, training: Training, origin: Origin) -> None:
         for warning in data_warnings(corpus, standardises_scores=bool(plan.fine_tuning.probe_rows)):
             log.warning(warning)
     backbone, pretrained, flags = training.model.backbone, plan.settings.pretrained_dir, plan.fine_tuning
-    for warning in vocabulary_warnings(backbone.tokenizer, training.split.store, "train"):
+    for warning in vocabulary_warnings(backbone, training.split.store, "train"):
         log.warning(warning)
     if (share := np.mean(training.split.full_lengths > backbone.record_length)) >= 0.005:
         limit = f"{backbone.length_flag}={backbone.record_length}"

@@ -47,7 +47,7 @@ def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> S
     outputs = scorer.outputs(model.network, trained.weights, evaluation.batches, evaluation.keys)
     logits, targets = outputs["logits"], split.store.columns()["label_ids"]
     trained.check_finite(logits)
-    unreadable = vocabulary_warnings(model.backbone.tokenizer, split.store, "dev")
+    unreadable = vocabulary_warnings(model.backbone, split.store, "dev")
     notes = [*notes, *unreadable, *model_warnings(task.kind, logits, targets, task.labels, trained.thresholds)]
     return Scored(trained, split, logits, targets, evaluation.score(outputs) | {"global_step": trained.step}, notes)
 

@@ -27,6 +27,7 @@ class ModelSource:
     path: str | None  # None: random weights
     flags: ModelFlags
     is_own_run: bool = False
+    prompt: str | None = None  # that of the run which the call resumes; None: as the model declares
     selection: Selection | None = None  # None: the call trains, and selects afterwards
 
 
@@ -71,7 +72,9 @@ def choose_source(settings: Settings, stored: Stored, selection: Selection) -> M
     began_with = next((run.hub for run in (stored.run, stored.pretraining) if run and run.hub), None)
     if began_with and began_with["name"] == path and not flags.model_revision:  # the hub's main may have moved on
         flags = replace(flags, model_revision=began_with["commit"])
-    return ModelSource(path=path, flags=flags, selection=before_training)
+    resumed = (stored.pretraining if settings.stages.do_pretrain else None) or stored.run
+    prompt = resumed.model.get("prompt", "") if resumed else None
+    return ModelSource(path=path, flags=flags, prompt=prompt, selection=before_training)
 
 
 def _implied_checkpoint(settings: Settings, stored: Stored) -> str | None:
