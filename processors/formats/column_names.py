@@ -58,7 +58,6 @@ class Hints:
     label_first: bool = False  # "label, space, text" lines are expected
     separator: str | None = None  # the one given for the training file
     encoding: str | None = None  # the training file's, which a file that is not Unicode probably shares
-    as_released: bool = False  # a run of the first release was trained on the file, and must get the same rows again
 
     def is_name(self, cell: object) -> bool:
         return isinstance(cell, str) and len(cell) < 300 and (name_key(cell) in self.names or name_key(cell) in _USUAL)

@@ -55,7 +55,7 @@ def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, noti
 
     text = TextFile(path, notices, options.encoding, likely=hints.encoding)
     suffix = unpacked_suffix(path)
-    if looks_like_arff(text) and not hints.as_released:
+    if looks_like_arff(text):
         return read_arff(text)
     if suffix in (".json", ".jsonl", ".ndjson") or (not options.separator and looks_like_json(text)):
         return read_json(text)

@@ -47,18 +47,16 @@ def _are_known(labels: Sequence[str], hints: Hints) -> bool:
     return sum(label_key(label) in hints.labels for label in labels) >= 0.9 * len(labels)
 
 
-def has_fasttext_labels(lines: Sequence[str], hints: Hints) -> bool:
+def has_fasttext_labels(lines: Sequence[str]) -> bool:
     """A line may have no label, but one text that mentions the prefix does not make a fastText file."""
-    if hints.as_released:
-        return all(FASTTEXT_PREFIX.match(line.lstrip()) for line in lines)
     return sum(bool(FASTTEXT_PREFIX.search(line)) for line in lines) > 0.1 * len(lines)
 
 
-def split_fasttext(lines: Sequence[str], hints: Hints) -> SplitLine:
+def split_fasttext(lines: Sequence[str]) -> SplitLine:
     """Takes the labels from anywhere in a line. A mark that ends them all, as in `__label__a,text`, is left out."""
     starts = [line.split()[0] for line in lines if FASTTEXT_PREFIX.match(line.lstrip())]
     ends = [mark for mark in ",;|" if sum(mark in start for start in starts) > 0.9 * len(starts)]
-    end = "" if hints.as_released else re.escape("".join(ends))
+    end = re.escape("".join(ends))
     label = rf"{FASTTEXT_PREFIX.pattern}(?:(?![,;|]?{FASTTEXT_PREFIX.pattern})[^\s{end}])+"
     after = rf"(?: *[{end}])?" if end else ""
     labels = re.compile(rf"[,;|]?({label}(?:[\s,;|]*{label})*){after}", re.IGNORECASE)

@@ -85,8 +85,8 @@ def _given_dialect(sample: Lines, suffix: str, separator: str, quote: str | None
     """A separator that was given for the training file must not cut up plain lines to predict."""
     lines = [line for _, line in sample]
     if separator == " " and not quote:
-        if labelled_lines.has_fasttext_labels(lines, hints):
-            return labelled_lines.split_fasttext(lines, hints)
+        if labelled_lines.has_fasttext_labels(lines):
+            return labelled_lines.split_fasttext(lines)
         is_plain = not hints.labelled and hints.labels and not labelled_lines.starts_with_known_labels(lines, hints)
         return _one_column(suffix, quote) if is_plain else labelled_lines.split_first_word
     is_rare = sum(separator in line for line in lines) <= len(lines) / 2
@@ -96,7 +96,7 @@ def _given_dialect(sample: Lines, suffix: str, separator: str, quote: str | None
     # Nobody quotes a text for holding a mark such as @, so only the one beside the label counts.
     is_wider_table = table.dialect.width > 2 and (table.has_header or table.regular_share > 0.8)
     may_be_in_texts = separator not in _SEPARATORS and not is_wider_table
-    if may_be_in_texts and not hints.as_released and (end := labelled_lines.labelled_end(lines, separator)):
+    if may_be_in_texts and (end := labelled_lines.labelled_end(lines, separator)):
         return replace(table.dialect, width=2, only=end)
     return table.dialect if table.dialect.width > 1 else _one_column(suffix, quote)
 
@@ -107,16 +107,15 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
     if not lines or ((holds_lists or not hints.labelled) and hints.is_name(lines[0].strip('"'))):
         return _one_column(suffix, quote)
     table = _split_with_best_quoting(sample, _find_separator(sample, hints), quote, hints)
-    if labelled_lines.has_fasttext_labels(lines, hints):
-        is_table = _is_table_of_fasttext_labels(table, lines) and not hints.as_released
-        return table.dialect if is_table else labelled_lines.split_fasttext(lines, hints)
+    if labelled_lines.has_fasttext_labels(lines):
+        return table.dialect if _is_table_of_fasttext_labels(table, lines) else labelled_lines.split_fasttext(lines)
     if _is_clearly_a_table(table, sample, named_as_table=named_as_table, labelled=hints.labelled):
         return table.dialect
     starts_with_known = labelled_lines.starts_with_known_labels(lines, hints)
     if hints.label_first and not named_as_table and (starts_with_known if hints.labels else hints.labelled):
         return labelled_lines.split_first_word
 
-    if not (table.has_header or hints.as_released):
+    if not table.has_header:
         marks = [mark for mark in labelled_lines.frequent_marks(lines) if mark not in _SEPARATORS]
         expected = [mark for mark in marks if hints.labelled or mark == hints.separator]
         if known := labelled_lines.place_of_known_labels(lines, expected, hints):

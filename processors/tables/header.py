@@ -30,7 +30,6 @@ class Table:
     min_width: int  # a row with fewer fields has lost one
     sample: Rows  # the first data rows
     paths: tuple[JsonPath, ...] = ()  # further columns, numbered from `width` on, which `rows` does not have
-    as_released: bool = False  # as in `Hints`
 
     @property
     def source(self) -> str:
@@ -91,7 +90,7 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
     at = _header_row(sheet, rows, header, hints, notices) if rows else None
     if at is None:
-        titles = 0 if hints.as_released or sheet.layout == "lines" else _count_title_rows(sample)
+        titles = 0 if sheet.layout == "lines" else _count_title_rows(sample)
         if titles:
             first = shown(_first_cell(rows[0]))
             notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {first}.")
@@ -212,7 +211,7 @@ def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, not
         return 0
 
     named = _named_row(rows, hints)
-    if named and not (header or hints.as_released):
+    if named and not header:
         others = [*rows[:named], *rows[named + 1 :]]
         data = next((at for at in range(named) if _looks_like_data(rows[at], others[at + 1 :])), None)
         if data is not None:

@@ -32,11 +32,10 @@ def label_cells(
     separator: str | None,
     trained_on: Sequence[Any],
     is_regression: bool,
-    prefers_numbers: bool,
 ) -> LabelCells:
     """`expected` are the labels of the model or of --labels, and `trained_on` the training file's label columns.
 
-    Class numbers stay numbers if those are expected. Where the names are numbers too, `prefers_numbers` decides.
+    Class numbers stay numbers if those are expected, unless the classes' names fit as well.
     """
     if not indexes:
         return LabelCells(lambda row: None)
@@ -49,9 +48,9 @@ def label_cells(
     index, keys, cells = indexes[0], set(map(label_key, expected)), table.column(indexes[0])
     if classes := table.sheet.class_names.get(str(table.key(index))):
         expects_numbers = is_regression or (bool(keys) and keys <= {*map(str, range(-1, len(classes)))})
-        if not expects_numbers or (keys and keys <= set(map(label_key, classes)) and not prefers_numbers):
+        if not expects_numbers or (keys and keys <= set(map(label_key, classes))):
             return _class_numbers(index, classes)
-        if "-1" not in keys and not table.as_released:
+        if "-1" not in keys:
             return LabelCells(_class_numbers(index, [*map(str, range(len(classes)))]).read)
     has_prefix = bool(cells) and all(FASTTEXT_PREFIX.match(str(cell).lstrip()) for cell in cells)
     if has_prefix and not any(map(FASTTEXT_PREFIX.match, expected)):

@@ -91,7 +91,7 @@ def _check_not_totals(table: Table, columns: Columns, cells: Sequence[Cell]) -> 
     if any(columns.label) and _all_blank(cells, columns.text):
         raise BadRow(f"{shown(cells[0])} with no text looks like a row of totals. Remove it.")
     has_only_numbers = all(is_blank(cell) or is_number(cell) for cell in cells[1:])
-    if has_only_numbers and cells[0].strip().lower() != "average" and not table.as_released:
+    if has_only_numbers and cells[0].strip().lower() != "average":
         is_new = any(table.column(index).count(cells[index]) < 2 for index in columns.label)
         if is_new and mean_words(table, columns.text[0]) >= 3:
             raise BadRow(f"{shown(cells[0])} with only numbers beside it looks like a row of totals. Remove it.")

@@ -21,7 +21,8 @@ from xltune.processors.tables.streaming import data_rows, example_stream, rows_w
 from xltune.processors.tables.task_of_labels import infer_labels
 
 _READING = "reading"  # in a run's `columns`: the version of the rules by which its training file was read
-_READING_VERSION = 2
+_READING_VERSION = 3
+_READS_CLASS_NAMES = 2  # the first version that does
 
 
 def open_tables(
@@ -41,21 +42,19 @@ def open_tables(
         _check_agrees(known, options)
     notices = Notices()
     task, record = known, dict(remembered or {})
-    is_old_run = predates_layouts(record)
+    learnt_class_numbers = _reading_of(record) < _READS_CLASS_NAMES
     label_separator = options.label_separator or str(record.get("label_separator", "")) or None
     remedy = "Correct it: a model's labels are fixed." if known else "Correct it, or list every label with --labels."
+    if known and reading_has_changed(record):
+        remedy += " If it is the model's own file, an earlier release read it differently: train in a new --output_dir."
     splits: dict[str, Any] = {}
     cells = {}
 
     for split in (split for split in SPLIT_FLAGS if split in sources):
         labelled, first = split in ("train", "dev"), not splits
         table, columns = _open_table(sources[split], split, options, record, task, notices, is_first_file=first)
-        if columns.verdict and table.as_released:
-            notices.warn(
-                f"{table.source}: this run was trained on the rejected and ignored rows too, and goes on reading them. "
-                "Train in a new --output_dir to leave them out."
-            )
-            columns = replace(columns, verdict=())
+        if known and learnt_class_numbers:
+            _refuse_renumbered_classes(table, columns, known)
         notices.info(_choice(table, columns))
         _check_has_text(table, columns, split, notices)
 
@@ -68,7 +67,6 @@ def open_tables(
             separator=label_separator,
             trained_on=recorded(record, "label"),
             is_regression=is_regression,
-            prefers_numbers=is_old_run,
         )
         task = task or _infer_task(table, columns, labels, split, options, notices)
         if first and (labelled or not record):
@@ -76,7 +74,7 @@ def open_tables(
                 "label_separator": label_separator,
                 "separator": options.separator or record.get("separator"),
                 "encoding": options.encoding,
-                _READING: None if is_old_run else _READING_VERSION,
+                _READING: _READING_VERSION,
             }
             record = columns.record(table) | {name: value for name, value in chosen.items() if value}
         splits[split] = example_stream(
@@ -95,9 +93,25 @@ def open_tables(
     return Corpus(task, splits, record, cells=cells)
 
 
-def predates_layouts(record: Mapping[str, Any]) -> bool:
-    """Whether a run's `columns` are from before class names and verdicts were read. It keeps what it was trained on."""
-    return bool(record) and _READING not in record
+def reading_has_changed(record: Mapping[str, Any]) -> bool:
+    """Whether a run's `columns` are from a release that read some files differently."""
+    return _reading_of(record) < _READING_VERSION
+
+
+def _reading_of(record: Mapping[str, Any]) -> int:
+    return int(record.get(_READING, 1)) if record else _READING_VERSION
+
+
+def _refuse_renumbered_classes(table: Table, columns: Columns, task: Task) -> None:
+    """A model that learnt class numbers would be scored on the wrong classes if their names are other numbers."""
+    for index in columns.label:
+        names = [*map(label_key, table.sheet.class_names.get(str(table.key(index)), ()))]
+        numbers = [*map(str, range(len(names)))]
+        if task.labels and names != numbers and set(task.labels) <= set(names) & set(numbers):
+            raise UserError(
+                f"{table.source}: an earlier release trained this model on the classes' numbers, but they are now read "
+                f"by their names, {listed(names)}. Save the numbers as CSV, or train in a new --output_dir."
+            )
 
 
 def _open_table(
@@ -112,14 +126,13 @@ def _open_table(
 ) -> tuple[Table, Columns]:
     labelled = split in ("train", "dev")
     wanted = _wanted_names(options, record)
-    as_released = split == "train" and predates_layouts(record)
-    hints = replace(_hints(options, wanted, record, task, labelled=labelled), as_released=as_released)
+    hints = _hints(options, wanted, record, task, labelled=labelled)
     sheet = read_sheet(source, SPLIT_FLAGS[split], options, hints, notices)
     table = find_table(sheet, options.header, hints, notices, is_first_file=is_first_file)
     if layout := recognise(table):
         notices.info(f"{table.source} looks like {layout.name}.")
         wanted += [*layout.text, *layout.label]
-    table, pairs = replace(table.with_paths(wanted), as_released=as_released), task.pairs if task else None
+    table, pairs = table.with_paths(wanted), task.pairs if task else None
     columns = choose_columns(
         table, options, record, layout, labelled=labelled, pairs=pairs, is_first_file=is_first_file
     )

@@ -1,36 +1,35 @@
-"""A run of the first release gets the rows that it was trained on, where today's reading of its file is another."""
-
-from collections import Counter
-from pathlib import Path
+"""A run of an earlier release is never scored, without a word, on labels that its file no longer gives."""
 
 import pytest
 
-from tests.processors.tickets import SINGLE, TEAMS, lines, table
-from xltune.processors import TableOptions, Task, open_tables
+from tests.processors.tickets import TEXTS, class_parquet
+from xltune.processors import TableOptions, Task, UserError, open_tables
 
-SHAPES = Path(__file__).parent / "shapes"
-ROWS = table(SINGLE).splitlines(keepends=True)
+# The `columns` that the first release stored.
 BY_NAME = {"layout": "table", "width": 2, "text": "text", "text_position": 0, "label": "label", "label_position": 1}
-BY_NUMBER = BY_NAME | {"text": 0, "label": 1}
 FIRST_WORD = {"layout": "label_first", "width": 2, "text": 1, "text_position": 1, "label": 0, "label_position": 0}
 
-# The file, the columns that the release stored, and its count of each label.
-RUNS = {
-    "class_label_minus_one.parquet": (None, BY_NAME, {"-1": 2, "0": 6, "1": 8, "2": 8}),
-    "accept_reject.jsonl": (None, BY_NAME | {"width": 5}, {"BILLING": 9, "LOGIN": 8, "SHIPPING": 7}),
-    "at_label_first_word.txt": (None, FIRST_WORD, {"Our": 8, "The": 8, "This": 8}),
-    "comma.txt": ("__label__a,The box\n__label__b,A fee\n", FIRST_WORD, {"a,The": 1, "b,A": 1}),
-    "prefix.csv": ("text,label\n" + lines("{text},__label__{label}"), BY_NAME, {f"__label__{t}": 8 for t in TEAMS}),
-    "total.csv": ("".join(ROWS) + "Total,24\n", BY_NUMBER, {"24": 1, **dict.fromkeys(TEAMS, 8)}),
-    "middle.csv": ("".join([*ROWS[:6], "text,label\n", *ROWS[6:]]), BY_NAME, dict.fromkeys(TEAMS, 6)),
-}
+
+def labels_of(path, labels, columns, split="train"):
+    known = Task.of_kind("custom", "classification", labels, pairs=False)
+    corpus = open_tables({split: path}, TableOptions(), known=known, remembered=columns)
+    return [example.label for example in corpus.split(split)()]
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_the_training_file_gives_the_stored_labels(write, name):
-    content, columns, counts = RUNS[name]
-    known = Task.of_kind("custom", "classification", tuple(counts), pairs=False)
-    path = write(name, content) if content else SHAPES / name
-    corpus = open_tables({"train": path}, TableOptions(), known=known, remembered=columns)
-    assert Counter(example.label for example in corpus.split("train")()) == counts
-    assert corpus.columns == columns
+def test_labels_that_are_read_differently_now_are_refused_with_the_reason(write):
+    path = write("a.txt", "__label__a,The box\n__label__b,A fee\n")
+    with pytest.raises(UserError, match=r"line 1: the label 'a' is not one of.*an earlier release read it differently"):
+        labels_of(path, ("a,The", "b,A"), FIRST_WORD)
+
+
+def test_class_numbers_still_score_a_model_that_learnt_them(write):
+    path = write("a.parquet", class_parquet(TEXTS[:3], [2, 0, 1]))
+    assert labels_of(path, ("0", "1", "2"), BY_NAME, "dev") == ["2", "0", "1"]
+
+
+def test_class_numbers_are_not_mistaken_for_names_that_are_numbers_too(write):
+    path = write("a.parquet", class_parquet(TEXTS[:2], [0, 1], names=["1", "0"]))
+    with pytest.raises(UserError, match="an earlier release trained this model on the classes' numbers"):
+        labels_of(path, ("0", "1"), BY_NAME, "dev")
+    assert labels_of(path, ("0", "1"), BY_NAME, "test") == [None, None]
+    assert labels_of(path, ("0", "1"), BY_NAME | {"reading": 2}, "dev") == ["1", "0"]

@@ -12,6 +12,7 @@ from xltune.model.warm_start import check_complete
 from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError
 from xltune.processors.errors import listed
+from xltune.processors.tables.table_corpus import reading_has_changed
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, versions
 from xltune.runs.saved_steps import step_of
@@ -129,6 +130,9 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
     differences = list(_differences(before, {**before, **identity}))
     if steps is not None and steps < earlier.steps:
         differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
+    has_other_data = "training data" in identity and identity["training data"] != before.get("training data")
+    if differences and has_other_data and reading_has_changed(earlier.columns):
+        differences.insert(0, "an earlier release started it, and the same file may be read differently now")
     if differences:
         remedy = "Use a new folder, or delete this one."
         if "labels" in identity:  # it is fine-tuning

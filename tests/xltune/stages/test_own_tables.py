@@ -196,8 +196,8 @@ def test_label_columns_train_and_the_first_rows_are_shown(tmp_path, capsys):
     assert read_json(tmp_path / "out" / "run.json")["model"]["task"]["labels"] == ["so-so", "good", "bad"]
 
 
-def test_a_released_run_of_class_numbers_resumes_with_them(tmp_path, capsys):
-    texts, numbers, path = list(reviews(30).text), [-1, 0, 1] * 10, tmp_path / "train.parquet"
+def test_an_earlier_run_whose_table_now_reads_differently_is_not_resumed(tmp_path):
+    texts, numbers, path = list(reviews(30).text), [2, 0, 1] * 10, tmp_path / "train.parquet"
     pd.DataFrame({"text": texts, "label": numbers}).to_parquet(path)  # all that the release saw of such a file
     train(tmp_path, train_file=path, train_steps=1)
     record = read_json(tmp_path / "out" / "run.json")
@@ -205,6 +205,6 @@ def test_a_released_run_of_class_numbers_resumes_with_them(tmp_path, capsys):
     (tmp_path / "out" / "run.json").write_text(json.dumps(record))
 
     path.write_bytes(class_parquet(texts, numbers))
-    train(tmp_path, train_file=path, train_steps=2)
-    assert "Resuming from" in capsys.readouterr().err
-    assert read_json(tmp_path / "out" / "run.json")["model"]["task"]["labels"] == ["-1", "0", "1"]
+    with pytest.raises(xltune.UserError, match="an earlier release started it, and the same file may be read"):
+        train(tmp_path, train_file=path, train_steps=2)
+    assert run(output_dir=tmp_path / "out", do_eval=True)["eval_loss"] > 0

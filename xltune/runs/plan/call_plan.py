@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xltune.processors import Task, UserError
-from xltune.runs.plan.data_sources import DataPlan, as_first_trained, plan_data
+from xltune.runs.plan.data_sources import DataPlan, plan_data
 from xltune.runs.plan.known_task import known_task, trained_task
 from xltune.runs.plan.model_source import Description, ModelSource, Selection, choose_selection, choose_source
 from xltune.runs.plan.recall import flags_after_call, recall, with_threshold
@@ -58,7 +58,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     own_threshold = stored.run.threshold if stored.run else 0.0
     settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
-    data = as_first_trained(plan_data(settings, builds_on, trained, columns), stored)
+    data = plan_data(settings, builds_on, trained, columns)
     is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xltune.processors import Task, files, task_named
+from xltune.processors import Task, task_named
 from xltune.processors.corpus import SPLIT_FLAGS
-from xltune.processors.tables.table_corpus import predates_layouts
 from xltune.runs.plan.recall import reading_flags
-from xltune.runs.plan.stored import Stored
 from xltune.runs.run_record import RunRecord
 from xltune.settings.groups import DataFlags, TableFlags, TrainingFlags
 from xltune.settings.parsing import Settings, build_settings, parse_flags
@@ -70,18 +68,6 @@ def plan_data(
     run = build_settings(parse_flags(reading_flags(builds_on.flags, settings)))
     stored = DataSource(flags=run.data, table=run.table, seed=seed, is_stored=True)
     return DataPlan(own=own, stored=stored, task=task, columns=builds_on.columns)
-
-
-def as_first_trained(plan: DataPlan, stored: Stored) -> DataPlan:
-    """A run of the first release that is given its training file again keeps its labels, and so can resume.
-
-    That file may be read differently today: class numbers now have their names, for example.
-    """
-    run, path = stored.run, plan.own.flags.train_file
-    if plan.task or not (run and stored.has_checkpoints and predates_layouts(run.columns) and isinstance(path, str)):
-        return plan
-    is_same_file = files.name_of(path) == files.name_of(str(run.flags.get("train_file")))
-    return dataclasses.replace(plan, task=run.task, columns=run.columns) if is_same_file else plan
 
 
 def plan_inspection(settings: Settings, run: RunRecord | None) -> DataPlan:
