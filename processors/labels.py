@@ -84,6 +84,7 @@ class LabelReader:
     separator: str | None = None
     decimal_mark: str | None = None
     remedy: str = "Correct it."  # for a label that the task does not have
+    keeps_unseen: bool = False  # such a label is given as it is written, unless rows have several labels
 
     def __post_init__(self) -> None:
         self._rules = self.task.rules
@@ -113,6 +114,8 @@ class LabelReader:
         if value in self._by_spelling:
             return self._by_spelling[value]
         name = self._by_key.get(label_key(value)) if len(value) <= limits.LABEL_CHARS else None
+        if name is None and self.keeps_unseen and not self._rules.several_labels and len(value) <= limits.LABEL_CHARS:
+            name = self._by_key[label_key(value)] = label_name(value)
         if name is None:
             raise BadRow(f"the label {shown(value)} is not one of {listed(self.task.labels)}. {self.remedy}")
         if len(self._by_spelling) < 4 * limits.LABELS:

@@ -26,6 +26,7 @@ class TableOptions:
     quotechar: str | None = None  # "" or "none": quotes are ordinary text
     header: bool | None = None
     skip_bad_rows: bool = False
+    unseen_labels: bool = False  # no flag: a dev row of a single-label task may have a label that the task lacks
 
     def __post_init__(self) -> None:
         for name in ("separator", "label_separator"):

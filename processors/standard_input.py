@@ -5,6 +5,7 @@ chunk of rows then goes through the reader of files, so that columns mean what t
 """
 
 import csv
+import io
 import itertools
 import json
 import logging
@@ -23,6 +24,8 @@ from xltune.processors import Example, TableOptions, Task, UserError, limits, op
 from xltune.processors.corpus import Cells
 from xltune.processors.errors import listed, shown
 from xltune.processors.formats import column_names as names
+from xltune.processors.formats.text import tidied
+from xltune.processors.formats.verbatim import hidden, unhidden
 from xltune.processors.tables.columns import recorded
 
 log = logging.getLogger("xltune")
@@ -51,7 +54,7 @@ def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any
     lines, roles = itertools.chain([first], lines), ("text", "text_b") if task.pairs else ("text",)
     if options.header is None and _LIKE_A_JSON_ARRAY.match(first):
         raise UserError(f"The {SOURCE} looks like a JSON array. Send one JSON object a line, or give the file's path.")
-    if options.header is None and re.match(r'\s*\{\s*"', first):
+    if is_json := options.header is None and bool(re.match(r'\s*\{\s*"', first)):
         records, form = _json_records(lines), "JSON Lines"
     elif separator := _separator_of_header(first, options, columns, pairs=task.pairs):
         records, form = _table_records(lines, separator, options.quotechar), "a table"
@@ -60,7 +63,7 @@ def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any
         records, form, columns = _line_records(lines, roles), f"one {'pair' if task.pairs else 'text'} a line", {}
     log.info("Reading %s as %s.", SOURCE, form)
     named = {name: getattr(options, name) for name in ("text_column", "text_b_column", "id_column")}
-    options, done, left_out = replace(TableOptions(), **named), 0, set[str]()
+    options, done, left_out = replace(TableOptions(encoding="ascii"), **named), 0, set[str]()
     header: tuple[str, ...] = ()
     for rows in _as_they_arrive(records):
         if not header:
@@ -71,6 +74,8 @@ def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any
             left_out |= new
         rows = [{name: row.get(name) for name in header} for row in rows]
         cells = [[*map(_as_written, row.values())] for row in rows]
+        if not is_json:  # as the same rows in a file would be
+            rows = [{name: tidied(str(value)) for name, value in row.items()} for row in rows]
         yield Chunk(_read(rows, done, options, task, columns)[0], Cells(header, cells.__iter__))
         done += len(rows)
 
@@ -80,6 +85,7 @@ def _columns_of(first: Record, options: TableOptions, task: Task, trained: Mappi
     names_now = {*map(names.name_key, first)}
     if any(names.name_key(str(name).partition(".")[0]) in names_now for name in recorded(trained, "text")):
         return trained
+    _read([first], 0, options, task, trained)  # which refuses a column that may not stand in for the model's own
     columns = _read([first], 0, options, task, {})[1]
     if len(first) > 1 + task.pairs:
         log.info("The text is in %s. To choose, give --text_column.", listed(recorded(columns, "text")))
@@ -88,16 +94,17 @@ def _columns_of(first: Record, options: TableOptions, task: Task, trained: Mappi
 
 def _lines(encoding: str) -> Iterator[str]:
     # A reader of its own, since Python cannot exit while a thread waits on that of sys.stdin.
-    with open(sys.stdin.fileno(), encoding=encoding, newline="", closefd=False) as stream:
+    with open(sys.stdin.fileno(), encoding=encoding, newline="\n", closefd=False) as stream:
         try:
             for number, line in enumerate(iter(lambda: stream.readline(limits.FIELD_CHARS + 1), ""), 1):
                 if len(line) > limits.FIELD_CHARS:
                     raise UserError(
                         f"Line {number} of {SOURCE} has over {limits.FIELD_CHARS:,} characters. Shorten it."
                     )
-                if "\0" in line:
+                if number == 1 and 3 * line.count("\0") > len(line):  # as in UTF-16
                     raise UserError(f"Line {number} of {SOURCE} is not text. Give --encoding, or give the file's path.")
-                yield line
+                # A carriage return ends lines only in input that has no line feed. Otherwise it is part of a text.
+                yield from io.StringIO(line, newline="") if number == 1 and "\n" not in line else [line]
         except UnicodeError:
             raise UserError(f"The {SOURCE} is not {encoding.removesuffix('-sig')} text. Give --encoding.") from None
 
@@ -107,7 +114,7 @@ def _separator_of_header(line: str, options: TableOptions, columns: Mapping[str,
     own = options.text_column.split(",") if options.text_column else map(str, recorded(columns, "text"))
     wanted = [name for name in own if not name.isdecimal()]
     known = _names_of_texts(wanted)
-    headers = {mark: next(csv.reader([line], delimiter=mark), []) for mark in options.separator or _SEPARATORS}
+    headers = {mark: next(csv.reader([tidied(line)], delimiter=mark), []) for mark in options.separator or _SEPARATORS}
     fitting = [mark for mark, cells in headers.items() if options.header or known & set(map(names.name_key, cells))]
     if fitting and options.header is not False:
         return max(fitting, key=lambda mark: len(headers[mark]))
@@ -152,13 +159,18 @@ def _json_records(lines: Iterable[str]) -> Iterator[Record]:
 
 def _table_records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[Record]:
     quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if quote == "" else {"quotechar": quote or '"'}
-    reader = csv.reader(lines, delimiter=separator, strict=True, **quoting)
+    # Each line's own end is left for the parser, which keeps it where it is inside quotes.
+    shielded = (hidden(text := line.rstrip("\r\n")) + line[len(text) :] for line in lines)
+    reader = csv.reader(shielded, delimiter=separator, strict=True, **quoting)
     try:
-        header = [name or f"column_{place}" for place, name in enumerate(next(reader))]
+        header = [tidied(unhidden(name)) or f"column_{place}" for place, name in enumerate(next(reader))]
         if len(set(header)) < len(header):
             raise csv.Error("two columns have one name")
-        for cells in filter(None, reader):
-            if len(header) > 1 and not "".join(cells).strip():
+        has_id = any(names.name_key(name) in names.ID for name in header)
+        for row in reader:
+            cells = [*map(unhidden, row)] or [""]
+            # Without ids, predictions are matched with their input by position, so an empty row keeps its place.
+            if not "".join(cells).strip() and (has_id or len(cells) != len(header)):
                 continue
             if len(cells) != len(header):
                 raise csv.Error(f"{len(cells)} field(s) where the header has {len(header)}")

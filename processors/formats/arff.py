@@ -1,4 +1,4 @@
-"""Weka's ARFF files, through the copy of liac-arff that scikit-learn reads OpenML with."""
+"""Weka's ARFF files, through liac-arff. SciPy's reader has no string attributes."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def read_arff(file: TextFile) -> Sheet:
 
 def _rows(file: TextFile) -> Iterator[tuple[int, list[Any]]]:
     """The names of the attributes, and then each row."""
-    from sklearn.externals import _arff  # slow to import; SciPy's reader has no string attributes
+    import arff
 
     number, line = 0, ""
 
@@ -32,11 +32,11 @@ def _rows(file: TextFile) -> Iterator[tuple[int, list[Any]]]:
             yield line.strip().replace("\t", " ") if line.lstrip().startswith("@") else line
 
     try:
-        content: Any = _arff.load(lines(), return_type=_arff.DENSE_GEN)
+        content: Any = arff.load(lines(), return_type=arff.DENSE_GEN)
         yield number, [name for name, _ in content["attributes"]]
         for values in content["data"]:
             yield number, [as_cell(value) for value in values]
-    except (_arff.ArffException, ValueError, OverflowError) as error:
+    except (arff.ArffException, ValueError, OverflowError) as error:
         raise UserError(
             f"{file.path}, line {number}: cannot be read as ARFF ({type(error).__name__}): {shown(line)}. "
             "Correct it, or save the data as CSV."

@@ -54,6 +54,7 @@ class Hints:
 
     labelled: bool
     names: frozenset[str] = frozenset()  # keys of the column names that were given or remembered
+    texts: frozenset[str] = frozenset()  # those of `names` that hold a text
     labels: frozenset[str] = frozenset()  # label keys
     label_first: bool = False  # "label, space, text" lines are expected
     separator: str | None = None  # the one given for the training file

@@ -25,7 +25,8 @@ def read_parquet(path: str) -> Sheet:
     def values() -> Values:
         with open_unpacked(path) as file:
             try:
-                parquet = pyarrow.parquet.ParquetFile(file)
+                # By default, pyarrow fetches every row group before it gives the first row.
+                parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
                 class_names.update(_class_names(parquet.schema_arrow))
                 sizes = [parquet.metadata.row_group(i).total_byte_size for i in range(parquet.num_row_groups)]
                 if max(sizes, default=0) > limits.ROW_GROUP_BYTES:

@@ -20,8 +20,25 @@ class Dialect:
     quote: str = ""
     backslash: bool = False  # a quote inside a field is written \" and not ""
     width: int = 0  # the usual number of fields; 0 when unknown, and then nothing is repaired
-    keep_spaces: bool = False  # also those that start a field, in a row with quotes
     only: End | None = None  # the one separator of a line that counts; any others are part of its text
+
+    def split(self, line: str) -> list[str]:
+        """The fields of a line whose quotes are ordinary text."""
+        if not self.only:
+            return line.split(self.separator, limits.COLUMNS)
+        first, *rest = line.split(self.separator, 1) if self.only == "first" else line.rsplit(self.separator, 1)
+        return [first.rstrip(self.separator), *(field.lstrip(self.separator) for field in rest)]  # it may be doubled
+
+    def reader(self, lines: Iterable[str], *, strict: bool, skip_spaces: bool = True) -> Iterator[list[str]]:
+        """Spaces after a separator are skipped by default, since a quote may follow them."""
+        return csv.reader(
+            lines,
+            delimiter="\x1f" if self.separator == "\n" else self.separator,
+            quotechar=self.quote,
+            escapechar="\\" if self.backslash else None,
+            skipinitialspace=skip_spaces and self.separator != " ",
+            strict=strict,
+        )
 
 
 def split_rows(lines: Iterable[tuple[int, str]], dialect: Dialect, path: str, notices: Notices) -> Iterator[Row]:
@@ -47,30 +64,14 @@ class _Splitter:
             if quote and quote in line and (not only or line.startswith(quote) or separator + quote in line):
                 yield number, self._quoted_row(first)
             else:
-                yield number, self._plain(line) if line.strip(" ") else []
+                yield number, self._dialect.split(line) if line.strip(" ") else []
 
     def _next_line(self) -> tuple[int, str] | None:
         return self._unread.popleft() if self._unread else next(self._lines, None)
 
-    def _plain(self, line: str) -> list[str]:
-        separator = self._dialect.separator
-        if not self._dialect.only:
-            return line.split(separator, limits.COLUMNS)
-        first, *rest = line.split(separator, 1) if self._dialect.only == "first" else line.rsplit(separator, 1)
-        return [first.rstrip(separator), *(field.lstrip(separator) for field in rest)]  # it may be doubled
-
-    def _parse(self, lines: Iterable[str], *, strict: bool, skip_spaces: bool = True) -> list[str] | None:
-        dialect = self._dialect
-        reader = csv.reader(
-            lines,
-            delimiter="\x1f" if dialect.separator == "\n" else dialect.separator,
-            quotechar=dialect.quote,
-            escapechar="\\" if dialect.backslash else None,
-            skipinitialspace=skip_spaces and dialect.separator != " ",
-            strict=strict,
-        )
+    def _parse(self, lines: Iterable[str], *, strict: bool) -> list[str] | None:
         try:
-            return next(reader)
+            return next(self._dialect.reader(lines, strict=strict))
         except csv.Error:
             return None
 
@@ -88,13 +89,13 @@ class _Splitter:
         taken = [first]
         fields = self._parse(self._feed(taken), strict=True)
         if fields is not None and not self._swallows_rows(fields, taken):
-            return self._with_spaces(fields, taken) if self._dialect.keep_spaces else fields
+            return fields
 
         self._unread.extendleft(reversed(taken[1:]))
         self._reread_chars += sum(len(text) + 16 for _, text in taken[1:])
         if self._reread_chars > 3 * limits.FIELD_CHARS + 10_000 * number:
             raise UserError(f"{self._path}, line {number}: many quotes never close. Set --quotechar=none.")
-        fields = self._plain(line)
+        fields = self._dialect.split(line)
         if len(fields) != self._dialect.width and line.count(self._dialect.quote) % 2 == 0:
             fields = self._parse([line], strict=False) or []
         if len(fields) != self._dialect.width:
@@ -105,21 +106,14 @@ class _Splitter:
         self._warn(f"line {number}: a stray quote. Such a line is read as one row.")
         return fields
 
-    def _with_spaces(self, fields: list[str], taken: list[tuple[int, str]]) -> list[str]:
-        """The parser skips the spaces after a separator, since a quote may follow them."""
-        spaced = self._parse((line + "\n" for _, line in taken), strict=False, skip_spaces=False) or []
-        if len(spaced) != len(fields):
-            return fields
-        return [whole if whole.lstrip(" ") == field else field for whole, field in zip(spaced, fields, strict=True)]
-
     def _swallows_rows(self, fields: list[str], taken: list[tuple[int, str]]) -> bool:
         """Whether two stray quotes only look like the two ends of one field."""
         width = self._dialect.width
-        if not width or len(self._plain(taken[0][1])) != width or len(fields) > width:
+        if not width or len(self._dialect.split(taken[0][1])) != width or len(fields) > width:
             return False
         if len(fields) < width:
             return True
-        if len(taken) == 1 or any(len(self._plain(line)) != width for _, line in taken if line):
+        if len(taken) == 1 or any(len(self._dialect.split(line)) != width for _, line in taken if line):
             return False
         # Every line is a whole row by itself. Tabs are rare in prose, but two lines with a comma each are not.
         if self._dialect.separator == "\t":

@@ -41,7 +41,7 @@ def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, noti
     if not files.exists(path):
         raise UserError(f"{flag}={path} does not exist. Check the path.")
     if files.is_folder(path):
-        return read_folder(path, options.encoding, labelled=hints.labelled)
+        return read_folder(path, options.encoding, notices, labelled=hints.labelled)
 
     with open_unpacked(path) as file:
         head = file.read(512)
@@ -53,10 +53,10 @@ def read_sheet(source: Any, flag: str, options: TableOptions, hints: Hints, noti
     if refused or head[257:263] in (b"ustar\0", b"ustar "):
         raise UserError(f"{path} is {refused or 'a tar archive'}. Give a CSV, TSV, JSON Lines, Parquet or xlsx file.")
 
-    text = TextFile(path, notices, options.encoding, likely=hints.encoding)
+    text = TextFile(path, notices, options.encoding, hints.encoding)
     suffix = unpacked_suffix(path)
     if looks_like_arff(text):
         return read_arff(text)
     if suffix in (".json", ".jsonl", ".ndjson") or (not options.separator and looks_like_json(text)):
-        return read_json(text)
+        return read_json(text, hints)
     return read_delimited(text, suffix, options, hints, notices)

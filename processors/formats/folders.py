@@ -1,12 +1,12 @@
 """Folders that hold one text a file, with a subfolder for each class."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from xltune.processors import files, limits
-from xltune.processors.errors import UserError
+from xltune.processors.errors import Notices, UserError
 from xltune.processors.formats.cells import Row, Sheet
-from xltune.processors.formats.text import decode_document, is_binary
+from xltune.processors.formats.text import detected_encoding, is_unicode
 from xltune.processors.rows import BadRow
 
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx")
@@ -14,7 +14,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz")
 _MAX_DEPTH = 20
 
 
-def read_folder(path: str, encoding: str | None, *, labelled: bool) -> Sheet:
+def read_folder(path: str, encoding: str | None, notices: Notices, *, labelled: bool) -> Sheet:
     entries = [name for name in _visible(path) if not _is_run(files.join(path, name))]
     classes = [name for name in entries if files.is_folder(files.join(path, name))]
     if tables := [name for name in entries if name.lower().endswith(_TABLE_SUFFIXES) and not classes]:
@@ -22,26 +22,39 @@ def read_folder(path: str, encoding: str | None, *, labelled: bool) -> Sheet:
     if labelled and not classes:
         raise UserError(f"{path} has no subfolders. Put each class's texts in a subfolder named after the class.")
 
-    def rows() -> Iterator[Row]:
+    def encoding_of(data: bytes) -> str | None:
+        found = detected_encoding(data)
+        if is_unicode(found) or not (found or data.isascii()):  # --encoding is meant for neither these nor pictures
+            return found
+        if not (encoding or data.isascii()):
+            notices.warn(f"{path} has files that are not Unicode, read as {found}. If that is wrong, set --encoding.")
+        return encoding or found
+
+    def written() -> Iterator[tuple[str, list[str] | BadRow]]:
         for top in classes if labelled else entries:
             for name in _walk(path, top):
-                text = read_document(files.join(path, name), encoding)
-                yield name, text if isinstance(text, BadRow) else [name, re.sub("\r\n?", "\n", text), top]
+                text = read_document(files.join(path, name), encoding_of)
+                yield name, text if isinstance(text, BadRow) else [name, text, top]
 
-    return Sheet(path, rows, ("id", "text", "label"), layout="folder")
+    def rows() -> Iterator[Row]:
+        for name, row in written():
+            yield name, row if isinstance(row, BadRow) else [re.sub("\r\n?", "\n", cell) for cell in row]
+
+    return Sheet(path, rows, ("id", "text", "label"), layout="folder", written=written)
 
 
-def read_document(path: str, encoding: str | None = None) -> str | BadRow:
+def read_document(path: str, encoding_of: Callable[[bytes], str | None]) -> str | BadRow:
+    """The text of a file that holds one example. `encoding_of` gives None for bytes that are not text."""
     with files.open_to_read(path) as file:
         data = file.read(1 << 14)  # asking for the whole limit at once would allocate it for every file
         if len(data) == 1 << 14:
             data += file.read(limits.ROW_CHARS)
     if len(data) > limits.ROW_CHARS:
         return BadRow(f"larger than the limit of {limits.ROW_CHARS:,} bytes. Shorten or remove it.")
-    if is_binary(data):
-        return BadRow("not a text file. Remove it.")
+    if not (encoding := encoding_of(data)):
+        return BadRow("not a text file. Remove it, or set --encoding if it is text with many control characters.")
     try:
-        return decode_document(data, encoding)
+        return data.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         return BadRow(f"line {line} cannot be decoded ({error}). Set --encoding, or save it as UTF-8.")

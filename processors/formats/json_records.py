@@ -1,5 +1,6 @@
 """JSON Lines, JSON arrays and the column-wise JSON that pandas writes."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -20,8 +21,8 @@ from xltune.processors.formats.cells import (
     flattened,
     too_deep,
 )
-from xltune.processors.formats.column_names import name_key
-from xltune.processors.formats.text import TextFile
+from xltune.processors.formats.column_names import TEXT, Hints, name_key
+from xltune.processors.formats.text import TextFile, tidied
 from xltune.processors.rows import BadRow, Place, located
 
 Values = Iterator[tuple[Place, Any]]
@@ -29,6 +30,7 @@ Values = Iterator[tuple[Place, Any]]
 _DECODER = json.JSONDecoder(strict=False)
 _VERBATIM_DECODER = json.JSONDecoder(strict=False, parse_int=Numeral, parse_float=Numeral)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_WRAPPED = ("data", "rows", "records", "examples", "results")  # where a wrapper usually has its records
 _NOT_DATA = ("//", "```")
 _PREAMBLE = re.compile(r"\A[\s\ufeff]*((//|```).*\n\s*)*")  # comments, or the fence around a chat model's answer
 
@@ -38,14 +40,14 @@ def looks_like_json(file: TextFile) -> bool:
         return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text.read(4096)))
 
 
-def read_json(file: TextFile) -> Sheet:
-    values = _value_reader(file, _DECODER)
+def read_json(file: TextFile, hints: Hints) -> Sheet:
+    values = _value_reader(file, _DECODER, hints)
     sample = list(islice(values(), SAMPLE_ROWS))
     if sample and all(isinstance(value, BadRow) for _, value in sample):
         raise UserError(f"{located(file.path, sample[0][0])}: {sample[0][1]}")
 
     def verbatim() -> Values:
-        return _value_reader(file, _VERBATIM_DECODER)()
+        return _value_reader(file, _VERBATIM_DECODER, hints)()
 
     if any(isinstance(value, list) for _, value in sample[:1]):
         return Sheet(
@@ -110,7 +112,7 @@ def _list_row(value: Any, cell: ToCell) -> list[Cell] | BadRow:
     return value if isinstance(value, BadRow) else BadRow(f"{shown(value)} is not a list like the first. Make it one.")
 
 
-def _value_reader(file: TextFile, decoder: json.JSONDecoder) -> Callable[[], Values]:
+def _value_reader(file: TextFile, decoder: json.JSONDecoder, hints: Hints) -> Callable[[], Values]:
     with file.open() as text:
         head = _PREAMBLE.sub("", text.read(1 << 16))
     is_array = head.startswith("[") and not re.match(r"\[[^\n]*\][ \t\r]*\n\s*\[", head)
@@ -123,10 +125,29 @@ def _value_reader(file: TextFile, decoder: json.JSONDecoder) -> Callable[[], Val
         return _streamed_values(file, decoder, in_array=False) if spread else _line_values(file, decoder)
 
     start = list(islice(values(), 2))
-    records = _unwrapped(start[0][1]) if len(start) == 1 and isinstance(start[0][1], dict) else None
+    document = start[0][1] if len(start) == 1 else None
+    records = _unwrapped(document) if isinstance(document, dict) and not _has_own_text(document, hints) else None
     if records is None:
         return values
     return lambda: ((f"record {number}", record) for number, record in enumerate(records, 1))
+
+
+def _has_own_text(document: dict[str, Any], hints: Hints) -> bool:
+    """Whether a file's only object is a record, and not a wrapper around a list of records."""
+    keys = {name_key(key) for key in _keys_of_strings(document)}
+    if keys & (hints.texts | TEXT[0]):
+        return True
+    # A wrapper may have a description or a message too, and a file with labels needs more than one record.
+    is_wrapper = hints.labelled or any(isinstance(document.get(key), list) for key in _WRAPPED)
+    return not is_wrapper and bool(keys & TEXT[1] - {"description"})
+
+
+def _keys_of_strings(document: dict[str, Any], depth: int = 1) -> Iterator[str]:
+    for key, value in document.items():
+        if type(value) is str:  # and no `Numeral`
+            yield key
+        elif isinstance(value, dict) and depth < limits.JSON_DEPTH:
+            yield from (f"{key}.{inner}" for inner in _keys_of_strings(value, depth + 1))
 
 
 def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
@@ -142,19 +163,23 @@ def _unwrapped(document: dict[str, Any]) -> list[Any] | None:
     lists = [part for part in parts if isinstance(part, list) and part]
     tables = [part for part in lists if isinstance(part[0], dict)]
     if tables:
-        is_record = type(document.get("text")) is str or "role" in tables[0][0]  # a chat's turns are one record
-        return tables[0] if len(tables) == 1 and not is_record else None
+        is_chat = "role" in tables[0][0]  # its turns are one record
+        return tables[0] if len(tables) == 1 and not is_chat else None
     if lists and len(lists) == len(parts) and len(set(map(len, lists))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     return None
 
 
 def _line_values(file: TextFile, decoder: json.JSONDecoder) -> Values:
-    for number, line in file.lines():
-        line = line.strip().removesuffix(",")
+    for number, written in file.written_lines():
+        line = tidied(written).strip().removesuffix(",")
         if line and not line.startswith(_NOT_DATA):
             try:
-                yield number, decoder.decode(line)
+                value = decoder.decode(line)
+                if decoder is _VERBATIM_DECODER and ("\0" in written or "\r" in written.rstrip()):
+                    with contextlib.suppress(ValueError):  # the stray character is outside any string
+                        value = decoder.decode(written.strip().removesuffix(","))
+                yield number, value
             except RecursionError:
                 yield number, too_deep()
             except ValueError as error:

@@ -21,7 +21,7 @@ def split_first_word(line: str) -> list[str]:
 
 
 def starts_with_known_labels(lines: Sequence[str], hints: Hints) -> bool:
-    return _are_known([FASTTEXT_PREFIX.sub("", line.split(None, 1)[0][:200]) for line in lines], hints)
+    return are_known([FASTTEXT_PREFIX.sub("", line.split(None, 1)[0][:200]) for line in lines], hints)
 
 
 def starts_with_labels(lines: Sequence[str]) -> bool:
@@ -43,7 +43,7 @@ def _starts_a_sentence(line: str) -> bool:
     return _MARK.split(first.rstrip(",;:"))[-1].istitle() and rest[:1].islower()
 
 
-def _are_known(labels: Sequence[str], hints: Hints) -> bool:
+def are_known(labels: Sequence[str], hints: Hints) -> bool:
     return sum(label_key(label) in hints.labels for label in labels) >= 0.9 * len(labels)
 
 
@@ -86,7 +86,7 @@ def is_inside_first_word(lines: Sequence[str], mark: str) -> bool:
 def place_of_known_labels(lines: Sequence[str], marks: Sequence[str], hints: Hints) -> tuple[str, End] | None:
     """A model's own labels show where they are set off, so that no flag is needed."""
     places = ((mark, end) for mark in marks for end in _ENDS)
-    return next(((mark, end) for mark, end in places if _are_known(_parts_at(end, lines, mark), hints)), None)
+    return next(((mark, end) for mark, end in places if are_known(_parts_at(end, lines, mark), hints)), None)
 
 
 def frequent_marks(lines: Sequence[str]) -> list[str]:

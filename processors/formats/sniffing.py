@@ -5,7 +5,7 @@ CleverCSV chooses a table's separator. Quoting is judged with our own splitter, 
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -16,6 +16,7 @@ from xltune.processors.formats.column_names import Hints
 from xltune.processors.formats.delimited import Dialect, split_rows
 from xltune.processors.formats.labelled_lines import SplitLine
 from xltune.processors.formats.text import TextFile
+from xltune.processors.formats.verbatim import verbatim_rows
 from xltune.processors.labels import FASTTEXT_PREFIX
 from xltune.processors.options import TableOptions
 from xltune.processors.rows import BadRow
@@ -25,6 +26,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 _QUOTINGS = [('"', ""), ("", ""), ("'", ""), ('"', "\\")]  # the quote character, and what escapes it
 _SCORED_CHARS = 50_000  # CleverCSV is slow on more
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_ID = re.compile(r"[A-Za-z_.:-]*\d[\w.:-]*", re.ASCII)
 _CODE_FENCE = re.compile(r"```\w*\s*")
 
 Lines = Sequence[tuple[int, str]]
@@ -56,13 +58,25 @@ def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hi
     else:
         dialect = _find_dialect(file.path, sample, suffix, options.quotechar, hints)
     if not isinstance(dialect, Dialect):
-        return Sheet(file.path, lambda: ((number, dialect(line)) for number, line in lines()), layout="label_first")
+        return _labelled_lines_sheet(file, lines, dialect)
 
-    def rows(keep_spaces: bool = False) -> Iterator[Row]:
-        return split_rows(lines(), replace(dialect, keep_spaces=keep_spaces), file.path, notices)
+    def rows() -> Iterator[Row]:
+        return split_rows(lines(), dialect, file.path, notices)
 
     layout = "lines" if dialect == Dialect("\n", width=1) else "table"
-    return Sheet(file.path, rows, layout=layout, written=lambda: rows(keep_spaces=True))
+    return Sheet(file.path, rows, layout=layout, written=lambda: verbatim_rows(rows(), file.written_lines(), dialect))
+
+
+def _labelled_lines_sheet(file: TextFile, lines: Callable[[], Iterator[tuple[int, str]]], split: SplitLine) -> Sheet:
+    def rows() -> Iterator[Row]:
+        return ((number, split(line)) for number, line in lines())
+
+    def written() -> Iterator[Row]:
+        written_lines = file.written_lines()
+        for number, _ in lines():
+            yield number, split(next(line for own_number, line in written_lines if own_number == number).rstrip("\r\n"))
+
+    return Sheet(file.path, rows, layout="label_first", written=written)
 
 
 def _first_lines(lines: Iterator[tuple[int, str]]) -> Lines:
@@ -109,7 +123,7 @@ def _find_dialect(path: str, sample: Lines, suffix: str, quote: str | None, hint
     table = _split_with_best_quoting(sample, _find_separator(sample, hints), quote, hints)
     if labelled_lines.has_fasttext_labels(lines):
         return table.dialect if _is_table_of_fasttext_labels(table, lines) else labelled_lines.split_fasttext(lines)
-    if _is_clearly_a_table(table, sample, named_as_table=named_as_table, labelled=hints.labelled):
+    if _is_clearly_a_table(table, sample, hints, named_as_table=named_as_table):
         return table.dialect
     starts_with_known = labelled_lines.starts_with_known_labels(lines, hints)
     if hints.label_first and not named_as_table and (starts_with_known if hints.labels else hints.labelled):
@@ -180,7 +194,7 @@ def _find_separator(sample: Lines, hints: Hints) -> str:
     return str(max(candidates, key=lambda candidate: scores[candidate].Q or 0).delimiter)
 
 
-def _is_clearly_a_table(table: _SampleTable, sample: Lines, *, named_as_table: bool, labelled: bool) -> bool:
+def _is_clearly_a_table(table: _SampleTable, sample: Lines, hints: Hints, *, named_as_table: bool) -> bool:
     """A file to predict may well be plain sentences, so a weak pattern does not make it a table."""
     if table.dialect.width < 2:
         return False
@@ -193,10 +207,10 @@ def _is_clearly_a_table(table: _SampleTable, sample: Lines, *, named_as_table: b
         return True
     if _is_punctuation(mark, sample):
         return named_as_table and len(sample) >= 8 and _has_column_of_words(table)
-    if labelled:
+    if hints.labelled:
         return True
     if len(sample) > 2:
-        return named_as_table or _has_column_of_words(table)
+        return named_as_table or _has_ids_or_known_labels(table, hints)
     return named_as_table and (mark == "," or not any(mark + " " in line for _, line in sample))
 
 
@@ -254,3 +268,11 @@ def _has_column_of_words(table: _SampleTable) -> bool:
     """Whether a column holds single words throughout, as ids and labels do and parts of sentences do not."""
     word = re.compile(r"[\w.:-]+", re.ASCII)
     return any(all(word.fullmatch(cell.strip()) for cell in column) for column in zip(*table.rows, strict=True))
+
+
+def _has_ids_or_known_labels(table: _SampleTable, hints: Hints) -> bool:
+    """A column of any words is not enough: people type "Hi,where is it", and "1,000 thanks"."""
+    columns = [[cell.strip() for cell in column] for column in zip(*table.rows, strict=True)]
+    are_ids = all(_ID.fullmatch(cell) for cell in columns[0]) and len(set(columns[0])) == len(columns[0])
+    cuts_numbers = sum(cell[:1].isdigit() for cell in columns[1]) > len(table.rows) / 2 and len(columns) == 2
+    return (are_ids and not cuts_numbers) or any(labelled_lines.are_known(column, hints) for column in columns)

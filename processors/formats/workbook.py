@@ -42,12 +42,16 @@ def read_workbook(path: str, hints: Hints, notices: Notices) -> Sheet:
         cells.pop()
     width = max(map(len, cells), default=0)
 
-    def rows() -> Iterator[Row]:
+    def written() -> Iterator[tuple[str, list[Cell]]]:
         return ((f"row {number}", row + [""] * (width - len(row))) for number, row in enumerate(cells, 1))
+
+    def rows() -> Iterator[Row]:
+        for place, row in written():
+            yield place, [cell.replace("\r\n", "\n") if isinstance(cell, str) else cell for cell in row]
 
     if width * len(cells) > 10 * limits.WORKBOOK_CELLS:
         raise _too_many_cells(path)
-    return Sheet(path, rows)
+    return Sheet(path, rows, written=written)
 
 
 def _check_container(file: BinaryIO, path: str) -> None:
@@ -74,7 +78,7 @@ def _cells(sheet: Any, path: str) -> Iterator[list[Cell]]:
         count += len(values)
         if count > limits.WORKBOOK_CELLS or number > _EXCEL_ROWS:
             raise _too_many_cells(path)
-        row = [unescape(v).replace("\r\n", "\n") if isinstance(v, str) else as_cell(v) for v in values]
+        row = [unescape(v) if isinstance(v, str) else as_cell(v) for v in values]
         yield row[: used_width(row)]
 
 

@@ -38,12 +38,15 @@ class Columns:
     def record(self, table: Table) -> dict[str, Any]:
         """What a later file's columns are matched with: names, and positions for a file without a header.
 
-        A role with several columns has a list of each.
+        A role with several columns has a list of each. `unread` names the texts that must not stand in for its own.
         """
         record: dict[str, Any] = {"layout": table.sheet.layout, "width": table.width}
         for role, indexes in self.chosen().items():
             for name, values in ((role, [*map(table.key, indexes)]), (f"{role}_position", [*indexes])):
                 record[name] = values if len(values) > 1 else values[0]
+        others = [table.key(i) for i in _unassigned(range(table.width), self.chosen()) if contents.is_prose(table, i)]
+        if unread := [key for key in others if isinstance(key, str)]:
+            record["unread"] = unread
         return record
 
 
@@ -125,6 +128,40 @@ def choose_columns(
     return Columns(**found)
 
 
+def check_trained_texts(
+    table: Table, columns: Columns, options: TableOptions, remembered: Mapping[str, Any], *, is_first_file: bool
+) -> None:
+    """Refuses a table in which a part of the model's text, or another text, would stand for the whole.
+
+    Plain lines are taken to be whole texts, and so is a lone column with a name such as "text".
+    """
+    if table.sheet.layout != "table" and not (table.sheet.layout == "lines" and table.names):
+        return
+    trained = {role: recorded(remembered, role) for role in ("text", "text_b")}
+    has_a_part = any(table.called(str(key)) for keys in trained.values() for key in keys)
+    has_unused = any(map(table.column, _unassigned(range(table.width), columns.chosen())))
+    for role, keys in trained.items():
+        lacking = [key for key in keys if not table.called(str(key))]
+        if not (lacking and (indexes := getattr(columns, role))):
+            continue
+        if len(indexes) == len(keys) and not (table.names and all(isinstance(key, str) for key in keys)):
+            continue  # they were matched by position
+        was_unread = any(index in indexes for key in recorded(remembered, "unread") for index in table.called(key))
+        is_whole = not has_unused and (not table.names or bool(_with_names(table, indexes[:1], names.TEXT[0])))
+        if has_a_part or was_unread or (len(keys) > 1 and not is_whole):
+            flag, wanted = flagged(options, role)
+            if not (wanted and _columns_from_flag(table, flag, wanted, is_first_file=is_first_file)):
+                raise _lacks_trained_column(table, role, keys, lacking)
+
+
+def _lacks_trained_column(table: Table, role: str, keys: Sequence[Any], lacking: Sequence[Any]) -> UserError:
+    flag = "--label_columns" if role == "label" else f"--{role}_column"
+    return UserError(
+        f"{table.source} has no column {listed(lacking)}, but the training file's {role} came from {listed(keys)}. "
+        f"Add it, or choose with {flag} in a command of its own."
+    )
+
+
 def _unassigned(columns: Sequence[int], found: Found) -> list[int]:
     taken = {index for indexes in found.values() for index in indexes}
     return [index for index in columns if index not in taken]
@@ -176,11 +213,7 @@ def _columns_from_training(table: Table, role: str, remembered: Mapping[str, Any
     if table.names and keys and all(isinstance(key, str) for key in keys):
         lacking = [key for key in keys if not table.called(key)]
         if 0 < len(lacking) < len(keys):
-            flag = "--label_columns" if role == "label" else f"--{role}_column"
-            raise UserError(
-                f"{table.source} has no column {listed(lacking)}, but the training file's {role} came from "
-                f"{listed(keys)}. Add it, or choose with {flag} in a command of its own."
-            )
+            raise _lacks_trained_column(table, role, keys, lacking)
         return () if lacking else tuple(table.called(key)[0] for key in keys)
     if not keys or remembered.get("width") != table.width:
         return ()
@@ -198,7 +231,7 @@ def _columns_from_training(table: Table, role: str, remembered: Mapping[str, Any
 
 
 def _with_names(table: Table, columns: Sequence[int], keys: frozenset[str]) -> list[int]:
-    return [index for index in columns if table.names and name_key(table.names[index]) in keys]
+    return [index for index in columns if table.names and name_key(str(table.key(index))) in keys]
 
 
 def _find_texts(table: Table, found: Found, in_use: Sequence[int], pairs: bool | None) -> None:

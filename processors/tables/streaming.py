@@ -154,12 +154,19 @@ def example_stream(
     label_separator: str | None,
     label_remedy: str,
     skip_bad_rows: bool,
+    keeps_unseen_labels: bool,
 ) -> Stream:
     def mark(indexes: Sequence[int]) -> str | None:
         return decimal_mark(table.column(indexes[0])) if indexes else None
 
     read_label = LabelReader(
-        task, table.source, notices, separator=label_separator, decimal_mark=mark(columns.label), remedy=label_remedy
+        task,
+        table.source,
+        notices,
+        separator=label_separator,
+        decimal_mark=mark(columns.label),
+        remedy=label_remedy,
+        keeps_unseen=keeps_unseen_labels,
     )
     weight_mark = mark(columns.weight)
 

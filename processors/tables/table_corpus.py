@@ -13,7 +13,7 @@ from xltune.processors.formats.detection import read_sheet
 from xltune.processors.labels import given_labels, label_key
 from xltune.processors.options import TableOptions
 from xltune.processors.rows import BadRow, located
-from xltune.processors.tables.columns import ROLES, Columns, choose_columns, flagged, recorded
+from xltune.processors.tables.columns import ROLES, Columns, check_trained_texts, choose_columns, flagged, recorded
 from xltune.processors.tables.header import Table, find_table
 from xltune.processors.tables.label_cells import LabelCells, label_cells
 from xltune.processors.tables.layouts import recognise, verdict_column
@@ -87,6 +87,7 @@ def open_tables(
             label_separator=label_separator,
             label_remedy=remedy,
             skip_bad_rows=options.skip_bad_rows,
+            keeps_unseen_labels=options.unseen_labels and split == "dev",
         )
         cells[split] = written_cells(table, columns, split)
     assert task is not None
@@ -136,29 +137,25 @@ def _open_table(
     columns = choose_columns(
         table, options, record, layout, labelled=labelled, pairs=pairs, is_first_file=is_first_file
     )
-    if not options.text_column and len(columns.text) == 1 and not columns.text_b:
-        _mention_unread_text(table, columns, record, notices)
+    check_trained_texts(table, columns, options, record, is_first_file=is_first_file)
+    if not (record or options.text_column or columns.text_b) and len(columns.text) == 1:
+        _mention_unread_title(table, columns, notices)
     return table, replace(columns, verdict=verdict_column(table, layout, columns.label))
 
 
-def _mention_unread_text(table: Table, columns: Columns, record: Mapping[str, Any], notices: Notices) -> None:
-    read, titles = table.named(columns.text), [*table.called("subject"), *table.called("title")] if table.names else []
-    if len(trained_on := recorded(record, "text")) > 1 and table.width > 1:
-        notices.warn(
-            f"{table.source}: the model was trained on {listed(trained_on)} together, but only {read} is read here. "
-            "Name all columns of the text with --text_column, as in --text_column=subject,body."
-        )
-    elif not record and titles and titles[0] not in (*columns.text, *columns.label, *columns.id):
+def _mention_unread_title(table: Table, columns: Columns, notices: Notices) -> None:
+    titles = [*table.called("subject"), *table.called("title")] if table.names else []
+    if titles and titles[0] not in (*columns.text, *columns.label, *columns.id):
         both = shlex.quote(f"{table.key(titles[0])},{table.key(columns.text[0])}")
         notices.info(
             f"{table.source}: {table.named(titles[:1])} is not read. To use it too, give --text_column={both}."
         )
 
 
-def _wanted_names(options: TableOptions, record: Mapping[str, Any]) -> list[str]:
+def _wanted_names(options: TableOptions, record: Mapping[str, Any], roles: Sequence[str] = ROLES) -> list[str]:
     """The names of columns, and the paths, that the flags or the training file lead one to expect."""
-    flags = [flagged(options, role)[1] for role in ROLES]
-    names = [*flags, *",".join(flags).split(","), *(key for role in ROLES for key in recorded(record, role))]
+    flags = [flagged(options, role)[1] for role in roles]
+    names = [*flags, *",".join(flags).split(","), *(key for role in roles for key in recorded(record, role))]
     return [name.strip() for name in names if isinstance(name, str) and name.strip("-0123456789, ")]
 
 
@@ -185,7 +182,8 @@ def _hints(
     numbered = (str(options.label_column), str(options.text_column)) == ("0", "1")
     return Hints(
         labelled=labelled,
-        names=frozenset(map(name_key, wanted)),
+        names=frozenset(map(name_key, [*wanted, *recorded(record, "unread")])),
+        texts=frozenset(map(name_key, _wanted_names(options, record, ("text", "text_b")))),
         labels=frozenset(map(label_key, task.labels if task else options.labels or ())),
         label_first=numbered or record.get("layout") == "label_first",
         separator=record.get("separator"),

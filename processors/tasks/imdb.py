@@ -68,7 +68,7 @@ def _example(row: tuple[str, str, str], _: int) -> Example:
 def _folder_reviews(root: str, folder: str) -> Reviews:
     path = files.join(root, folder)
     for name in filter(imdb_archive.is_review, files.names_in(path)):
-        yield name, read_document(files.join(path, name))
+        yield name, read_document(files.join(path, name), lambda _: "utf-8")
 
 
 def _packed_reviews(pack: Path) -> Reviews:

@@ -14,7 +14,6 @@ from typing import IO
 from xltune.processors import files, limits
 from xltune.processors.errors import UserError, log
 from xltune.processors.formats.gunzip import open_unpacked
-from xltune.processors.formats.text import decode_document
 
 URL = "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz"
 SHA256 = "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"
@@ -94,7 +93,7 @@ def _spool_reviews(path: str, spool: IO[bytes]) -> dict[str, dict[str, int]]:
                 )
             if found and wanted and (content := archive.extractfile(member)):
                 offsets[found[1]][found[2]] = spool.tell()
-                spool.write(json.dumps([found[2], decode_document(content.read())]).encode() + b"\n")
+                spool.write(json.dumps([found[2], content.read().decode("utf-8-sig")]).encode() + b"\n")
         while file.read(1 << 20):  # gzip's checksum comes last
             pass
     return offsets

@@ -1,5 +1,6 @@
 """The flags as absl reads them from a command line."""
 
+import re
 import sys
 from typing import Any
 
@@ -7,7 +8,9 @@ from absl import flags
 
 from xltune.cli.reference import full_help, short_help
 from xltune.processors import UserError
+from xltune.processors.errors import listed
 from xltune.runs.run_record import own_version
+from xltune.settings.groups import DataFlags
 from xltune.settings.parsing import FLAGS
 
 _HELP = {"-h", "-?", "-help", "--help", "--helpshort", "--helpfull"}
@@ -16,6 +19,10 @@ _IGNORED: dict[str, Any] = {
     **dict.fromkeys(("logtostderr", "alsologtostderr"), flags.DEFINE_boolean),
     **dict.fromkeys(("verbosity", "v", "stderrthreshold"), flags.DEFINE_string),
 }
+_NAME_DATA = [
+    "task_name",
+    *(name for name, flag in FLAGS.items() if flag.path and (flag.group is DataFlags or name.endswith("_records"))),
+]
 
 
 def read_flags(argv: list[str]) -> dict[str, Any]:
@@ -40,4 +47,17 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
         raise UserError(f"{str(error).rstrip('. ?')}. See --helpfull.") from None
     if extra:
         raise UserError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
+    _refuse_repeated_data(argv[1:])
     return {name: values[name].value for name in FLAGS if values[name].present}
+
+
+def _refuse_repeated_data(words: list[str]) -> None:
+    """absl would keep the last, and the other data would be lost. A flagfile's value may still be overridden."""
+    given: dict[str, list[str]] = {name: [] for name in _NAME_DATA}
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if (match := re.fullmatch(r"--?(\w+)(=.*)?", word, re.DOTALL)) and match[1] in given:
+            given[match[1]].append(match[2][1:] if match[2] else following)
+    for name, values in given.items():
+        if len(set(values) - {""}) > 1:
+            remedy = "with commas between the files" if name.endswith("_records") else "with all the data in one place"
+            raise UserError(f"--{name} is given more than once ({listed(values)}). Give it once, {remedy}.")

@@ -107,7 +107,7 @@ class _Reader:
         }
         if not (tables := {split: table for split, table in source.tables.items() if split not in gone}):
             raise UserError(next(iter(gone.values())))
-        options = TableOptions(**dataclasses.asdict(source.table))
+        options = TableOptions(**dataclasses.asdict(source.table), unseen_labels=self._plan.keeps_unseen_labels)
         corpus = open_tables(tables, options, known=self._task, remembered=self._plan.columns)
         return dataclasses.replace(corpus, missing=gone)
 

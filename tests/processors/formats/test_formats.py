@@ -2,17 +2,21 @@ import csv
 import gzip
 import io
 import json
+import random
 import re
 import tempfile
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from xltune.processors import TableOptions, UserError, files, open_tables
+from xltune.processors.formats.columnar import read_parquet
 
 ROWS = [
     ("Great café, would go again", "pos"),
@@ -48,7 +52,6 @@ SAVINGS = {
     "utf16.txt": delimited(ROWS, delimiter="\t").encode("utf-16"),
     "utf16-unmarked.csv": CLEAN.encode("utf-16-be"),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "two-encodings.csv": CLEAN.encode().replace("é".encode(), b"\xe9"),
     "mac.csv": CLEAN.replace("\n", "\r"),
     "excel-hint.csv": "sep=;\n" + delimited(ROWS, delimiter=";"),
     "pipes.psv": delimited(ROWS, delimiter="|"),
@@ -138,13 +141,16 @@ def test_wild_files(public_data):
 
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [("gb18030", "这家酒店的房间很干净，服务也非常好"), ("cp1251", "Очень хороший фильм, всем советую посмотреть")],
+    [
+        ("gb18030", "这家酒店的房间很干净，服务也非常好"),
+        ("cp932", "荷物がまだ届いていません。確認をお願いします"),
+        ("cp1251", "Очень хороший фильм, всем советую посмотреть"),
+        ("cp1250", "Zásilka přišla pozdě a balíček byl úplně zničený, žádám vrácení peněz, děkuji za šťastný konec"),
+    ],
 )
-def test_other_scripts_are_detected_or_refused(read, encoding, text):
-    assert read("a.tsv", f"{text}\t0\n{text}!\t1\n".encode(encoding) * 10)[0] == (text, "0")
-    with pytest.raises(UserError, match=r"line 2: not UTF-8.*--encoding"):
-        read("a.tsv", f"text\tlabel\n{text}\t1\n".encode(encoding))
-    assert read("a.tsv", f"text\tlabel\n{text}\t1\n".encode(encoding), encoding=encoding) == [(text, "1")]
+def test_another_encoding_is_detected_and_shown(read, notices, encoding, text):
+    assert read("a.tsv", f"text\tlabel\n{text}\t0\n".encode(encoding)) == [(text, "0")]
+    assert text.split()[0] in notices.text and "set --encoding" in notices.text
 
 
 def test_a_wrong_encoding_names_the_line(read):
@@ -218,3 +224,41 @@ def test_remote_paths_go_through_tensorflows_file_system(write, name):
     files.copy(str(write(name, WRITERS[name](ROWS))), url := f"ram://formats/{name}")
     corpus = open_tables({"train": url}, TableOptions())
     assert [(e.text_a, e.label) for e in corpus.split("train")()] == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late_in_a_large_file(read, encoding):
+    rows = [("plain " * 200 + "words", "a")] * 300 + [("Größe für “alle”", "b")]
+    assert read("a.csv", delimited(rows).encode(encoding)) == rows
+
+
+def test_bytes_that_belie_the_guess_are_an_error(read):
+    content = delimited([("café " * 200, "a")] * 300).encode() + b"caf\xe9,b\n"
+    with pytest.raises(UserError, match=r"line 302: not valid utf-8.*--encoding"):
+        read("a.csv", content)
+
+
+def test_a_folders_files_may_differ_in_encoding(write, tmp_path, notices):
+    text = "Die Größe war für uns völlig ungünstig"
+    for encoding in ("cp1252", "utf-16", "utf-8"):
+        write(f"data/{encoding}/1.txt", text.encode(encoding))
+    corpus = open_tables({"train": tmp_path / "data"}, TableOptions())
+    assert [example.text_a for example in corpus.split("train")()] == [text] * 3
+    assert "read as Windows-1252" in notices.text
+
+
+@pytest.mark.parametrize("row_group_size", [200, 4000])
+def test_parquet_is_streamed(tmp_path, row_group_size):
+    rng = random.Random(0)
+    texts = pyarrow.table({"text": [rng.randbytes(2000).hex() for _ in range(4000)]})
+    path = tmp_path / "a.parquet"
+    pyarrow.parquet.write_table(texts, path, row_group_size=row_group_size, use_dictionary=False, write_batch_size=64)
+    tracemalloc.start()  # a Python file hands pyarrow its bytes as Python objects
+    try:
+        before = pyarrow.total_allocated_bytes()
+        rows = read_parquet(str(path)).rows()
+        next(rows)
+        held = tracemalloc.get_traced_memory()[1] + pyarrow.total_allocated_bytes() - before
+    finally:
+        tracemalloc.stop()
+    assert held < path.stat().st_size / 2

@@ -299,6 +299,21 @@ def test_a_subject_that_is_not_read_is_mentioned(tmp_path, caplog):
     with caplog.at_level("INFO", "xltune"):
         open_tables({"train": str(path)}, TableOptions())
         both = open_tables({"train": str(path)}, TableOptions(text_column="subject,text"))
+    with pytest.raises(UserError, match="no column 'Subject', 'Text'"):
         open_tables({"test": str(other)}, TableOptions(), known=both.task, remembered=both.columns)
     assert caplog.text.count("give --text_column=Subject,Text") == 1
-    assert "was trained on 'Subject', 'Text' together" in caplog.text
+
+
+def test_unseen_labels_are_kept_only_in_the_dev_rows_of_a_single_label_task(corpus):
+    dev = "text,label\nnot sure at all, Off  topic\nvery good,POS\nwhat is this,off topic\n"
+    keeping = {"unseen_labels": True}
+    found = corpus(train=TRAIN, dev=dev, options=keeping)
+    assert found.task.labels == ("neg", "pos")
+    assert [example.label for example in found.split("dev")()] == ["Off topic", "pos", "Off topic"]
+    for refusing, split in (
+        (corpus(train=TRAIN, dev=dev), "dev"),
+        (corpus(train=TRAIN, dev=dev, options=keeping | {"label_separator": "|"}), "dev"),
+        (corpus(found.task, train=dev, options=keeping), "train"),
+    ):
+        with pytest.raises(UserError, match="is not one of 'neg', 'pos'"):
+            list(refusing.split(split)())

@@ -49,6 +49,14 @@ def test_flagfiles_nest_and_later_flags_win(tmp_path):
     assert found == {"seed": 2, "do_train": False, "text_column": "the text", "max_save": 3}
 
 
+@pytest.mark.parametrize("name", ["train_file", "dev_file", "predict_file", "data_dir", "label_records"])
+def test_data_that_is_named_twice_is_refused_unless_a_flagfile_is_overridden(tmp_path, name):
+    with pytest.raises(xltune.UserError, match=rf"--{name} is given more than once \('a', 'b'\)"):
+        parsed(f"--{name}=a", "--seed=1", f"-{name}", "b")
+    (tmp_path / "recipe").write_text(f"--{name}=a\n")
+    assert parsed(f"--flagfile={tmp_path / 'recipe'}", f"--{name}=b") == {name: "b"}
+
+
 def test_the_command_that_repeats_a_run_gives_its_flags():
     flags = parse_flags({"labels": ["a b", "it's"], "header": False, "quotechar": "", "separator": "\t", "clip": 0.5})
     assert parsed(*shlex.split(command(flags))[1:]) == flags

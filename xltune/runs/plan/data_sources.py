@@ -47,6 +47,7 @@ class DataPlan:
     # Those of a model that is already trained. Files are read to fit them.
     task: Task | None = None
     columns: Mapping[str, Any] | None = None
+    keeps_unseen_labels: bool = False  # a dev row may have a label that the task lacks
 
     def source_of(self, split: str) -> DataSource:
         """The call's own flags if they name this split or a whole data set, and otherwise the run's."""
