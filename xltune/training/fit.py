@@ -24,6 +24,7 @@ from xltune.training.supervisor import Control, Supervisor
 
 log = logging.getLogger("xltune")
 _SAVE_STEPS = 1000
+_DATA = ("training data", "labels")  # the parts of a run's identity that come from reading its table
 
 
 @dataclass(frozen=True)
@@ -130,8 +131,8 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
     differences = list(_differences(before, {**before, **identity}))
     if steps is not None and steps < earlier.steps:
         differences.append(f"the number of steps was {earlier.steps}, and is now {steps}")
-    has_other_data = "training data" in identity and identity["training data"] != before.get("training data")
-    if differences and has_other_data and reading_has_changed(earlier.columns):
+    has_other_data = any(_differences({name: before[name] for name in _DATA if name in before}, {**before, **identity}))
+    if has_other_data and reading_has_changed(earlier.columns):
         differences.insert(0, "an earlier release started it, and the same file may be read differently now")
     if differences:
         remedy = "Use a new folder, or delete this one."
