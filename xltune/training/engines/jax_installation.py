@@ -3,7 +3,7 @@
 import importlib.metadata
 import importlib.util
 
-VERSIONS = ((0, 12), (0, 13))  # from, and below. The `jax` extra in pyproject.toml says the same.
+VERSIONS = ((0, 12), (0, 13))  # from, and below. The `jax` extra in setup.py says the same.
 
 
 def jax_obstacle() -> str | None:

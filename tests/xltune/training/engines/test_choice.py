@@ -79,7 +79,7 @@ def test_without_jax_its_engine_says_what_to_install(monkeypatch, tmp_path):
 
 def test_the_extras_install_a_jax_that_the_engine_accepts():
     bounds = ">={}.{},<{}.{}".format(*jax_installation.VERSIONS[0], *jax_installation.VERSIONS[1])
-    project = (ROOT / "pyproject.toml").read_text()
+    project = (ROOT / "setup.py").read_text()
     assert f'"jax{bounds}"' in project and f'"jax[tpu]{bounds}"' in project
 
 
