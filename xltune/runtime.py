@@ -6,9 +6,10 @@ import logging
 import os
 import platform
 import sys
-import tempfile
 from collections.abc import Iterator
 from typing import Any
+
+from xltune.processors.errors import UserError
 
 
 @functools.cache
@@ -18,10 +19,19 @@ def tensorflow() -> Any:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or the first operation takes all of every GPU's memory
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    with _held_back_stderr() if quiet else contextlib.nullcontext():
-        import tensorflow as tf
+    try:
+        with _discarded_stderr() if quiet else contextlib.nullcontext():
+            import tensorflow as tf
 
-        tf.config.list_physical_devices()
+            tf.config.list_physical_devices()
+    except Exception as error:  # a broken installation can raise any kind
+        # Where a library fails to load, TensorFlow raises a second error with the whole traceback as its text.
+        cause = error.__context__ if error.__context__ and "Traceback" in str(error) else error
+        raise UserError(
+            f"TensorFlow cannot be imported ({type(cause).__name__}: {cause}). Run `pip uninstall tensorflow "
+            "tensorflow-cpu tensorflow-tpu`, then install xltune again, which brings versions that work together. "
+            "In a notebook, restart the session afterwards."
+        ) from error
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         tf.get_logger().setLevel(logging.CRITICAL)
     return tf
@@ -42,18 +52,14 @@ def without_graph_rewriting(*, uses_tpu: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _held_back_stderr() -> Iterator[None]:
-    """TensorFlow's libraries write to the descriptor before they read the log level. Shown only after a failure."""
+def _discarded_stderr() -> Iterator[None]:
+    """TensorFlow's libraries write to the descriptor before they read the log level."""
     sys.stderr.flush()
     saved = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
         try:
             yield
-        except BaseException:
-            held.seek(0)
-            os.write(saved, held.read())
-            raise
         finally:
             os.dup2(saved, 2)
             os.close(saved)
