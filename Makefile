@@ -15,7 +15,7 @@ CREATE := PATH="$$PATH$(PYENV_PATH)" "$(UV)" venv --quiet --no-project $(VENV) -
 # uv does not compile what it installs. With no bytecode kept, importing TensorFlow takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint flags install dev parity portable uv
+.PHONY: demo test test-slow lint flags install dev parity portable venv uv
 
 demo: install
 	$(BIN)/python run_classifier.py --demo
@@ -39,6 +39,7 @@ flags: install
 	$(BIN)/python -m xltune.cli.reference > $(VENV)/flags.md
 	mv $(VENV)/flags.md flags.md
 
+venv: $(VENV)/pyvenv.cfg
 install: $(VENV)/install.done
 dev: $(VENV)/dev.done
 parity: $(VENV)/parity.done
@@ -46,10 +47,10 @@ parity: $(VENV)/parity.done
 # Beam's pins conflict with ours. The tests run a portable folder's programs here, if XLTUNE_PORTABLE_PYTHON is set.
 portable: | $(VENV)/pyvenv.cfg uv
 	@"$(UV)" venv --quiet --no-project --allow-existing --python $(VENV) .venv-portable
-	@"$(UV)" pip install --quiet --python .venv-portable -r xltune/portable/requirements.txt "apache-beam[tfrecord]"
+	@"$(UV)" pip install --quiet --python .venv-portable -r xltune/predictor/requirements.txt "apache-beam[tfrecord]"
 	@echo "export XLTUNE_PORTABLE_PYTHON=$(CURDIR)/.venv-portable/bin/python"
 
-$(VENV)/install.done: requirements.txt pyproject.toml | $(VENV)/pyvenv.cfg uv
+$(VENV)/install.done: requirements.txt pyproject.toml setup.py | $(VENV)/pyvenv.cfg uv
 	@echo "Installing TensorFlow and the other requirements into $(VENV). This takes about a minute, once."
 	$(INSTALL) -r requirements.txt -e ".[demo]"
 	@touch $@
