@@ -1,5 +1,7 @@
 """`--auto` as a scikit-learn estimator."""
 
+import dataclasses
+import numbers
 import re
 import tempfile
 from typing import Any
@@ -8,37 +10,43 @@ import numpy as np
 import pandas
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    column_or_1d,
+    validate_data,
+)
 
 from xltune import api, console
 from xltune.explanation import Word
 from xltune.settings import groups
-from xltune.settings.parsing import FLAGS, parse_flags
+from xltune.settings.parsing import FLAGS
 
 _SET_BY_FIT = (groups.Stages, groups.Folders, groups.IteratingFlags, groups.TableFlags, groups.PredictionColumnFlags)
+_FLAG_NAMES = [
+    name
+    for flag in FLAGS.values()
+    if flag.group not in (*_SET_BY_FIT, groups.DataFlags) or flag.name == "valid_fraction"
+    for name in (flag.name, *flag.aliases)
+]
+# scikit-learn reads an estimator's parameters from its constructor's signature, so that must name every flag.
+_Parameters: Any = dataclasses.make_dataclass(
+    "_Parameters", [(name, Any, None) for name in ("random_state", *_FLAG_NAMES)], kw_only=True, repr=False, eq=False
+)
 
 
-class TextClassifier(ClassifierMixin, BaseEstimator):
+class TextClassifier(_Parameters, ClassifierMixin, BaseEstimator):
     """Trains as `--auto` does, in a temporary folder, and keeps the model in memory.
 
-    Its parameters are flags, such as `time_budget=60` or `init_checkpoint="..."`. `X` is a list or a column of texts,
-    or two columns for pairs. `y` has a label of any type for each text, or a 0/1 column for each label.
+    Its parameters are the flags that name no data, folder or stage, such as `time_budget=60`. None leaves a flag unset.
+    `random_state` sets `seed`, from a number or a `RandomState`. `X` is a list or a column of texts, or two columns
+    for pairs. `y` has a label of any type for each text, or a 0/1 column for each label.
     """
 
-    def __init__(self, **flags: Any) -> None:
-        self._flags = flags
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return dict(self._flags)
-
-    def set_params(self, **flags: Any) -> "TextClassifier":
-        _check_flags(flags)
-        self._flags = self._flags | flags
-        return self
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "TextClassifier":
-        _check_flags(self._flags)
-        texts = _texts(X)
+        flags = self._given_flags()
+        texts = validate_data(self, _texts(X), skip_check_array=True)
         check_consistent_length(texts, y, sample_weight)
         check_classification_targets(y)
         self.multilabel_ = type_of_target(y) == "multilabel-indicator"
@@ -58,13 +66,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "labels": [*names],
         }
         with tempfile.TemporaryDirectory() as folder, console.warnings_only():
-            api.run(**{"auto": True} | self._flags | data, output_dir=folder, do_train=True, do_eval=False)
+            api.run(**{"auto": True} | flags | data, output_dir=folder, do_train=True, do_eval=False)
             self.model_ = api.load(folder)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        answers, names = self.model_.predict(_texts(X)), self.model_.labels
+        texts = self._texts_to_predict(X)
+        answers, names = self.model_.predict(texts), self.model_.labels
         if self.multilabel_:
             rows = [[name in ([one] if isinstance(one, str) else one) for name in names] for one in answers]
             return np.array(rows, int).reshape(len(rows), len(names))
@@ -72,29 +80,36 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[texts, classes], in the order of `classes_`."""
-        check_is_fitted(self)
-        return self.model_.predict_proba(_texts(X))
+        texts = self._texts_to_predict(X)
+        return self.model_.predict_proba(texts)
 
     def explain(self, X: Any) -> list[list[Word]]:
         """For each text (word, weight) pairs, the weightiest first."""
-        check_is_fitted(self)
-        return self.model_.explain(_texts(X))
+        texts = self._texts_to_predict(X)
+        return self.model_.explain(texts)
 
-    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
-        return f"TextClassifier({', '.join(f'{name}={value!r}' for name, value in self._flags.items())})"
+    def _given_flags(self) -> dict[str, Any]:
+        flags = {name: value for name in _FLAG_NAMES if (value := getattr(self, name)) is not None}
+        if self.random_state is None:
+            return flags
+        if "seed" in flags:
+            raise ValueError(f"random_state={self.random_state} and seed={self.seed} set the same thing. Give one.")
+        generator = check_random_state(self.random_state)
+        is_number = isinstance(self.random_state, numbers.Integral)
+        return flags | {"seed": int(self.random_state) % 2**31 if is_number else generator.randint(2**31)}
+
+    def _texts_to_predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return validate_data(self, _texts(X), skip_check_array=True, reset=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        flags = state.pop("_flags", {})  # where the pickles of xltune 0.1 have their parameters
+        super().__setstate__(state | flags)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.string = tags.input_tags.one_d_array = tags.classifier_tags.multi_label = True
         return tags
-
-
-def _check_flags(flags: dict[str, Any]) -> None:
-    for name in parse_flags(flags):
-        if FLAGS[name].group in _SET_BY_FIT or (FLAGS[name].group is groups.DataFlags and name != "valid_fraction"):
-            raise ValueError(
-                f"TextClassifier takes its data from fit, and writes no files. For {name}, use xltune.run."
-            )
 
 
 def _texts(X: Any) -> np.ndarray:
