@@ -8,11 +8,22 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN, golden_flags, read_json, read_records, read_table, read_variables
-from xltune.settings.parsing import build_settings, parse_flags, with_fallback
+from xltune.settings.parsing import GROUPS, build_settings, parse_flags
 
 TOLERANCE = 5e-5
 RUNS = [(path.parts[-3], path.name) for path in sorted(GOLDEN.glob("*/runs/*"))]
 TRAJECTORIES = [(path.parts[-4], path.parts[-2]) for path in sorted(GOLDEN.glob("*/trajectory/*/flags.json"))]
+
+# The originals' flags whose value, when they are left out, is found during the run.
+FROM_THE_MACHINE = {"use_tpu", "num_core_per_host", "num_tpu_cores", "save_steps"}
+FROM_THE_MODEL_OR_TASK = {
+    *("max_seq_length", "do_lower_case", "is_regression", "dropout", "dropatt", "clamp_len"),
+    *("summary_type", "use_summ_proj", "init", "init_std", "init_range"),
+}
+
+
+def original_defaults(family):
+    return parse_flags({flag["name"]: flag["default"] for flag in read_json(GOLDEN / f"flags_{family}.json")})
 
 
 def input_order(expected, split):
@@ -95,9 +106,25 @@ def test_checkpoints_hold_the_originals_variables_and_slots(family, task, tmp_pa
 def test_every_flag_of_the_original_is_accepted_and_has_its_default(family):
     from xltune.modeling.families import FAMILIES
 
-    defaults = FAMILIES[family].defaults
-    for flag in read_json(GOLDEN / f"flags_{family}.json"):
-        for name, value in parse_flags({flag["name"]: flag["default"]}).items():
-            settings = vars(build_settings(with_fallback({}, defaults)))
-            ours = next(getattr(group, name) for group in settings.values() if name in getattr(group, "__dict__", ()))
-            assert ours in (None, value), name  # None: found from the checkpoint or the machine
+    groups = vars(build_settings(FAMILIES[family].defaults))
+    ours = {name: getattr(groups[field], name) for field, group in GROUPS.items() for name in group.__annotations__}
+    theirs = original_defaults(family)
+    assert {name for name in theirs if ours[name] != theirs[name]} <= FROM_THE_MACHINE | FROM_THE_MODEL_OR_TASK
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "task"), [("bert", "mrpc"), ("xlnet", "imdb")])
+def test_flags_that_go_by_the_model_or_task_come_to_the_originals_defaults(family, task, tmp_path):
+    inputs = {
+        name: value
+        for name, value in golden_flags(family, f"runs/{task}", tmp_path).items()
+        if name == "task_name" or str(GOLDEN) in str(value)
+    }
+    spelt_out = {name: value for name, value in original_defaults(family).items() if name in FROM_THE_MODEL_OR_TASK}
+    if family == "bert":
+        del spelt_out["max_seq_length"]  # more than the tiny BERT has positions for
+    weights = []
+    for folder, flags in ((tmp_path / "unset", inputs), (tmp_path / "set", inputs | spelt_out)):
+        xltune.run(**flags, output_dir=folder, do_train=True, train_steps=1, engine="strategy")
+        weights.append(read_variables(folder / "model.ckpt-1"))
+    np.testing.assert_equal(*weights)
