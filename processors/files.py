@@ -5,6 +5,7 @@ Everything is written under a temporary name and then renamed, so a killed run l
 
 import contextlib
 import contextvars
+import errno
 import glob
 import hashlib
 import io
@@ -18,11 +19,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import filelock
+
 from xltune.processors.errors import UserError
 from xltune.processors.remote_file import RemoteFile
 
+LOCK = ".lock"
+NEW_RUN = ".new-run"  # the subfolder in which --overwrite builds
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 _UNFINISHED = ".unfinished-"
 _SCRATCH_PART = re.compile(r"[/\\]\.unfinished-[0-9a-f]{12}(?=[/\\]|$)")
+_NEW_RUN_PART = re.compile(r"[/\\]\.new-run(?![\w-])")
 Guard = Callable[[str, str], None]  # gives a finished temporary file or folder its name, or refuses to
 _guard: contextvars.ContextVar[Guard | None] = contextvars.ContextVar("guard", default=None)
 
@@ -62,6 +69,11 @@ def real_path(path: str) -> str:
     return f"{scheme}://{posixpath.normpath(rest)}"
 
 
+def final_path(text: str) -> str:
+    """A path, or a message with paths in it, as it will be once what is being built has been swapped in."""
+    return _NEW_RUN_PART.sub("", _SCRATCH_PART.sub("", text))
+
+
 def distinct(paths: Iterable[str]) -> list[str]:
     """The paths without those that name the same place again."""
     return list({real_path(path): path for path in paths}.values())
@@ -85,6 +97,10 @@ def is_folder(path: str) -> bool:
 
 def is_link(path: str) -> bool:
     return not is_remote(path) and os.path.islink(path)
+
+
+def is_mount(path: str) -> bool:
+    return not is_remote(path) and os.path.ismount(path)
 
 
 def is_plain_file(path: str) -> bool:
@@ -243,13 +259,36 @@ def guarded_by(guard: Guard | None) -> Iterator[None]:
         _guard.reset(token)
 
 
+@contextlib.contextmanager
+def lock(path: str, *, wait: bool = False) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens. Object stores have no locks."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if not is_remote(path):
+                stack.enter_context(filelock.FileLock(path, timeout=-1 if wait else 0, fallback_to_soft=False))
+        except filelock.Timeout:
+            raise UserError(
+                f"{folder_of(path)} is in use by another run. Wait for it, or use another folder."
+            ) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:  # nor have some network and mounted file systems
+                raise
+        yield
+
+
+def flush(path: str) -> None:
+    """Puts a file on the disk, so that a power cut cannot leave its new name on an empty file."""
+    if not is_remote(path):
+        with open(path, "rb+") as written:
+            os.fsync(written.fileno())
+
+
 def rename(temporary: str, path: str) -> None:
     """Gives a finished file or folder its name, in place of whatever had it."""
     if is_folder(temporary):
         remove(path)
-    elif not is_remote(temporary):  # or a power cut could leave the new name on an empty file
-        with open(temporary, "rb+") as written:
-            os.fsync(written.fileno())
+    else:
+        flush(temporary)
     if not is_remote(path):
         os.replace(temporary, path)
     elif is_folder(temporary):  # object stores have no folders to rename
@@ -322,7 +361,7 @@ def reading(path: str) -> contextlib.AbstractContextManager[None]:
 def writing(path: str) -> contextlib.AbstractContextManager[None]:
     """Turns a failure to write `path` into one message."""
     return _explained(
-        f"Could not write {_SCRATCH_PART.sub('', path)}",
+        f"Could not write {final_path(path)}",
         "If the disk is full, free some space; otherwise check the folder and its permissions. Then run the same "
         "command again: what was saved before is intact.",
     )

@@ -10,6 +10,7 @@ from xltune import runtime
 from xltune.console import logging_to_stderr
 from xltune.runs.plan.stored import read_stored
 from xltune.runs.portable_files import is_portable
+from xltune.runs.recovery import recover, recover_folders
 from xltune.settings import demo
 from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags, with_auto_stages
 from xltune.stages.inspect import inspect
@@ -43,6 +44,7 @@ def checked_settings(flags: Mapping[str, Any]) -> Settings:
 def run_settings(settings: Settings) -> dict[str, Any]:
     results: dict[str, Any] = {}
     with logging_to_stderr():
+        recover_folders(settings)
         if settings.stages.do_inspect:
             results["inspection"] = inspect(settings, read_stored(settings))
             print(json.dumps(results["inspection"], indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
@@ -66,7 +68,8 @@ def load(folder: Path, *, revision: str | None = None) -> "LoadedModel | LoadedP
     `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit. An export's
     `portable` folder opens without TensorFlow.
     """
-    if is_portable(path := os.path.expanduser(folder)):
+    recover(path := os.path.expanduser(folder))
+    if is_portable(path):
         from xltune.loaded_portable import LoadedPortable
 
         return LoadedPortable.at(path)
@@ -83,7 +86,8 @@ def read_results(folder: Path) -> "pandas.DataFrame":
     from xltune.distillation.dump_files import as_frame
 
     with logging_to_stderr():
-        return as_frame(os.path.expanduser(folder))
+        recover(path := os.path.expanduser(folder))
+        return as_frame(path)
 
 
 def create_labels(

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import random
 import resource
@@ -15,11 +16,13 @@ import xltune
 from tests.support import GOLDEN, ROOT, golden_flags, read_json, read_records, read_table
 from tests.support.relatives import new_relative
 from tests.support.reviews import VOCABULARY, new_bert, reviews, run, saved, token_record, write_examples
-from xltune import pipeline
 from xltune.cli.pick import pick
+from xltune.pipeline import call as pipeline
+from xltune.predictor.kinds import regression
 from xltune.processors import TableOptions, files, open_tables
+from xltune.runs.clearing import clear_run, files_of_run
 from xltune.runs.locks import locked
-from xltune.runs.written import LIST, Written
+from xltune.runs.ownership import LIST, Written
 
 pytestmark = pytest.mark.slow
 MINE = b"a week of my own work\n"
@@ -80,7 +83,7 @@ def out(finished, tmp_path):
 @pytest.fixture
 def without_work(monkeypatch):
     """A call ends when all is checked and prepared."""
-    monkeypatch.setattr(pipeline, "_run", lambda *_: pipeline.Summary())
+    monkeypatch.setattr(pipeline, "_run", lambda *_: None)
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -197,8 +200,57 @@ def test_the_files_of_a_folder_without_a_list_are_recognised(out, tmp_path):
         put(out / "export" / name, ours)
 
 
+def without_lists(folder):
+    for path in folder.rglob(LIST):
+        path.unlink()
+    return folder
+
+
+def relu_xlnet(folder):
+    """Its config, unlike any other, says nothing of the form of GELU."""
+    config = read_json(GOLDEN / "xlnet/pretrained/xlnet_config.json") | {"ff_activation": "relu", "n_layer": 1}
+    path = put(folder / "relu.json", json.dumps(config).encode())
+    return {"model_config_path": path, "spiece_model_file": GOLDEN / "xlnet/pretrained/spiece.model"}
+
+
+@pytest.mark.parametrize("family", ["xlnet", "roberta"])
+def test_a_copy_without_lists_has_no_file_that_is_not_known_for_the_runs(family, first, tmp_path):
+    if family == "xlnet":
+        flags = relu_xlnet(tmp_path)
+    else:
+        flags = new_relative(tmp_path, family) | {"pooling": "mean", "top_k": 2, "keep_columns": "all"}
+        flags |= {"do_audit": True, "do_label": True, "unlabeled_file": first["unlabeled_file"], "do_dump": True}
+    flags |= {name: first[name] for name in ("train_file", "predict_file", "train_batch_size", "max_seq_length")}
+    stages = dict.fromkeys(("do_train", "do_eval", "do_predict", "do_export"), True)
+    run(**flags, **stages, train_steps=1, output_dir=(out := tmp_path / "out"))
+    without_lists(out)
+    assert sorted(files_of_run(str(out))) == sorted(map(str, contents(out)))
+    if family == "xlnet":
+        run(output_dir=out, do_export=True, max_seq_length=16)
+
+
+@pytest.mark.parametrize("name", ["format_1/run", "format_1/halfway", "format_2/auto", "format_2/windows"])
+def test_every_file_of_a_stored_run_is_known_without_its_lists(name, tmp_path):
+    out = without_lists(shutil.copytree(ROOT / "tests/stored" / name, tmp_path / "out"))
+    assert sorted(files_of_run(str(out))) == sorted(map(str, contents(out)))
+
+
+def test_a_copy_without_lists_keeps_its_model_and_vectors_apart_from_the_users_files(out):
+    arrays = (ROOT / "tests/stored/format_2/auto/ngrams.npz").read_bytes()
+    for name in ("run.json", "vocab.txt", "bert_config.json", "model.ckpt-2.index"):
+        put(out / "model" / name, (out / name).read_bytes())
+    for name in ("model/linear.npz", f"vectors/{'0f' * 8}.npz", "export/ngrams.npz", "export/portable/familiarity.npz"):
+        put(out / name, arrays)
+    put(out / "export/portable/predictor/kinds/regression.py", Path(regression.__file__).read_bytes())
+    mine = [put(out / name, arrays) for name in ("mine.npz", "vectors/mine.npz", "export/mine.npz")]
+    mine += [put(out / "export/portable" / name) for name in ("serve.py", "predictor/mine.py", "__pycache__/a.pyc")]
+    mine += [put(out / "tokenizer_config.json", b'{\n  "do_lower_case": true\n}')]
+    clear_run(str(without_lists(out)))
+    assert {path for path in contents(out) if path.name != LIST} == set(mine)
+
+
 def test_a_new_output_is_guarded_without_being_declared(out, monkeypatch):
-    monkeypatch.setattr(pipeline, "_run", lambda *_: files.write_text(f"{out}/new", "ours") or pipeline.Summary())
+    monkeypatch.setattr(pipeline, "_run", lambda *_: files.write_text(f"{out}/new", "ours"))
     for _ in range(2):
         run(output_dir=out, do_export=True)
     refused(put(out / "new"), "has changed since", output_dir=out, do_export=True)

@@ -17,8 +17,8 @@ def pick(patterns: str, output: str, count: int, max_seq_length: int | None, max
     """Streams through the input twice: to count, and to copy. Records are unchanged unless a length is given."""
     runtime.tensorflow()
     from xltune.data import records
-    from xltune.distillation.shards import check_holds_records
     from xltune.processors import files
+    from xltune.runs.ownership import check_holds_records
 
     paths = files.expand(patterns, "--input_tfrecord")
     if len(files.distinct([*paths, output])) == len(files.distinct(paths)):

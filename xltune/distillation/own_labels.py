@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from xltune.data import records
-from xltune.distillation.shards import Shard, check_holds_records, shard_names, write_shards
+from xltune.distillation.shards import Shard, shard_names, write_shards
 from xltune.processors import UserError, files
+from xltune.runs.ownership import check_holds_records
 
 
 def label_with_functions(

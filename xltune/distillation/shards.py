@@ -9,12 +9,10 @@ from typing import Any
 from xltune.data import records
 from xltune.data.batching import Share
 from xltune.processors import UserError, files
-from xltune.runs.signatures import has_signature, signature_of
-from xltune.runs.written import flag_that_reads, refusal
+from xltune.runs.ownership import Written, signature_of
 
 log = logging.getLogger("xltune")
 _FORMAT = 1  # of a shard's stamp
-_STAMP_START = b'{\n  "format": 1,\n  "input"'
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,10 @@ def is_from_other_input(folder: str, name: str, source: str | None, fingerprint:
 
 
 def check_shard(folder: str, name: str) -> None:
-    """Refuses a shard or a stamp that is the user's. A stamp lists its shard, since each worker writes its own."""
-    path, stamp_path = files.join(folder, name), _stamp_path(folder, name)
-    if files.exists(stamp_path) and not _STAMP_START.startswith(files.read_bytes(stamp_path, len(_STAMP_START))):
-        raise refusal(stamp_path)
-    if files.exists(path) or files.is_link(path):
-        stamp = files.read_stamp(stamp_path)
-        if flag_that_reads(path) or not files.is_plain_file(path) or not has_signature(path, stamp):
-            raise refusal(path, was_written=bool(stamp))
+    """Refuses a shard or a stamp that is the user's."""
+    written = Written(files.folder_of(folder))
+    written.check(f"{files.name_of(index_folder(folder))}/{name}.json")
+    written.check(f"{files.name_of(folder)}/{name}")
 
 
 def write_shards(
@@ -76,15 +70,6 @@ def write_shards(
         count = _write_stamped(folder, shard, converted, wanted) if wanted else records.write_records(path, converted)
         log.info("Labelled %s records in %s", f"{count:,}", path)
     return names
-
-
-def check_holds_records(path: str) -> None:
-    """For an output that the caller names, and that has no stamp: only an earlier TFRecord file may be replaced."""
-    if files.exists(path):
-        try:
-            next(records.serialized_chunks(path), None)
-        except UserError:
-            raise refusal(path) from None
 
 
 def _write_stamped(folder: str, shard: Shard, converted: Iterable[bytes], stamp: dict[str, Any]) -> int:

@@ -43,7 +43,7 @@ from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
 from xltune.stages.export import export, export_without_head
 from xltune.stages.label import label
-from xltune.stages.overwrite import overwriting
+from xltune.stages.overwrite import overwrite
 from xltune.stages.predict import Predicted, predict
 from xltune.stages.pretrain import pretrain, pretraining_job
 from xltune.stages.report import Explaining, report, show_in_notebook
@@ -72,8 +72,8 @@ def _call(given: Settings) -> tuple[Summary, Predicted | None]:
     if (given.iterating.overwrite or given.iterating.folds) and cluster_size() > 1:
         raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
     given = given if given.streams else with_writable_output(given)
-    with overwriting(given) if given.iterating.overwrite else contextlib.nullcontext():
-        return _plan_and_run(given, began)
+    call = functools.partial(_plan_and_run, began=began)
+    return overwrite(given, call) if given.iterating.overwrite else call(given)
 
 
 def _plan_and_run(given: Settings, began: float) -> tuple[Summary, Predicted | None]:

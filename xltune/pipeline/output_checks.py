@@ -15,13 +15,14 @@ from xltune.model.text_model import Backbone, TextModel
 from xltune.processors import UserError, files
 from xltune.report.prediction_files import PREDICTIONS, prediction_files
 from xltune.runs.locks import check_shared, locked, locked_if_used
+from xltune.runs.ownership import Written, protect_inputs
 from xltune.runs.plan.call_plan import Plan
 from xltune.runs.run_record import NGRAMS, RECORD
 from xltune.runs.saved_steps import Checkpoints
 from xltune.runs.score_files import SCORE_FILES
 from xltune.runs.student_folders import student_folders
 from xltune.runs.trained_rows import TRAINED_ROWS
-from xltune.runs.written import Written, guarding_writes, protect_inputs
+from xltune.runs.written import guarding_writes, tidy
 from xltune.scoring.verdict import BASELINES
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings, build_settings
@@ -64,9 +65,10 @@ def holding_folders(plan: Plan, workers: Workers) -> Iterator[None]:
         (settings.export_dir, stages.do_export),
     ]
     students = student_folders(settings.output_dir)
+    is_written += [(folder, False) for folder in shared]
     is_written += [(folder, False) for student in students for folder in (student, files.join(student, "export"))]
     folders = files.distinct([*shared, *(folder for folder, written in is_written if written)])
-    _check_apart_from_texts(folders, settings.given)
+    _check_apart_from_texts([files.final_path(folder) for folder in folders], settings.given)
     with contextlib.ExitStack() as stack:
         with workers.chief_first():
             if workers.is_chief:
@@ -96,7 +98,8 @@ def check_outputs(
         if backbone:
             with files.guarded_by(None):
                 backbone.write_files(copies)
-        for folder, patterns, holds_model in _outputs(plan, model, splits):
+        for built_in, patterns, holds_model in _outputs(plan, model, splits):
+            folder = files.final_path(built_in)  # under --overwrite, the user's files are in the old run's folders
             if files.exists(folder) and not files.is_folder(folder):
                 raise UserError(f"{folder} is a file, but this call needs a folder of that name. Move or rename it.")
             written = Written(folder)
@@ -207,11 +210,11 @@ def _check_apart_from_texts(folders: list[str], given: Mapping[str, Any]) -> Non
 
 def _clear_after_kill(folder: str) -> None:
     """A stage that was killed may never be run again, so any call clears up after it, unless it is still running."""
-    for place in (folder, index_folder(files.join(folder, "labeled"))):
+    for place in (folder, index_folder(files.join(folder, "labeled")), files.join(folder, "model")):
         with contextlib.suppress(UserError):
             if any(map(files.is_unfinished, files.names_in(place))):
-                with locked(folder):
-                    files.remove_unfinished(place)
+                with locked(place if files.exists(files.join(place, files.LOCK)) else folder):
+                    tidy(place)
 
 
 def _student_export(plan: Plan) -> str:

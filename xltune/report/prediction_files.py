@@ -16,7 +16,7 @@ from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.processors import Task, UserError, files
 from xltune.processors.corpus import Cells
-from xltune.runs.written import Written
+from xltune.runs.ownership import Written
 from xltune.scoring.guessing import confidences
 from xltune.settings.groups import PredictionColumnFlags
 

@@ -56,8 +56,8 @@ def note_results(folder: RunFolder, results: Mapping[str, Choice]) -> None:
         if not (files.is_remote(path) or files.is_remote(folder.path)):
             name = os.path.abspath(path)
             with contextlib.suppress(ValueError):  # no relative path leads to another drive of Windows
-                name = os.path.relpath(path, folder.path)
-        folder.record.results[name] = asdict(choice)
+                name = os.path.relpath(files.final_path(path), files.final_path(folder.path))
+        folder.record.results[files.final_path(name)] = asdict(choice)
 
 
 def outdated_results(folder: RunFolder, only: str | None = None) -> list[str]:

@@ -8,8 +8,9 @@ import numpy as np
 
 from xltune.modeling.checkpoints import Weights, read_checkpoint
 from xltune.processors import UserError, files
+from xltune.runs.ownership import Written
 from xltune.runs.run_record import checkpoint_files, checkpoint_steps
-from xltune.runs.written import Written, writing_together
+from xltune.runs.written import tidy, writing_together
 
 log = logging.getLogger("xltune")
 
@@ -48,7 +49,7 @@ class Checkpoints:
 
     def recover(self) -> None:
         """Puts right what a kill during a save leaves: scratch files, and a state file that lags behind."""
-        files.remove_unfinished(self.folder)
+        tidy(self.folder)
         if steps := self.steps():
             self._list(steps)
 

@@ -194,7 +194,7 @@ def storable(given: Mapping[str, Any]) -> dict[str, Any]:
         if not FLAGS[name].path or (name == "init_checkpoint" and not os.path.exists(os.path.dirname(value) or value)):
             return value
         parts = value.split(",") if name.endswith("_records") else [value]
-        return ",".join(part if "://" in part else os.path.abspath(part.strip()) for part in parts)
+        return files.final_path(",".join(part if "://" in part else os.path.abspath(part.strip()) for part in parts))
 
     return {name: anchored(name, value) for name, value in given.items() if not hasattr(value, "columns")}
 

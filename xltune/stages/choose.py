@@ -10,13 +10,14 @@ from xltune.auto.encoder_search import Chooser, survey
 from xltune.auto.trials import bfloat16_gain
 from xltune.processors import UserError, files, hold_out
 from xltune.runs.locks import locked
+from xltune.runs.ownership import Written
 from xltune.runs.plan.data_sources import plan_data
 from xltune.runs.plan.known_task import check_trainable, named_task
 from xltune.runs.plan.recall import run_flags
 from xltune.runs.plan.stored import Stored
 from xltune.runs.run_record import AUTO, FORMAT, RECORD, check_format
 from xltune.runs.texts import Texts
-from xltune.runs.written import Written, guarding_writes
+from xltune.runs.written import guarding_writes
 from xltune.settings.parsing import Settings, build_settings, command, parse_flags, storable, with_fallback
 from xltune.training.engines.devices import device_count, device_kind
 from xltune.training.engines.which_engine import open_engine, uses_jax

@@ -37,7 +37,7 @@ def export(trained: Trained, run: RunRecord | None, path: str, dev: Store | None
     from xltune.export.portable import write_portable  # ONNX is slow to import
 
     values = {name: trained.weights[name] for name in trained.model.network.specs}
-    with writing_together(path, instead_of=EXPORT_FILES) as scratch:
+    with writing_together(path, instead_of=[*EXPORT_FILES, "*.npz", portable.NAME]) as scratch:
         _write_files(trained, values, run, scratch)
         write_portable(files.join(scratch, portable.NAME), trained, values, dev, quantize=quantize)
     if description := portable.description_in(path, trained.fingerprint):

@@ -13,6 +13,7 @@ from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError
 from xltune.processors.errors import listed
 from xltune.processors.tables.table_corpus import reading_has_changed
+from xltune.runs.clearing import AnotherRun
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, versions
 from xltune.runs.saved_steps import step_of
@@ -138,7 +139,7 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
         remedy = "Use a new folder, or delete this one."
         if "labels" in identity:  # it is fine-tuning
             remedy = f"Use a new folder, with --init_checkpoint={folder.path} to build on this run, or add --overwrite."
-        raise UserError(f"{folder.path} holds another run: {'; '.join(differences[:6])}. {remedy}")
+        raise AnotherRun(f"{folder.path} holds another run: {'; '.join(differences[:6])}. {remedy}")
 
 
 def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:

@@ -75,7 +75,20 @@ def test_overwrite_removes_only_the_runs_own_files_and_only_for_a_sound_command(
     assert [path.name for path in (out / "result").glob("[!.]*")] == ["notes.txt"]
     assert (out / "report.html").read_text() == "edited" and (out / "student-backup/model.ckpt-120.index").exists()
     assert not (out / "eval_results.json").exists() and len(list(out.glob("events.*"))) == 1
-    assert not (out / ".replaced").exists() and "overwrite" not in read_json(out / "run.json")["flags"]
+    assert not (out / ".new-run").exists() and "overwrite" not in read_json(out / "run.json")["flags"]
+
+
+def test_overwrite_with_the_model_elsewhere_and_a_linked_dump(tmp_path):
+    out, model, disk = tmp_path / "out", tmp_path / "model", tmp_path / "disk"
+    flags = {"train_file": reviews(30), "model_dir": model, "predict_dir": out, "do_dump": True, "do_predict": True}
+    train(tmp_path, **flags, predict_file=reviews(3), train_steps=2)
+    (out / "result").rename(disk)
+    (out / "result").symlink_to(disk)
+    train(tmp_path, **flags, predict_file=reviews(5), train_steps=1, overwrite=True)
+    assert [path.name for path in model.glob("*.index")] == ["model.ckpt-1.index"]
+    assert read_json(disk / "manifest.json")["global_step"] == 1 and (out / "result").is_symlink()
+    assert len(pd.read_csv(out / "predictions.csv")) == 5 and not list(tmp_path.rglob(".new-run"))
+    assert not any(b".new-run" in content for content in contents(tmp_path).values())
 
 
 @given(texts=st.lists(st.integers(0, 40), min_size=1), folds=st.integers(2, 5), seed=st.integers(0, 9))
