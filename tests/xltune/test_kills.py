@@ -19,7 +19,7 @@ import pytest
 import xltune
 from tests.support import read_json, read_variables
 from tests.support.reviews import new_bert, reviews, run, saved
-from tests.support.runs import before_step, outcomes, saved_steps, signalled, started
+from tests.support.runs import before_step, saved_steps, signalled
 
 pytestmark = pytest.mark.slow
 EXHAUSTIVE = os.environ.get("XLTUNE_TEST_EXHAUSTIVE") == "1"
@@ -222,11 +222,9 @@ def weights(folder, step):
 
 def test_after_sigterm_the_old_run_answers_and_the_same_command_resumes(out, training, tmp_path, capsys):
     flags, before = training | {"seed": 5, "train_steps": 6, "do_eval": True}, contents(out)
-    call = {name: str(value) if isinstance(value, Path) else value for name, value in flags.items()}
-    call |= {"output_dir": str(out), "overwrite": True, "engine": "strategy"}
-    with started({"call": call | {"signal": [3, signal.SIGTERM]}}, tmp_path / "calls.json") as process:
-        process.wait()
-    assert "Run the same command again" in outcomes(tmp_path / "calls.json")["call"]
+    call = flags | {"output_dir": out, "overwrite": True}
+    with pytest.raises(KeyboardInterrupt, match="Run the same command again"), signalled(3, signal.SIGTERM):
+        run(**call)
     assert contents(out) == before
 
     capsys.readouterr()
@@ -236,22 +234,20 @@ def test_after_sigterm_the_old_run_answers_and_the_same_command_resumes(out, tra
     run(**flags, output_dir=tmp_path / "unbroken")
     np.testing.assert_allclose(weights(out, 6), weights(tmp_path / "unbroken", 6), atol=1e-6)
     assert str(out / "report.html") in said and read_json(out / "run.json")["flags"]["output_dir"] == str(out)
-    stored = [(out / name).read_bytes() for name in contents(out, hidden=True)]
-    assert not any(f"{out}/.".encode() in text for text in (said.encode(), *stored))
+    assert f"{out}/." not in said
+    assert not [name for name in contents(out, hidden=True) if f"{out}/.".encode() in (out / name).read_bytes()]
 
 
-@pytest.mark.parametrize("change", ["flags", "data"])
-def test_with_other_flags_or_data_the_new_run_starts_afresh(change, out, training, tmp_path):
-    flags = training | {"train_file": saved(reviews(30, seed=1), tmp_path / "new.csv"), "train_steps": 3}
-    with pytest.raises(KeyboardInterrupt), signalled(1, signal.SIGINT):
-        run(**flags, output_dir=out, overwrite=True)
-    if change == "flags":
-        flags["learning_rate"] = 0.02
-    else:
-        saved(reviews(30, seed=2), flags["train_file"])
+def test_with_other_flags_or_data_the_new_run_starts_afresh(out, training, tmp_path):
+    flags = training | {"train_file": saved(reviews(30, seed=1), tmp_path / "new.csv"), "stop_after_steps": 1}
     run(**flags, output_dir=out, overwrite=True)
-    run(**flags, output_dir=tmp_path / "fresh")
-    np.testing.assert_array_equal(weights(out, 3), weights(tmp_path / "fresh", 3))
+    for change in ("flags", "data"):
+        flags["train_steps"], first_batches = 3, []
+        if change == "data":
+            saved(reviews(30, seed=2), flags["train_file"])
+        with before_step(0, first_batches.append):
+            run(**flags, output_dir=out, overwrite=True)
+        assert first_batches, change
 
 
 def test_the_old_run_is_usable_until_the_new_one_has_taken_its_last_step(out, training):

@@ -33,7 +33,7 @@ _KINDS = {
     "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
     "arrays": _Kind(
         rf"(bert_model\.ckpt|saved_model/variables/variables){_CHECKPOINT}|saved_model/(saved_model|fingerprint)\.pb"
-        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity)\.npz|portable/model\.onnx",
+        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity|held_out_\w+)\.npz|portable/model\.onnx",
         _BINARY,
         ("record",),
     ),
@@ -60,7 +60,7 @@ _KINDS = {
     "suspects": _Kind(r"suspect_labels\.csv", rb"id,text,[\w,]*suggested,score\n"),
     "report": _Kind(r"report\.html", rb"\s*<!DOCTYPE html>.* xltune report</title>"),
     "comparison": _Kind(r"comparison\.json", rb'\{\s+"teacher": "[0-9a-f]{64}"'),
-    "predictions": _Kind(r"predictions\.csv", rb"id,([^\n]*,)?prediction[,\n]", ("record", "probabilities", "logits")),
+    "predictions": _Kind(r"predictions\.csv", rb"([^\n]*,)?prediction[,\n]", ("record", "probabilities", "logits")),
     "probabilities": _Kind(
         r"test_results\.tsv", _NUMBER + rb"[\t\r\n][-+.\deinfa\s]*\Z", ("predictions", "BERT's cache")
     ),

@@ -82,7 +82,7 @@ def dump(plan: Plan, trained: Trained, data: DumpData, scorer: Scorer, run: RunF
         facts = made_by | {
             "fingerprint": fingerprint,
             "data": data.fingerprints,
-            "checkpoint": trained.weights.path,
+            "checkpoint": files.final_path(trained.weights.path),
             "global_step": trained.step,
             "texts_per_second": scorer.texts_per_second(trained, timed),
             "flags": {**plan.run_flags, "predict_threshold": trained.threshold},

@@ -132,11 +132,13 @@ def _naming_final_paths() -> Iterator[None]:
         record.msg, record.args = files.final_path(record.getMessage()), ()
         return True
 
-    log.addFilter(rename)
+    for handler in log.handlers:  # a filter of the logger itself would miss the loggers below it
+        handler.addFilter(rename)
     try:
         yield
     except (UserError, KeyboardInterrupt) as error:
         error.args = tuple(files.final_path(part) if isinstance(part, str) else part for part in error.args)
         raise
     finally:
-        log.removeFilter(rename)
+        for handler in log.handlers:
+            handler.removeFilter(rename)
