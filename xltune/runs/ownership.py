@@ -8,11 +8,11 @@ import contextvars
 import fnmatch
 import functools
 import hashlib
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from xltune.data import records
 from xltune.processors import UserError, files
 from xltune.runs.unlisted_files import is_bookkeeping, written_earlier
 
@@ -123,11 +123,8 @@ class Written:
 
 def check_holds_records(path: str) -> None:
     """For an output that the caller names, and that no list covers: only an earlier TFRecord file may be replaced."""
-    if files.exists(path):
-        try:
-            next(records.serialized_chunks(path), None)
-        except UserError:
-            raise refusal(path) from None
+    if files.exists(path) and not _is_readable(path, chunks=1):
+        raise refusal(path)
 
 
 def marks_whole(path: str) -> bool:
@@ -197,9 +194,11 @@ def _checksum(path: str, name: str) -> str:
     return files.checksum(path)
 
 
-def _is_readable(path: str) -> bool:
+def _is_readable(path: str, chunks: int | None = None) -> bool:
+    from xltune.data import records  # it needs TensorFlow, and opening a portable folder must not
+
     try:
-        for _ in records.serialized_chunks(path):
+        for _ in itertools.islice(records.serialized_chunks(path), chunks):
             pass
     except UserError:
         return False
