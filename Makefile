@@ -47,7 +47,7 @@ parity: $(VENV)/parity.done
 # Beam's pins conflict with ours. The tests run a portable folder's programs here, if XLTUNE_PORTABLE_PYTHON is set.
 portable: | $(VENV)/pyvenv.cfg uv
 	@"$(UV)" venv --quiet --no-project --allow-existing --python $(VENV) .venv-portable
-	@"$(UV)" pip install --quiet --python .venv-portable -r xltune/predictor/requirements.txt "apache-beam[tfrecord]"
+	@"$(UV)" pip install --quiet --python .venv-portable -r xltune/export/programs/requirements.txt "apache-beam[tfrecord]"
 	@echo "export XLTUNE_PORTABLE_PYTHON=$(CURDIR)/.venv-portable/bin/python"
 
 $(VENV)/install.done: requirements.txt pyproject.toml setup.py | $(VENV)/pyvenv.cfg uv

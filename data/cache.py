@@ -29,12 +29,25 @@ class Split:
     def ids(self) -> Iterator[str]:
         return (example.id for example in self.examples()) if self.examples else map(str, range(len(self.store)))
 
+    def where(self, is_kept: np.ndarray) -> "Split":
+        """Some of its rows, in their order."""
+        if is_kept.all():
+            return self
+        every = self.examples
+        examples = (lambda: itertools.compress(every(), is_kept)) if every else None
+        return Split(self.store.subset(np.flatnonzero(is_kept), self.store.name), self.full_lengths[is_kept], examples)
+
 
 def encode(examples: list[Example], featurizer: Featurizer) -> tuple[Batch, np.ndarray]:
     """The examples' tokens, and their lengths before truncation."""
     encoded = featurizer.encode([e.text_a for e in examples], [e.text_b for e in examples])
     tokens = {"input_ids": encoded.input_ids, "segment_ids": encoded.segment_ids, "lengths": encoded.lengths}
     return tokens, encoded.full_lengths
+
+
+def store_of(examples: Iterable[Example], featurizer: Featurizer) -> Store:
+    """The tokens of texts that get no cache file."""
+    return Store((encode(chunk, featurizer)[0] for chunk in in_chunks(examples)), "the texts")
 
 
 def content_fingerprint(examples: Iterable[Example]) -> str:

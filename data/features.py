@@ -10,6 +10,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from xltune.data.tokenizers.tokenizer import Tokenizer
+from xltune.predictor.reading import Reader
 from xltune.processors import UserError
 
 Truncation = Literal["head", "tail", "head_tail", "window"]
@@ -66,7 +67,7 @@ XLNET_LAYOUT = RecordLayout(padding_side="left", padding_segment_id=4, mask_dtyp
 
 @dataclass(frozen=True)
 class Featurizer:
-    """Tokenises, truncates and adds the special tokens. Windows are left to the model, so `window` cuts as `head`."""
+    """A model's way to read texts, into padded arrays."""
 
     tokenizer: Tokenizer
     layout: RecordLayout
@@ -82,6 +83,17 @@ class Featurizer:
         if self.max_seq_length < least:
             raise UserError(f"--max_seq_length={self.max_seq_length} leaves no room for text. Use at least {least}.")
 
+    @property
+    def reader(self) -> Reader:
+        single, pair = self.tokenizer.single.parts, self.tokenizer.pair.parts
+        return Reader(
+            encode=self.tokenizer.encode,
+            single=single,
+            pair=pair,
+            length=self.record_length,
+            truncation=self.truncation,
+        )
+
     def encode(self, texts_a: Sequence[str], texts_b: Sequence[str | None]) -> Encoded:
         """An example whose second text is None, or has no tokens, is a single text."""
         count = len(texts_a)
@@ -90,27 +102,12 @@ class Featurizer:
         input_ids, segment_ids = (np.zeros((count, self.record_length), np.int32) for _ in range(2))
         lengths, full_lengths = (np.zeros(count, np.int32) for _ in range(2))
         for start in range(0, count, _BLOCK):
-            firsts = self.tokenizer.encode(texts_a[start : start + _BLOCK])
-            seconds = self.tokenizer.encode([text or "" for text in texts_b[start : start + _BLOCK]])
-            for row, (a, b) in enumerate(zip(firsts, seconds, strict=True), start):
-                template = self.tokenizer.pair if b else self.tokenizer.single
-                specials = len(template.special_ids)
-                budget = self.record_length - specials
-                # Where taking one token at a time from the longer side, from B on a tie, ends up.
-                budget_a = min(len(a), max(budget - len(b), (budget + 1) // 2))
-                ids, segments = template.fill(self._cut(a, budget_a), self._cut(b, budget - budget_a))
-                input_ids[row, : len(ids)] = ids
-                segment_ids[row, : len(ids)] = segments
-                lengths[row] = len(ids)
-                full_lengths[row] = len(a) + len(b) + specials
+            block = slice(start, start + _BLOCK)
+            rows = self.reader.read(texts_a[block], texts_b[block])
+            real = np.arange(self.record_length) < rows.lengths[:, None]
+            input_ids[block][real], segment_ids[block][real] = rows.input_ids, rows.segment_ids
+            lengths[block], full_lengths[block] = rows.lengths, rows.full_lengths
         return Encoded(input_ids, segment_ids, lengths, full_lengths)
-
-    def _cut(self, ids: list[int], budget: int) -> list[int]:
-        if len(ids) <= budget:
-            return ids
-        # head_tail keeps 128 + 382 of 510, as in Sun et al. 2019, "How to Fine-Tune BERT for Text Classification?".
-        head = {"tail": 0, "head_tail": (budget + 3) // 4}.get(self.truncation, budget)
-        return ids[:head] + ids[len(ids) - (budget - head) :]
 
 
 def _move(values: np.ndarray, source: np.ndarray, target: np.ndarray, dtype: type[np.number]) -> np.ndarray:

@@ -73,12 +73,14 @@ class Store:
         """The places of that many random rows, or of all, in rising order."""
         return np.sort(np.random.default_rng([seed, 5]).permutation(len(self))[:most])
 
-    def subset(self, rows: np.ndarray) -> "Store":
+    def subset(self, rows: np.ndarray, name: str = "") -> "Store":
         """`rows` are distinct places in rising order."""
         if len(rows) == len(self):
             return self
         parts = np.array_split(rows, 1 + len(rows) // 1024)
-        return Store((self.rows(part, int(self.lengths[part].max())) for part in parts), f"a sample of {self.name}")
+        return Store(
+            (self.rows(part, int(self.lengths[part].max())) for part in parts), name or f"a sample of {self.name}"
+        )
 
     def columns(self) -> Batch:
         """The further columns of every row."""

@@ -8,13 +8,10 @@ All shapes are static, so it runs on every engine.
 
 import tensorflow as tf
 
+from xltune.data.token_pairs import KERNEL, NO_TOKEN, SCALES, TOKENS, ngram_key
 from xltune.modeling.ops.layers import Tensors
 from xltune.modeling.ops.primitives import primitive
 from xltune.modeling.specs import Spec, Specs, marked
-
-TOKENS, SCALES, KERNEL = "ngrams/tokens", "ngrams/scales", "ngrams/kernel"
-NO_TOKEN = -1  # stands for the second token in an n-gram of one token
-KEY_BASE = 1 << 25  # above every token id
 
 
 def ngram_specs(count: int, outputs: int) -> Specs:
@@ -27,9 +24,9 @@ def ngram_logits(weights: Tensors, batch: Tensors, *, padded: bool = False) -> t
     """What the n-grams add to each example's logits, [B, outputs]. `padded` says that XLA may compile it."""
     ids, lengths = tf.cast(batch["input_ids"], tf.int64), batch["lengths"]
     tokens = tf.cast(weights[TOKENS], tf.int64)
-    keys = tf.concat([_key(ids, NO_TOKEN), _key(ids, tf.roll(ids, -1, 1))], 1)  # [B, 2L]
+    keys = tf.concat([ngram_key(ids, NO_TOKEN), ngram_key(ids, tf.roll(ids, -1, 1))], 1)  # [B, 2L]
     is_real = tf.concat([tf.sequence_mask(lengths - last, tf.shape(ids)[1]) for last in (0, 1)], 1)
-    rows = tf.sort(tf.where(is_real, _rows_of(keys, _key(tokens[:, 0], tokens[:, 1]), padded), -1), 1)
+    rows = tf.sort(tf.where(is_real, _rows_of(keys, ngram_key(tokens[:, 0], tokens[:, 1]), padded), -1), 1)
     # After sorting, a row above the one before it is a known n-gram's first occurrence. Only those count.
     is_first = rows > tf.pad(rows[:, :-1], [[0, 0], [1, 0]], constant_values=-1)
     rows = tf.maximum(rows, 0)
@@ -57,7 +54,3 @@ def _binary_search(keys: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
         rows = tf.where(tf.gather(known, middle) <= keys, middle, rows)
         candidates -= candidates // 2
     return rows
-
-
-def _key(first: tf.Tensor, second: tf.Tensor | int) -> tf.Tensor:
-    return first * KEY_BASE + second - NO_TOKEN

@@ -17,6 +17,7 @@ from xltune.modeling.network import Network
 from xltune.modeling.ops.layers import Tensors, embed
 from xltune.modeling.ops.mode import Mode
 from xltune.modeling.pairs import measure
+from xltune.predictor import reading
 
 Count = TypeVar("Count", int, tf.Tensor)
 
@@ -49,7 +50,7 @@ class Windows:
         specials, before, sizes, read, shares = (tf.gather(x, example) for x in (specials, before, sizes, read, shares))
         starts = (read - shares) * number // tf.maximum(last, 1)  # [N, 2], evenly spaced, so every window is full
 
-        tails = {"tail": shares, "head_tail": shares - (shares + 3) // 4}.get(self.truncation, 0 * shares)
+        tails = reading.kept_from_end(shares, self.truncation)
         length = min(width, self.length) if isinstance(width, int) else tf.minimum(width, self.length)
         places = tf.minimum(_places(length, before, sizes, shares, starts, tails), width - 1) + example[:, None] * width
         windows = {key: tf.gather(tf.reshape(batch[key], [-1]), places) for key in ("input_ids", "segment_ids")}
@@ -77,10 +78,9 @@ def _count(beyond: Count, room: Count) -> Count:
 
 
 def _shares(sizes: tf.Tensor, room: tf.Tensor) -> tf.Tensor:
-    """What each text [B, 2] keeps of `room` [B], by the rule of `Featurizer`: the longer one gives way."""
+    """What each text [B, 2] keeps of `room` [B]."""
     size_a, size_b = tf.unstack(sizes, num=2, axis=1)
-    share_a = tf.minimum(size_a, tf.maximum(room - size_b, (room + 1) // 2))
-    return tf.stack([share_a, tf.minimum(size_b, room - share_a)], 1)
+    return tf.stack(reading.shares(size_a, size_b, room, tf), 1)
 
 
 def _places(

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
+from xltune.predictor.kinds import TaskKind, kind_named
 from xltune.processors.errors import UserError
 
-if TYPE_CHECKING:
-    from xltune.predictor.kinds import TaskKind
-
-Kind = Literal["classification", "regression", "multilabel"]
+Kind = str  # the name of a module in `predictor.kinds`
 Label = str | float | tuple[str, ...] | None
 
 SPLIT_FLAGS = {"train": "--train_file", "dev": "--dev_file", "test": "--predict_file", "unlabeled": "--unlabeled_file"}
@@ -29,6 +27,11 @@ class Example:
     weight: float = 1.0
 
 
+def parts_of(example: Example) -> list[str]:
+    """Its text, or the two of a pair."""
+    return [example.text_a] if example.text_b is None else [example.text_a, example.text_b]
+
+
 @dataclass(frozen=True)
 class Task:
     """What is predicted. `labels` is in the order of the model's outputs, and empty for regression."""
@@ -42,16 +45,12 @@ class Task:
     @classmethod
     def of_kind(cls, name: str, kind: Kind, labels: tuple[str, ...], *, pairs: bool) -> "Task":
         """A task that is judged by its kind's headline metric."""
-        from xltune.predictor.kinds import KINDS  # which imports NumPy
-
-        return cls(name, kind, labels, KINDS[kind].headline_metric, pairs)
+        return cls(name, kind, labels, kind_named(kind).headline_metric, pairs)
 
     @property
-    def rules(self) -> "TaskKind":
+    def rules(self) -> TaskKind:
         """How a task of this kind is encoded, trained, decided and scored."""
-        from xltune.predictor.kinds import KINDS  # which imports NumPy
-
-        return KINDS[self.kind]
+        return kind_named(self.kind)
 
 
 Stream = Callable[[], Iterator[Example]]

@@ -4,11 +4,11 @@ import logging
 import shlex
 from collections.abc import Sequence
 
+from xltune.predictor.refusals import UserError
+
+__all__ = ["CannotExpress", "Notices", "UserError", "listed", "log", "shown", "typed"]
+
 log = logging.getLogger("xltune.input")
-
-
-class UserError(Exception):
-    """A mistake in the user's data, model or options. The message names the place, the value and the remedy."""
 
 
 class CannotExpress(UserError):

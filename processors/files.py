@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 
 import filelock
 
+from xltune import runtime
 from xltune.processors.errors import UserError
 from xltune.processors.remote_file import RemoteFile
 
@@ -390,6 +391,4 @@ def _open_to_write(path: str) -> Any:
 def _gfile(path: str) -> Any:
     if path.startswith(("http://", "https://")):
         raise UserError(f"{path} cannot be opened from here. Download it and give its local path.")
-    import tensorflow as tf  # slow, and not needed for local paths
-
-    return tf.io.gfile
+    return runtime.tensorflow().io.gfile  # slow to import, and not needed for local paths

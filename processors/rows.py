@@ -1,6 +1,5 @@
 """The checking loop that every reader shares: rows in, examples out, and a bad row named or skipped."""
 
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -70,8 +69,3 @@ def checked_text(value: object) -> str:
     if len(value) > limits.FIELD_CHARS:
         raise BadRow(f"the text has {len(value):,} characters, over the limit of {limits.FIELD_CHARS:,}. Shorten it.")
     return value if value.isascii() else value.encode("utf-8", "replace").decode()
-
-
-def cell_text(text: str) -> str:
-    """A text as a table's cell gives it, so that a model reads the same tokens from a file and from Python."""
-    return unicodedata.normalize("NFC", text.encode("utf-8", "replace").decode().strip())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xltune import runtime
 from xltune.console import logging_to_stderr
 from xltune.runs.plan.stored import read_stored
-from xltune.runs.portable_files import is_portable
+from xltune.runs.portable_files import is_portable, open_portable
 from xltune.runs.recovery import recover, recover_folders
 from xltune.settings import demo
 from xltune.settings.parsing import Settings, build_settings, check_request, parse_flags, with_auto_stages
@@ -18,8 +18,7 @@ from xltune.stages.inspect import inspect
 if TYPE_CHECKING:
     import pandas
 
-    from xltune.loaded import LoadedModel
-    from xltune.loaded_portable import LoadedPortable
+    from xltune.predictor.text_predictor import TextPredictor
 
 Path = str | os.PathLike[str]
 
@@ -62,7 +61,7 @@ def run_settings(settings: Settings) -> dict[str, Any]:
     return results
 
 
-def load(folder: Path, *, revision: str | None = None) -> "LoadedModel | LoadedPortable":
+def load(folder: Path, *, revision: str | None = None) -> "TextPredictor":
     """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone.
 
     `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit. An export's
@@ -70,14 +69,12 @@ def load(folder: Path, *, revision: str | None = None) -> "LoadedModel | LoadedP
     """
     recover(path := os.path.expanduser(folder))
     if is_portable(path):
-        from xltune.loaded_portable import LoadedPortable
-
-        return LoadedPortable.at(path)
+        return open_portable(path)
     runtime.tensorflow()
     from xltune.loaded import LoadedModel
 
     with logging_to_stderr():
-        return LoadedModel(path, revision)
+        return LoadedModel.at(path, revision)
 
 
 def read_results(folder: Path) -> "pandas.DataFrame":

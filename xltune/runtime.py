@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from xltune.processors.errors import UserError
+from xltune.predictor.refusals import UserError
 
 
 @functools.cache

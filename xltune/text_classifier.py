@@ -19,7 +19,8 @@ from sklearn.utils.validation import (
 )
 
 from xltune import api, console
-from xltune.explanation import Word
+from xltune.predictor.explanation import Word
+from xltune.predictor.reading import is_blank
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS
 
@@ -59,6 +60,10 @@ class TextClassifier(_Parameters, ClassifierMixin, BaseEstimator):
         labels = (
             [names[row > 0].tolist() for row in y] if self.multilabel_ else names[np.searchsorted(self.classes_, y)]
         )
+        for name in {"positive_label", "unknown_label"} & set(flags):
+            places = [place for place, one in enumerate(self.classes_.tolist()) if one == flags[name]]
+            flags[name] = names[places[0]] if places else str(flags[name])
+        self.class_prior_ = y.mean(0) if self.multilabel_ else np.unique(y, return_counts=True)[1] / len(y)
         columns = dict(zip(("text", "text_b"), texts.T, strict=False)) | {"label": labels}
         columns |= {} if sample_weight is None else {"weight": np.asarray(sample_weight, float)}
         data = {f"{role}_column": role for role in columns} | {
@@ -71,17 +76,30 @@ class TextClassifier(_Parameters, ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """With a cut-off, None for a row that is left for a person, or no labels if there may be several.
+
+        scikit-learn expects a class for every other row, so one without text gets the most frequent.
+        """
         texts = self._texts_to_predict(X)
         answers, names = self.model_.predict(texts), self.model_.labels
         if self.multilabel_:
-            rows = [[name in ([one] if isinstance(one, str) else one) for name in names] for one in answers]
+            rows = [[name in ([one] if isinstance(one, str) else one or ()) for name in names] for one in answers]
             return np.array(rows, int).reshape(len(rows), len(names))
-        return self.classes_[[names.index(answer) for answer in answers]]
+        usual = names[int(np.argmax(self._prior()))]
+        answers = [usual if is_blank(parts) else answer for parts, answer in zip(texts, answers, strict=True)]
+        if set(answers) <= set(names):
+            return self.classes_[[names.index(answer) for answer in answers]]
+        classes = dict(zip(names, self.classes_.tolist(), strict=True)) | {None: None}
+        return np.array([classes.get(answer, self.unknown_label) for answer in answers], object)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """[texts, classes], in the order of `classes_`."""
+        """[texts, classes], in the order of `classes_`. A row without text gets each class's share of the table."""
         texts = self._texts_to_predict(X)
-        return self.model_.predict_proba(texts)
+        is_empty = np.array([*map(is_blank, texts)], bool)[:, None]
+        return np.where(is_empty, self._prior(), self.model_.predict_proba(texts))
+
+    def _prior(self) -> np.ndarray:
+        return getattr(self, "class_prior_", np.full(len(self.classes_), 1 / len(self.classes_)))  # 0.1 kept none
 
     def explain(self, X: Any) -> list[list[Word]]:
         """For each text (word, weight) pairs, the weightiest first."""

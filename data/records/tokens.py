@@ -1,5 +1,6 @@
 """Records of token ids, ours or the user's, checked against the model that is to read them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -68,16 +69,16 @@ def read_labelled(paths: Sequence[str], schema: TokenSchema, task: Task) -> Iter
 
 def labels_of(chunk: Chunk, task: Task) -> np.ndarray:
     feature = chunk.numbers("label_ids")
-    width = len(task.labels) if task.rules.several_labels else 1
+    shape, limit = task.rules.target_form(len(task.labels))
+    width = math.prod(shape)
     chunk.refuse(feature.counts != width, f"label_ids has {{}} values, not {width}.", feature.counts)
     values = feature.dense(width)
-    if not task.rules.has_labels:
+    if limit is None:
         chunk.refuse(~np.isfinite(values[:, 0]), "its label is {}.", values[:, 0])
-        return values[:, 0].astype(np.float32)
-    limit = 2 if task.rules.several_labels else len(task.labels)
+        return values.reshape(-1, *shape).astype(np.float32)
     wrong = ~np.isin(values, np.arange(limit)).all(1)
     chunk.refuse(wrong, f"its label_ids {{}} are not whole numbers from 0 to {limit - 1}. Check --labels.", values)
-    return (values if task.rules.several_labels else values[:, 0]).astype(np.int32)
+    return values.reshape(-1, *shape).astype(np.int32)
 
 
 def describe_records(paths: Sequence[str], labels: Sequence[str] | None, is_regression: bool | None) -> Task:

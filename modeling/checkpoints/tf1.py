@@ -1,8 +1,9 @@
-"""Finds and reads TF1 name-based checkpoints."""
+"""Finds, reads and writes TF1 name-based checkpoints."""
 
 import logging
 import os
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -90,3 +91,11 @@ def _series(folder: str, names: set[str]) -> str:
     if "model.ckpt" in series:
         return "model.ckpt"
     raise UserError(f"{folder} holds several checkpoints: {', '.join(sorted(names))}. Set --init_checkpoint to one.")
+
+
+def write_checkpoint(prefix: tf.Tensor | str, tensors: Mapping[str, tf.Tensor]) -> tf.Operation:
+    names = sorted(tensors)
+    with tf.device("CPU:0"):
+        return tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=[tensors[n] for n in names]
+        )

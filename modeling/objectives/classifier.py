@@ -12,12 +12,12 @@ from xltune.modeling.ops.mode import Mode
 from xltune.modeling.pairs import Product
 from xltune.modeling.specs import Specs, bias_spec, marked
 from xltune.modeling.windows import Windows
-from xltune.predictor.kinds import KINDS, TaskKind
+from xltune.predictor.kinds import TaskKind, kind_named
 
 
 @dataclass(frozen=True, kw_only=True)
 class Head:
-    kind: str  # a key of `KINDS`
+    kind: str  # the name of a module in `predictor.kinds`
     outputs: int
     kernel: str
     bias: str
@@ -27,7 +27,7 @@ class Head:
     scale: float = 1.0
     offsets: tuple[float, ...] = ()
     ngrams: int = 0  # how many n-grams have weights that add to the logits
-    thresholds: tuple[float, ...] = ()  # of a multi-label task: the logit that each label must exceed
+    thresholds: tuple[float, ...] = ()  # each label's own, if it has one
 
     def __post_init__(self) -> None:
         for name in ("offsets", "thresholds"):  # JSON gives lists
@@ -42,7 +42,7 @@ class Distillation:
     def soft_loss(self, kind: TaskKind, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
         """How far each example's logits are from the teacher's."""
         temperature = self.temperature
-        if temperature is None or not kind.has_labels:
+        if temperature is None or kind.activation(tf, teacher) is None:
             return tf.reduce_mean(tf.square(logits - teacher), -1)
         # The square keeps the gradient's size independent of the temperature (Hinton et al. 2015).
         return temperature**2 * kind.loss(tf, logits / temperature, kind.activation(tf, teacher / temperature))
@@ -74,7 +74,7 @@ class Classifier:
         return specs | marked({name: specs[name] for name in self.frozen}, trains=False)
 
     def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, tf.Tensor]:
-        head, kind = self.head, KINDS[self.head.kind]
+        head, kind = self.head, kind_named(self.head.kind)
         if self.parts:
             pooled = self.parts.pooled(self.config, weights, batch, mode)
         else:
@@ -94,10 +94,10 @@ class Classifier:
         loss = outputs["loss"]
         if self.distillation:
             alpha = self.distillation.alpha
-            soft = self.distillation.soft_loss(KINDS[self.head.kind], outputs["logits"], batch["logit"])
+            soft = self.distillation.soft_loss(kind_named(self.head.kind), outputs["logits"], batch["logit"])
             loss = alpha * batch["has_label"] * loss + (1 - alpha) * soft
-        if self.head.scale != 1 and not KINDS[self.head.kind].has_labels:
-            loss /= self.head.scale**2  # as if the scores were standardised
+        if (unit := kind_named(self.head.kind).loss_unit(self.head.scale)) != 1:
+            loss /= unit
         return tf.reduce_sum(loss * batch["weight"] * batch["is_real_example"])[None]
 
     def loss_counts(self, batch: Tensors) -> tf.Tensor:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from xltune.predictor.reading import joined, tidied
 from xltune.processors.corpus import Cells, Example, Label, Stream, Task
 from xltune.processors.errors import Notices, listed, shown
 from xltune.processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
 from xltune.processors.labels import LabelReader, label_key
 from xltune.processors.numerals import decimal_mark, is_number, parse_number
-from xltune.processors.rows import BadRow, cell_text, checked_examples, checked_text, located
+from xltune.processors.rows import BadRow, checked_examples, checked_text, located
 from xltune.processors.tables.column_contents import is_nameless, is_stray, mean_words
 from xltune.processors.tables.columns import Columns
 from xltune.processors.tables.header import Table
@@ -171,13 +172,13 @@ def example_stream(
     weight_mark = mark(columns.weight)
 
     def text(cells: Sequence[Cell], indexes: Sequence[int]) -> str:
-        parts = [cell_text(checked_text(part)) for part in _parts(table, cells, indexes)]
+        parts = [tidied(checked_text(part)) for part in _parts(table, cells, indexes)]
         if not parts:
             keys = listed([*map(table.key, indexes)])
             if split != "test":
                 raise BadRow(f"the record has no {keys}. Add it.")
             notices.warn(f"{table.source}: records without {keys} are read as empty texts.")
-        return parts[0] if len(parts) == 1 else checked_text("\n".join(filter(None, parts)))
+        return parts[0] if len(parts) == 1 else checked_text(joined(parts))
 
     def label(cells: Sequence[Cell]) -> Label:
         try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 
+from xltune.predictor.kinds import kind_named, kind_names
 from xltune.processors import files
 from xltune.processors.corpus import SPLIT_FLAGS, Corpus, Example, Kind, Task
 from xltune.processors.errors import Notices, UserError, shown
@@ -49,14 +50,12 @@ def register_processor(
 
     Registering a name again replaces the earlier processor, so that a notebook cell can be run twice.
     """
-    from xltune.predictor.kinds import KINDS  # which imports NumPy
-
     call = f"register_processor({shown(name)})"
     if _key(name) in (*_BUILT_IN, "custom") or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
         raise UserError(f"{call}: choose a name that is not built in, made of letters, digits, '_', '.' and '-'.")
-    if kind not in KINDS:
-        raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(KINDS)}.")
-    rules = KINDS[kind]
+    if kind not in kind_names():
+        raise UserError(f"{call}: kind={shown(kind)} must be one of {', '.join(kind_names())}.")
+    rules = kind_named(kind)
     if isinstance(labels, str) or rules.has_labels != bool(len(labels)):
         raise UserError(f"{call}: give labels=[...] with every label's name, or kind='regression' and no labels.")
     if metric is not None and metric not in (metrics := rules.metric_names(len(labels))):

@@ -2,9 +2,8 @@
 
 import dataclasses
 import logging
-import math
-import random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,198 +11,248 @@ from xltune import console
 from xltune.auto import encoders
 from xltune.auto.encoders import Candidate
 from xltune.auto.fetching import Opener
-from xltune.auto.recipe import Recipe, Workload, choose_recipe, with_steps
-from xltune.auto.trials import Speed, Trials
+from xltune.auto.recipe import Recipe, Workload, folded_recipe, frozen_recipe, single_recipe, with_steps
+from xltune.auto.survey import Survey
+from xltune.auto.trials import Speed, Trials, is_better
 from xltune.linear.solver import MOST_KERNEL_ROWS
 from xltune.model.opening import Origin, with_flags
 from xltune.modeling.specs import EMBEDDINGS, parameter_count
-from xltune.processors import Example, Task
-from xltune.processors.sampling import sample_by_size
-from xltune.runs.texts import Texts
 from xltune.settings.groups import ModelFlags
 from xltune.settings.parsing import Settings, build_settings, with_fallback
 from xltune.training.engine import Engine
-from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
-_SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1_500_000, 2000
-_AUDITION_TIME = 0.05  # the share of the budget for trying each encoder
+
+_TRIAL_TIME, _LARGE_TRIAL_TIME = 0.06, 0.15  # the share of the budget for trying each small encoder, or each large one
 _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
 _LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
+_FEW_ROWS_A_CLASS = 30  # with no more, and many classes, fine-tuning gains nothing on a probe
+_LEAST_NGRAM_GAIN = (
+    0.04  # the share of a probe's loss that n-grams must remove, for fine-tuning to be worth more than size
+)
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
-_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 9, 9, 4e-6, 6.0
+_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 7, 9, 4e-6, 6.0
+
+Planner = Callable[[Workload, float, dict[str, Any]], Recipe]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Survey:
-    """The data, from one pass over it."""
+@dataclass(frozen=True)
+class Encoder:
+    """One that is open. `candidate` is None for the user's own."""
 
-    task: Task
-    sample: list[Example]  # in a random order
-    rows: int
-    dev_rows: int | None
-    other_rows: int
-    reading_seconds: float
-
-
-def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
-    def count(split: str) -> int:
-        return sum(1 for _ in texts.stream(split)())
-
-    began, stages, seed = time.monotonic(), settings.stages, settings.training.seed
-    sample, rows = sample_by_size(texts.stream("train"), _SAMPLE_CHARACTERS, seed)
-    reading_seconds = time.monotonic() - began
-    random.Random(seed).shuffle(sample)
-    other_rows = rows if stages.do_dump or stages.do_distill else 0
-    for is_read, split in ((stages.do_predict, "test"), (stages.do_label, "unlabeled")):
-        other_rows += count(split) if is_read and texts.has(split) else 0
-    dev_rows = count("dev") if texts.has("dev") else None
-    return Survey(
-        task=task,
-        sample=sample[:_SAMPLE_ROWS],
-        rows=rows,
-        dev_rows=dev_rows,
-        other_rows=other_rows,
-        reading_seconds=reading_seconds,
-    )
+    candidate: Candidate | None
+    origin: Origin
+    speed: Speed
 
 
 class Chooser:
-    def __init__(self, settings: Settings, data: Survey, engine: Engine, began: float) -> None:
-        self._settings, self._data, self._began = settings, data, began
-        self._opener = Opener(settings.model)
+    def __init__(
+        self, settings: Settings, data: Survey, hold_out: Callable[[], Survey] | None, engine: Engine, began: float
+    ) -> None:
+        """`hold_out` takes dev rows out of the data. It is given if folds may be used instead."""
+        self._settings, self._data, self._hold_out, self._began = settings, data, hold_out, began
+        self._opener, self._trials = Opener(settings.model), Trials(settings, data, engine)
         self._fixed = dict(settings.given)  # the user's flags, and those that trials have settled
-        self._budget, self._workers = settings.automatic.time_budget, engine.workers
-        self._trials = Trials(data.sample, data.task, engine, Scorer(engine, settings.hardware, settings.prediction))
+        self._budget, self._step_factor = settings.automatic.time_budget, 1.0
 
     def flags(self) -> tuple[dict[str, Any], float]:
         """The flags to add to the user's, and the seconds that the whole call should take with them."""
-        given = dict(self._settings.given)
-        name, origin, speed = self._encoder()
-        work = self._workload(origin, speed)
-        recipe = self._recipe(work, speed)
-        step_seconds, training_seconds = recipe.step_seconds, recipe.training_seconds
-        if {"train_steps", "num_train_epochs"} & set(given):
-            training_seconds = math.inf
-        elif recipe.most_steps * step_seconds > training_seconds and self._can_time_steps(recipe):
-            step_seconds = self._timed_step(origin, recipe)
-            training_seconds = self._seconds_for_model(work, speed) - recipe.other_seconds
-        flags = with_steps(recipe, step_seconds, training_seconds, work.layers, given)
-        if self._settings.hardware.train_in_bfloat16 and origin.backbone.config.width >= _LEAST_BFLOAT16_WIDTH:
-            flags |= {"train_in_bfloat16": True}
-        total = self._other_seconds(work, speed) + recipe.other_seconds + flags["train_steps"] * step_seconds
+        given, encoder = dict(self._settings.given), self._first_encoder()
+        if self._hold_out and not self._can_fold(encoder):
+            self._data = self._trials.data = self._hold_out()
+        encoder, planner = self._encoder_and_planner(self._with_pair_pooling(encoder))
+        recipe, work = self._recipe(planner, encoder), self._workload(encoder)
+        if planner is single_recipe and not recipe.fits:
+            recipe = self._timed(planner, encoder)
+        flags = with_steps(recipe, work.layers, given)
+        if self._data.dev_rows is None or self._data.valid_fraction:
+            flags["valid_fraction"] = self._data.valid_fraction
+        if self._data.task.metric != self._data.task.rules.headline_metric:
+            flags["select_metric"] = self._data.task.metric
+        is_wide = encoder.origin.backbone.config.width >= _LEAST_BFLOAT16_WIDTH
+        if self._settings.hardware.train_in_bfloat16 and is_wide and flags["learning_rate"]:
+            flags["train_in_bfloat16"] = True
+        if "folds" in flags:
+            flags["folds"] = min(flags["folds"], self._trials.different_texts)
+        total = self._other_seconds(work) + recipe.other_seconds + flags["train_steps"] * recipe.step_seconds
         flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
-        return ({"init_checkpoint": name} if name else {}) | flags, total
+        return ({"init_checkpoint": encoder.candidate.name} if encoder.candidate else {}) | flags, total
 
-    def _encoder(self) -> tuple[str | None, Origin, Speed]:
+    def _first_encoder(self) -> Encoder:
         if self._settings.model.names_model:
-            origin = self._opener.open(self._settings.model.init_checkpoint)
-            speed = self._trials.speed(origin)
-            return None, self._with_pair_pooling(origin, speed), speed
-        texts, has_pairs = [example.text_a[:1000] for example in self._data.sample[:300]], self._data.task.pairs
-        first = encoders.first_candidate(texts, self._budget, self._data.task)
-        spares = [] if first == encoders.MULTILINGUAL else [*encoders.ENGLISH, encoders.QUICK]
-        best, origin = self._opener.first_available([first, *(spare for spare in spares if spare != first)])
-        speed, rivals = (
-            self._trials.speed(origin),
-            encoders.rivals_of(best, origin.backbone.tokenizer, texts, self._budget),
+            return self._timed_encoder(None, self._opener.open(self._settings.model.init_checkpoint))
+        texts = [example.text_a[:1000] for example in self._data.sample[:300]]
+        return self._timed_encoder(
+            *self._opener.for_language(texts, encoders.first_english(self._data.task, self._budget))
         )
-        if has_pairs:  # a probe cannot rank encoders that read a pair whole, so the language alone decides
-            if encoders.MULTILINGUAL in rivals and (other := self._opener.if_available(encoders.MULTILINGUAL)):
-                best, origin = encoders.MULTILINGUAL, other
-            origin, rivals = self._with_pair_pooling(origin, speed), []
-        rows, tokens = self._audition_size(origin, speed)
-        for rival in rivals:
-            if rival != best and (other := self._opener.if_available(rival)):
-                lowest, token_seconds = self._audition(best, origin, rows)
-                loss, other_seconds = self._audition(rival, other, rows)
-                # On too few rows both losses are 0, and then the language decides.
-                if loss < lowest or (loss == lowest and rival == encoders.MULTILINGUAL):
-                    best, origin, token_seconds = rival, other, other_seconds
-                if tokens * token_seconds > 1:  # a longer measurement than the first
-                    speed = Speed(token_seconds, speed.graph_seconds)
-        if (
-            best.larger
-            and self._has_time_for(best.larger, origin, speed)
-            and (other := self._opener.if_available(best.larger))
-        ):
-            best, origin, speed = best.larger, other, self._trials.speed(other)
-        return best.name, origin, speed
 
-    def _with_pair_pooling(self, origin: Origin, speed: Speed) -> Origin:
+    def _can_fold(self, encoder: Encoder) -> bool:
+        """A frozen encoder is blind to how a pair's texts relate, so pairs must have the time to be fine-tuned."""
+        if {"folds", "train_steps", "num_train_epochs", "learning_rate"} & set(self._fixed):
+            return True
+        return (
+            self._timed(folded_recipe, encoder).fits
+            if self._data.task.pairs
+            else self._recipe(frozen_recipe, encoder).fits
+        )
+
+    def _encoder_and_planner(self, encoder: Encoder) -> tuple[Encoder, Planner]:
+        data, task = self._data, self._data.task
+        tuning: Planner = folded_recipe if data.dev_rows is None else single_recipe
+        may_freeze = data.dev_rows is None or (
+            data.is_whole
+            and self._settings.iterating.folds is None
+            and self._hold_out is None
+            and self._trials.is_local
+        )
+        is_asked = {"train_steps", "num_train_epochs", "learning_rate", "frozen_layers"} & set(self._fixed)
+        if is_asked or task.pairs or not may_freeze or not self._recipe(frozen_recipe, encoder).fits:
+            return self._largest(self._best_of_rivals(encoder, _TRIAL_TIME), tuning), tuning
+        if len(task.labels) >= encoders.MANY_LABELS and data.rows <= _FEW_ROWS_A_CLASS * len(task.labels):
+            return self._best_frozen(encoder), frozen_recipe
+        encoder = self._best_of_rivals(encoder, _TRIAL_TIME)
+        can_tune = self._timed(tuning, encoder).fits
+        if can_tune and (larger := self._largest(encoder, tuning)) is not encoder:
+            return larger, tuning
+        if can_tune and not (self._has_time(encoder, frozen_recipe) and self._probe_suffices(encoder)):
+            return encoder, tuning
+        if not can_tune and tuning is single_recipe and not self._probe_suffices(encoder):
+            return encoder, tuning
+        return self._largest(encoder, frozen_recipe), frozen_recipe
+
+    def _best_frozen(self, small: Encoder) -> Encoder:
+        """The small relatives do not always rank as the large ones do, so those are tried if that is cheap."""
+        work, candidate = self._workload(small), small.candidate
+        pass_seconds = work.rows * work.lengths.mean() * work.token_seconds / work.size
+        if candidate and candidate.larger and pass_seconds * candidate.larger.size <= _LARGE_TRIAL_TIME * self._budget:
+            if (large := self._largest(small, frozen_recipe)) is not small:
+                rivals = encoders.rivals_of(candidate, self._data.task, self._budget)
+                return self._best_of(large, [rival.larger for rival in rivals if rival.larger], 2 * _LARGE_TRIAL_TIME)
+        return self._largest(self._best_of_rivals(small, _TRIAL_TIME), frozen_recipe)
+
+    def _best_of_rivals(self, first: Encoder, share: float) -> Encoder:
+        rivals = encoders.rivals_of(first.candidate, self._data.task, self._budget) if first.candidate else []
+        return self._best_of(first, rivals, share)
+
+    def _best_of(self, best: Encoder, rivals: list[Candidate], share: float) -> Encoder:
+        rows = self._trials.affordable_rows(best.origin, best.speed, share * self._budget)
+        for rival in rivals if self._trials.can_judge(rows) else []:
+            if origin := self._opener.if_available(rival):
+                lowest = self._trials.losses(best.origin, rows)
+                losses, speed = self._trials.losses(origin, rows), self._trials.speed(origin)
+                assert best.candidate
+                for name, found in ((best.candidate.name, lowest), (rival.name, losses)):
+                    log.info("Tried %s, frozen, on %s rows: loss %.3g", name, f"{rows:,}", found.mean())
+                best = Encoder(rival, origin, speed) if is_better(losses, lowest) else best
+        return best
+
+    def _probe_suffices(self, encoder: Encoder) -> bool:
+        """If n-grams add little to a probe, the encoder has kept what matters, and a larger one gains more than tuning."""
+        rows = self._trials.affordable_rows(encoder.origin, encoder.speed, _TRIAL_TIME * self._budget)
+        if not self._trials.can_judge(rows):
+            return True
+        alone = self._trials.losses(encoder.origin, rows)
+        return not is_better(
+            self._trials.losses(encoder.origin, rows, with_ngrams=True), (1 - _LEAST_NGRAM_GAIN) * alone
+        )
+
+    def _with_pair_pooling(self, encoder: Encoder) -> Encoder:
         """A pair's texts are encoded apart if their likeness alone explains much of the labels."""
-        decided = {"pooling", "summary_type", "max_text_length"} & set(self._fixed)
-        if not self._data.task.pairs or decided or self._fixed.get("truncation") == "window":
-            return origin
+        decided, origin = {"pooling", "summary_type", "max_text_length"} & set(self._fixed), encoder.origin
+        rows = self._trials.affordable_rows(origin, encoder.speed, _TRIAL_TIME * self._budget)
+        if (
+            not self._data.task.pairs
+            or decided
+            or self._fixed.get("truncation") == "window"
+            or not self._trials.can_judge(rows)
+        ):
+            return encoder
         apart = dataclasses.replace(origin, backbone=with_flags(origin.backbone, ModelFlags(pooling="product")))
-        rows, _ = self._audition_size(origin, speed)
-        if not (loss := self._trials.audition(apart, rows)[0]):
-            return origin
-        explained = 1 - loss / (self._trials.guessing_loss(rows) or 1.0)
+        losses, guessing = self._trials.losses(apart, rows), self._trials.losses(None, rows)
+        explained = 1 - losses.mean() / (guessing.mean() or 1.0)
         log.info("The likeness of a pair's texts explains %.0f%% of the loss on %s rows.", 100 * explained, f"{rows:,}")
-        if explained < _LEAST_EXPLAINED:
-            return origin
+        if not is_better(losses, (1 - _LEAST_EXPLAINED) * guessing):
+            return encoder
         self._fixed["pooling"] = self._opener.pooling = "product"
-        return apart
+        return dataclasses.replace(encoder, origin=apart)
 
-    def _audition_size(self, origin: Origin, speed: Speed) -> tuple[int, float]:
-        """The rows that there is time for, and their tokens."""
-        tokens = origin.backbone.read_lengths(self._trials.lengths(origin.backbone)).mean()
-        rows = max(1, min(len(self._data.sample), int(_AUDITION_TIME * self._budget / (speed.token_seconds * tokens))))
-        return rows, rows * tokens
+    def _largest(self, encoder: Encoder, planner: Planner) -> Encoder:
+        """Its larger relative, if there is time for that."""
+        larger = encoder.candidate and encoder.candidate.larger
+        if larger and self._has_time(encoder, planner) and (origin := self._opener.if_available(larger)):
+            return self._timed_encoder(larger, origin)
+        return encoder
 
-    def _audition(self, candidate: Candidate, origin: Origin, rows: int) -> tuple[float, float]:
-        loss, token_seconds = self._trials.audition(origin, rows)
-        if loss:
-            log.info("Tried %s, frozen, on %s rows: loss %.3g", candidate.name, f"{rows:,}", loss)
-        return loss, token_seconds
+    def _has_time(self, encoder: Encoder, planner: Planner) -> bool:
+        """For its larger relative."""
+        if not (larger := encoder.candidate and encoder.candidate.larger):
+            return False
+        work = self._workload(encoder)
+        factor = larger.size / work.size
+        work = dataclasses.replace(
+            work,
+            size=larger.size,
+            token_seconds=work.token_seconds * factor**0.85,
+            graph_seconds=work.graph_seconds * 1.5,
+        )
+        return planner(work, self._seconds_for_model(work), self._fixed).fits
 
-    def _has_time_for(self, larger: Candidate, origin: Origin, speed: Speed) -> bool:
-        work = self._workload(origin, speed)
-        work = dataclasses.replace(work, size=larger.size, token_seconds=work.token_seconds * larger.size / work.size)
-        return self._recipe(work, speed).fits
+    def _timed_encoder(self, candidate: Candidate | None, origin: Origin) -> Encoder:
+        return Encoder(candidate, origin, self._trials.speed(origin))
 
-    def _recipe(self, work: Workload, speed: Speed) -> Recipe:
-        return choose_recipe(work, self._seconds_for_model(work, speed), self._fixed)
+    def _recipe(self, planner: Planner, encoder: Encoder) -> Recipe:
+        work = self._workload(encoder)
+        return planner(work, self._seconds_for_model(work), self._fixed)
 
-    def _workload(self, origin: Origin, speed: Speed) -> Workload:
-        config, data = origin.backbone.config, self._data
-        specs = [spec for spec in config.specs().values() if spec.layer != EMBEDDINGS]
+    def _timed(self, planner: Planner, encoder: Encoder) -> Recipe:
+        """With the time of real steps, if they could change the plan and cost far less than they may win."""
+        recipe, runs = self._recipe(planner, encoder), 1
+        runs = recipe.flags.get("folds", 1)
+        is_hopeless = (
+            planner is folded_recipe
+            and recipe.other_seconds + (recipe.needed_seconds - recipe.other_seconds) / 2 > recipe.seconds
+        )
+        is_cheap = recipe.seconds - recipe.other_seconds > 40 * recipe.step_seconds / runs + 20
+        is_best = recipe.fits and (planner is single_recipe or runs == 5)
+        if is_best or is_hopeless or not is_cheap or self._step_factor != 1 or not self._trials.is_local:
+            return recipe
+        origin, defaults = encoder.origin, encoder.origin.backbone.family.defaults
+        settings = build_settings(with_fallback(with_fallback(self._settings.given, recipe.flags), defaults))
+        with console.quiet():
+            origin = dataclasses.replace(origin, backbone=with_flags(origin.backbone, settings.model))
+        flags = dataclasses.replace(settings.training, num_train_epochs=None)
+        self._step_factor = (
+            self._trials.step_seconds(origin, flags, settings.control.grad_accum_steps) * runs / recipe.step_seconds
+        )
+        return self._recipe(planner, encoder)
+
+    def _workload(self, encoder: Encoder) -> Workload:
+        backbone, data = encoder.origin.backbone, self._data
+        specs = [spec for spec in backbone.config.specs().values() if spec.layer != EMBEDDINGS]
         return Workload(
             task=data.task,
             rows=data.rows,
-            dev_rows=data.dev_rows,
+            dev_rows=data.dev_rows or 0,
             other_rows=data.other_rows,
-            lengths=self._trials.lengths(origin.backbone),
+            lengths=self._trials.lengths(backbone),
             layers=1 + max(spec.layer or 0 for spec in specs),
             size=parameter_count(specs) / 1e6,
-            max_length=config.max_length or 512,
-            token_seconds=speed.token_seconds,
+            max_length=min(backbone.declared_length or 512, backbone.config.max_length or 512),
+            token_seconds=encoder.speed.token_seconds,
+            graph_seconds=encoder.speed.graph_seconds,
+            step_factor=self._step_factor,
         )
 
-    def _seconds_for_model(self, work: Workload, speed: Speed) -> float:
+    def _seconds_for_model(self, work: Workload) -> float:
         """What is left of the budget for running the encoder. However large the data is, the encoder gets a share."""
-        return max(self._budget - self._other_seconds(work, speed), _LEAST_MODEL_TIME * self._budget)
+        return max(self._budget - self._other_seconds(work), _LEAST_MODEL_TIME * self._budget)
 
-    def _other_seconds(self, work: Workload, speed: Speed) -> float:
+    def _other_seconds(self, work: Workload) -> float:
         """The time so far, and what reading, caching, graphs and linear models will still take."""
-        tokens = (work.rows + (work.dev_rows or 0)) * work.lengths.mean()
+        tokens = (work.rows + work.dev_rows) * work.lengths.mean()
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
         logits = len(work.task.labels) * work.rows / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
-        linear_seconds = _LINEAR_SECONDS * min(6.0, 0.3 + tokens / 1e6 + logits)
+        linear_seconds = _LINEAR_SECONDS * min(6.0, (0.3 + tokens / 1e6 + logits) * (1 if work.dev_rows else 3))
         spent = time.monotonic() - self._began - self._opener.download_seconds
-        return self._trials.agreed(spent + data_seconds + linear_seconds + _GRAPHS * speed.graph_seconds)
-
-    def _can_time_steps(self, recipe: Recipe) -> bool:
-        """The trial saves to this machine's disk, and has to cost far less than it may win."""
-        is_local = self._workers.share.count == 1 and not self._settings.hardware.uses_tpu
-        return is_local and recipe.training_seconds > 40 * recipe.step_seconds + 20
-
-    def _timed_step(self, origin: Origin, recipe: Recipe) -> float:
-        defaults = origin.backbone.family.defaults
-        settings = build_settings(with_fallback(with_fallback(self._settings.given, recipe.flags), defaults))
-        flags = dataclasses.replace(settings.training, num_train_epochs=None)
-        with console.quiet():
-            origin = dataclasses.replace(origin, backbone=with_flags(origin.backbone, settings.model))
-        return self._trials.step_seconds(origin, flags, settings.control.grad_accum_steps)
+        return self._trials.agreed(spent + data_seconds + linear_seconds + _GRAPHS * work.graph_seconds)

@@ -7,31 +7,38 @@ import math
 import tempfile
 import time
 import timeit
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
 from xltune import console
+from xltune.auto.survey import Survey
 from xltune.data.cache import encode
 from xltune.data.store import Batch, Store
-from xltune.linear.probe import frozen_vectors, probe_loss
+from xltune.linear.blend import fit_blend
+from xltune.linear.blocks import Vectors
+from xltune.linear.ngram_block import NGrams
+from xltune.linear.out_of_fold import fold_numbers, out_of_fold
+from xltune.linear.solver import Labelled
 from xltune.model.opening import Origin
 from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.warm_start import starting_weights
-from xltune.processors import Example, Task, files
+from xltune.processors import files
+from xltune.processors.duplicates import text_digest
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord
 from xltune.settings.groups import ControlFlags, TrainingFlags
+from xltune.settings.parsing import Settings
 from xltune.training.engine import Engine
 from xltune.training.fit import Run, fit
+from xltune.training.frozen_vectors import FrozenVectors
 from xltune.training.job import build_job
 from xltune.training.scorer import Scorer
 
 log = logging.getLogger("xltune")
 _TIMED_TOKENS = 4000  # enough for the fixed cost of a call not to matter
-_FEWEST_AUDITION_ROWS = 30
+_FOLDS, _FEWEST_ROWS, _MEASURED_ROWS = 5, 30, 1000
 _TIMED_STEPS, _WARM_STEPS = 6, 2
 
 
@@ -54,50 +61,82 @@ def bfloat16_gain() -> float:
     return gain(512, 768) if (small := gain(32, 128)) > 0.25 else small
 
 
+def is_better(losses: np.ndarray, usual: np.ndarray) -> bool:
+    """Whether the folds' losses are lower than the usual choice's, whichever fold is left out of the comparison.
+
+    So no fold's own rows have tipped a choice, and the folds can still be scored after it.
+    """
+    gains = usual - losses
+    return bool(gains.sum() - gains.max() > 0)
+
+
 class Trials:
     """All workers run the same trials, and agree on the slowest one's times."""
 
-    def __init__(self, examples: Sequence[Example], task: Task, engine: Engine, scorer: Scorer) -> None:
-        """`examples` are in a random order."""
-        self._examples, self._task, self._engine, self._scorer = list(examples), task, engine, scorer
+    def __init__(self, settings: Settings, data: Survey, engine: Engine) -> None:
+        self.data, self._engine, self._seed = data, engine, settings.training.seed
+        self._scorer = Scorer(engine, settings.hardware, settings.prediction)
+        self._vectors = FrozenVectors(settings.output_dir, self._scorer, self._seed)
+        self._lengths: dict[str, np.ndarray] = {}
+        self.is_local = engine.workers.share.count == 1 and not settings.hardware.uses_tpu
+
+    @property
+    def different_texts(self) -> int:
+        return len({text_digest(example) for example in self.data.sample})
 
     def agreed(self, seconds: float) -> float:
         return self._engine.workers.highest(round(seconds * 1e3)) / 1e3
 
     def lengths(self, backbone: Backbone) -> np.ndarray:
-        return encode(self._examples, backbone.featurizer)[1]
+        """Of some rows, before they are cut."""
+        if (key := backbone.tokenizer.fingerprint) not in self._lengths:
+            self._lengths[key] = encode(self.data.sample[:_MEASURED_ROWS], backbone.featurizer)[1]
+        return self._lengths[key]
 
     def speed(self, origin: Origin) -> Speed:
-        rows = math.ceil(_TIMED_TOKENS / origin.backbone.read_lengths(self.lengths(origin.backbone)).mean())
-        began = time.monotonic()
-        self._vectors(origin, self._store(origin.backbone, slice(-1, None)))
-        built, store = time.monotonic(), self._store(origin.backbone, slice(rows))
-        self._vectors(origin, store)
-        tokens = float(origin.backbone.read_lengths(store.lengths).sum())
+        backbone, began = origin.backbone, time.monotonic()
+        rows = math.ceil(_TIMED_TOKENS / backbone.read_lengths(self.lengths(backbone)).mean())
+        self._vectors.computed(origin, self._store(backbone, slice(-1, None)), pairs=self.data.task.pairs)
+        built, store = time.monotonic(), self._store(backbone, slice(rows))
+        self._vectors.computed(origin, store, pairs=self.data.task.pairs)
+        tokens = float(backbone.read_lengths(store.lengths).sum())
         return Speed(max(self.agreed(time.monotonic() - built), 1e-3) / tokens, self.agreed(built - began))
 
-    def audition(self, origin: Origin, rows: int) -> tuple[float, float]:
-        """The loss of a probe on that many rows, and the seconds a token. Both are 0 if the rows are too few."""
-        if rows < max(_FEWEST_AUDITION_ROWS, 2 * len(self._task.labels)):
-            return 0.0, 0.0
-        store = self._store(origin.backbone, slice(rows))
-        self._vectors(origin, self._store(origin.backbone, slice(-1, None)))  # builds the graph
-        began = time.monotonic()
-        vectors = self._vectors(origin, store)
-        token_seconds = self.agreed(time.monotonic() - began) / float(origin.backbone.read_lengths(store.lengths).sum())
-        return probe_loss(vectors, store.columns()["label_ids"], self._task), token_seconds
+    def affordable_rows(self, origin: Origin, speed: Speed, seconds: float) -> int:
+        tokens = origin.backbone.read_lengths(self.lengths(origin.backbone)).mean()
+        return min(len(self.data.sample), int(seconds / (speed.token_seconds * tokens)))
 
-    def guessing_loss(self, rows: int) -> float:
-        """What `audition` would give for an encoder that knows nothing."""
-        targets = self._task.rules.targets([example.label for example in self._examples[:rows]], self._task.labels)
-        return probe_loss(np.zeros((len(targets), 1)), targets, self._task)
+    def can_judge(self, rows: int) -> bool:
+        return rows >= max(_FEWEST_ROWS, 2 * len(self.data.task.labels))
+
+    def losses(self, origin: Origin | None, rows: int, *, with_ngrams: bool = False) -> np.ndarray:
+        """Of each fold of that many rows, by a probe of the other folds. Without an encoder, by guessing.
+
+        The loss ranks encoders more steadily than a score does. In a skewed table, a rare class's rows count for more.
+        """
+        task, examples = self.data.task, self.data.sample[:rows]
+        kind, labelled = task.rules, Labelled(task, task.rules.targets([one.label for one in examples], task.labels))
+        folds, store = fold_numbers(examples, _FOLDS, self._seed), origin and self._store(origin.backbone, slice(rows))
+        vectors = (
+            self._vectors.of(origin, store, pairs=task.pairs) if origin and store else np.zeros((rows, 1), np.float32)
+        )
+        logits = out_of_fold(Vectors(vectors), labelled, folds)
+        of_ngrams = out_of_fold(NGrams.of(store), labelled, folds) if store and with_ngrams else None
+        logits = fit_blend(kind, logits, of_ngrams, labelled.targets).logits(logits, of_ngrams)
+        weights = np.ones(rows)
+        if (
+            task.metric != kind.headline_metric
+            and (balanced := kind.balancing_weights(labelled.targets, weights)) is not None
+        ):
+            weights = np.sqrt(balanced) / np.sqrt(balanced).mean()
+        return np.bincount(folds, weights * kind.losses_and_slopes(logits, labelled.targets)[0]) * _FOLDS / rows
 
     def step_seconds(self, origin: Origin, flags: TrainingFlags, accumulation: int) -> float:
         """From a few real steps, which are thrown away."""
         backbone, marks = origin.backbone, []
         model, store = (
-            TextModel(backbone, self._task, new_head(backbone, self._task)),
-            self._store(backbone, slice(None)),
+            TextModel(backbone, self.data.task, new_head(backbone, self.data.task)),
+            self._store(backbone, slice(_MEASURED_ROWS)),
         )
 
         def note_time(batch: Batch, *_: np.ndarray) -> None:
@@ -121,12 +160,7 @@ class Trials:
         return step * backbone.read_lengths(store.lengths).mean() / lengths[:-1].mean()
 
     def _store(self, backbone: Backbone, rows: slice) -> Store:
-        examples, task = self._examples[rows], self._task
+        examples, task = self.data.sample[rows], self.data.task
         targets = task.rules.targets([example.label for example in examples], task.labels)
         columns = {"label_ids": targets, "weight": np.ones(len(examples), np.float32)}
         return Store([encode(examples, backbone.featurizer)[0] | columns], "a sample")
-
-    def _vectors(self, origin: Origin, store: Store) -> np.ndarray:
-        with console.quiet():
-            weights = starting_weights(origin.backbone.config.specs(), origin.weights, 0)
-        return frozen_vectors(origin.backbone, weights, store, self._scorer, pairs=self._task.pairs)

@@ -160,7 +160,7 @@ def as_frame(folder: str) -> "pandas.DataFrame":
                 "logit": list(logits),
                 "input_ids": list(chunk.require("input_ids").dense()),
             }
-            if task.rules.has_labels:
+            if task.labels:
                 columns["probability"] = list(task.rules.probabilities(logits))
             frames.append(pandas.DataFrame(columns))
     frame = pandas.concat(frames).sort_values(["split", "example_index"], ignore_index=True)

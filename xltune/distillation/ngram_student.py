@@ -13,14 +13,13 @@ import numpy as np
 import scipy
 
 from xltune.data.store import Store
+from xltune.data.token_pairs import KEY_BASE
 from xltune.distillation.sequence_student import student_head
 from xltune.distillation.teacher import Teacher
-from xltune.export.int8 import rounded
-from xltune.linear.blend import fit_blend, fit_thresholds
-from xltune.linear.solver import Linear, most_rows, unit_rows
-from xltune.linear.token_ngrams import MOST_TOKENS, NGramModel, ngrams_of, presence_of
+from xltune.linear.ngram_block import Lexicon, NGrams, affordable_rows
+from xltune.linear.solver import unit_rows
 from xltune.model.text_model import TextModel
-from xltune.modeling.ngram_graph import KEY_BASE
+from xltune.modeling.rounding import rounded
 from xltune.modeling.students import student_config
 
 _MOST_BYTES, _BYTES_AN_NGRAM = 8_500_000, 20  # in model.onnx. An n-gram also takes a byte for each of W, or 4 if W < 5.
@@ -39,34 +38,27 @@ class NGramStudent:
 
 def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -> NGramStudent:
     task, tokens = teacher.model.task, len(teacher.model.backbone.tokenizer.tokens)
-    train = train.subset(train.sampled_rows(min(int(MOST_TOKENS / train.lengths.mean()), most_rows(task)), seed))
-    columns, found = train.columns(), ngrams_of(train)
-    logits = columns["logit"]
-    if task.rules.has_labels and not task.rules.several_labels:
-        logits = logits - logits.mean(1, keepdims=True)  # the softmax ignores that part
+    train = train.subset(affordable_rows(train, task, seed))
+    columns, found = train.columns(), NGrams.of(train).texts
+    logits = task.rules.without_shared_part(columns["logit"])
     bias = logits.mean(0)
     basis = _main_directions(logits - bias)  # [W, outputs]
 
     keys, counts = _chosen_ngrams(found, tokens, _MOST_BYTES // (max(len(basis), 16) + _BYTES_AN_NGRAM))
     is_token = keys % KEY_BASE == 0
     scales = (np.log((1 + len(train)) / (1 + counts)) + 1) ** _IDF_POWER * np.where(is_token, 1, _PAIR_SCALE)
-    features = unit_rows(presence_of(found, keys).multiply(scales).tocsr()).astype(np.float32)
+    lexicon = Lexicon(keys, scales)
+    features = lexicon.features(found)
     table = teacher.table()
     embeddings = _EMBEDDING_GAIN * unit_rows(table[keys[is_token] // KEY_BASE] - table.mean(0))
     root = np.sqrt(columns["weight"])[:, None]
     kernel = _ridge(features.multiply(root).tocsr(), is_token, embeddings, root * (logits - bias) @ basis.T)
     kernel = np.multiply(*rounded(kernel))  # so that the int8 export loses nothing
-    ngrams = NGramModel(keys, scales, Linear(kernel, np.zeros(len(basis), np.float32)))
 
     config = student_config(architecture="ngram", vocab_size=len(table), hidden_size=len(basis), count=len(keys))
-    # A ridge draws the logits towards their mean, so their scale is fitted again on the dev rows.
-    raw, targets = ngrams.logits(dev) @ basis + bias, dev.columns()["label_ids"]
-    blend = fit_blend(task.rules, raw, None, targets)
-    dev_logits = blend.logits(raw, None)
-    thresholds = fit_thresholds(dev_logits, targets) if teacher.model.head.thresholds else ()
-    head = dataclasses.replace(student_head(teacher.model), scale=1.0, offsets=(), thresholds=thresholds)
-    last_layer = {head.kernel: blend.encoder * basis, head.bias: blend.logits(bias, None)}
-    weights = ngrams.weights(1.0) | {name: value.astype(np.float32) for name, value in last_layer.items()}
+    dev_logits = lexicon.features(NGrams.of(dev).texts) @ kernel @ basis + bias
+    head = dataclasses.replace(student_head(teacher.model), scale=1.0, offsets=())
+    weights = lexicon.weights(kernel) | {head.kernel: basis.astype(np.float32), head.bias: bias.astype(np.float32)}
     return NGramStudent(
         TextModel(dataclasses.replace(teacher.model.backbone, config=config), task, head), weights, dev_logits
     )

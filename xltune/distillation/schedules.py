@@ -15,7 +15,6 @@ from xltune.settings.groups import DistillationFlags, TrainingFlags
 
 log = logging.getLogger("xltune")
 _WARMUP = 0.05
-_MULTILABEL_TEMPERATURE = 2.0  # squared error would be spent on the logits of the many absent labels
 _LEAST_KEPT = 0.95  # of the teacher's score
 
 
@@ -61,7 +60,7 @@ def training_flags(flags: DistillationFlags, student: TextModel, rows: int, seed
 
 
 def loss_of(flags: DistillationFlags, student: TextModel) -> Distillation:
-    usual = _MULTILABEL_TEMPERATURE if student.task.rules.several_labels else None
+    usual = student.task.rules.distillation_temperature
     return Distillation(alpha=flags.distill_alpha, temperature=flags.distill_temperature or usual)
 
 
@@ -74,9 +73,10 @@ def ngrams_suffice(teacher: Teacher, student: NGramStudent, dev: Store) -> bool:
     task, columns = teacher.model.task, dev.columns()
 
     def score(model: TextModel, logits: np.ndarray) -> float:
-        if task.rules.has_labels and not task.rules.several_labels:
-            return task.rules.probabilities(columns["logit"])[np.arange(len(dev)), logits.argmax(1)].mean()
-        return task.rules.score(logits, columns["label_ids"], model.thresholds(0.0)).get(task.metric, 0.0)
+        guesses = task.rules.decide(logits, model.thresholds(0.0))
+        if task.rules.classes(guesses) is not None:
+            return task.rules.columns(columns["logit"], guesses)["confidence"].mean()
+        return task.rules.score(logits, columns["label_ids"], guesses).get(task.metric, 0.0)
 
     theirs = score(teacher.model, columns["logit"])
     kept = score(student.model, student.dev_logits) / theirs if theirs > 0 else 1.0

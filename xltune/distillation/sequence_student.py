@@ -25,7 +25,7 @@ def student_of(teacher: TextModel, table_shape: tuple[int, int], flags: Distilla
 def student_head(teacher: TextModel) -> Head:
     # A student of scores learns them at the size that its teacher did.
     scores: dict[str, Any] = (
-        {} if teacher.task.rules.has_labels else {"scale": teacher.head.scale, "offsets": teacher.head.offsets}
+        {} if teacher.task.labels else {"scale": teacher.head.scale, "offsets": teacher.head.offsets}
     )
     return Head(
         kind=teacher.head.kind,

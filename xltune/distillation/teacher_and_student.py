@@ -5,17 +5,28 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from xltune.data.store import Store
 from xltune.model.text_model import Backbone, TextModel
 from xltune.modeling.specs import parameter_count
 from xltune.processors import files
-from xltune.report import Contender
 from xltune.runs.portable_files import description_in
-from xltune.scoring import guessing as metrics
+from xltune.runs.run_record import RunRecord
+from xltune.scoring.outcome import Outcome
+from xltune.scoring.verdict import Contender
 from xltune.training.evaluation import Scored
 
 COMPARISON = "comparison.json"
+
+
+@dataclass(frozen=True)
+class Distilled:
+    folder: str
+    scored: Scored
+    record: RunRecord
+    transfer_set: Store
+
+    def sample(self, rows: int) -> Store:
+        return self.transfer_set.subset(self.transfer_set.sampled_rows(rows, 0))
 
 
 @dataclass(frozen=True)
@@ -81,19 +92,31 @@ def compare_with_teacher(teacher: TextModel, manifest: Mapping[str, Any], studen
     """The student was scored on the dump's dev split, which holds the teacher's logits."""
     task, trained, their_logits = teacher.task, student.trained, student.split.store.columns()["logit"]
     theirs = task.rules.decide(their_logits, teacher.thresholds(trained.threshold))
-    agreement = metrics.agreement(task.rules, student.logits, theirs, trained.thresholds)
+    ours = dataclasses.replace(student.outcome, decisions=student.held.guesses)
 
-    def contender(name: str, model: TextModel, logits: np.ndarray, agreement: float | None, speed: float) -> Contender:
+    def contender(name: str, model: TextModel, own: Outcome, agreement: float | None, speed: float) -> Contender:
         return Contender(
             name=name,
-            score=task.rules.score(logits, student.targets, model.thresholds(trained.threshold)).get(task.metric, 0.0),
+            score=own.scores().get(task.metric, 0.0),
             agreement=agreement,
             parameters=parameter_count(model.network.specs.values()),
             texts_per_second=speed,
         )
 
     models = [
-        contender(f"{teacher.backbone.title} teacher", teacher, their_logits, None, manifest["texts_per_second"]),
-        contender(student_title(trained.model.backbone), trained.model, student.logits, agreement, speed),
+        contender(
+            f"{teacher.backbone.title} teacher",
+            teacher,
+            dataclasses.replace(ours, logits=their_logits, decisions=theirs),
+            None,
+            manifest["texts_per_second"],
+        ),
+        contender(
+            student_title(trained.model.backbone),
+            trained.model,
+            ours,
+            task.rules.agreement(ours.decisions, theirs),
+            speed,
+        ),
     ]
-    return Comparison(manifest["teacher"], task.metric, models, trained.fingerprint)
+    return Comparison(manifest["teacher"], task.metric, models, trained.logits_fingerprint)

@@ -28,8 +28,18 @@ def dev_rows(teacher: Teacher) -> Store:
 
 
 def training_rows(teacher: Teacher, shards: Sequence[str]) -> Store:
-    dumped = files.join(teacher.folder, SPLIT_FILES["train"])
-    return Store(_read(teacher.model, [dumped], shards), "the student's training data")
+    """Without any row that has the tokens of a dev row, as unlabelled texts often do."""
+    dumped, dev = (
+        files.join(teacher.folder, SPLIT_FILES["train"]),
+        {ids.tobytes() for ids in dev_rows(teacher).token_ids()},
+    )
+
+    def without_dev(batch: Batch) -> Batch:
+        rows = zip(batch["input_ids"].astype(np.int32), batch["lengths"], strict=True)
+        is_kept = np.array([ids[:length].tobytes() not in dev for ids, length in rows], bool)
+        return {name: values[is_kept] for name, values in batch.items()}
+
+    return Store(map(without_dev, _read(teacher.model, [dumped], shards)), "the student's training data")
 
 
 def labelled_shards(folder: str, teacher: Teacher) -> list[str]:

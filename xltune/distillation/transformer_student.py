@@ -5,8 +5,11 @@ import dataclasses
 import numpy as np
 
 from xltune.data.store import Store
+from xltune.linear.ngram_block import NGrams, affordable_rows
+from xltune.linear.solver import Labelled
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
+from xltune.model.warm_start import with_values
 from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError
 from xltune.training.scorer import Scorer
@@ -27,6 +30,20 @@ def lowest_layers(teacher: TextModel, layers: int | None) -> TextModel:
     config = dataclasses.replace(backbone.config, **fields, **{family.layers_field: layers or max(1, available // 3)})
     head = dataclasses.replace(teacher.head, dropout=0.0)
     return TextModel(dataclasses.replace(backbone, config=config), teacher.task, head)
+
+
+def with_own_ngrams(teacher: Trained, labelled_rows: Store, share: float, seed: int) -> Trained:
+    """For a teacher that has learnt the student's dev rows too: its n-grams are fitted again without those."""
+    head, columns = teacher.model.head, labelled_rows.columns()
+    if not head.ngrams:
+        return teacher
+    labelled = Labelled(teacher.model.task, columns["label_ids"], columns["weight"])
+    rows = affordable_rows(labelled_rows, labelled.task, seed)
+    lexicon, linear = NGrams.of(labelled_rows).fit(rows, labelled.at(rows))
+    model = dataclasses.replace(teacher.model, head=dataclasses.replace(head, ngrams=len(lexicon.keys)))
+    return dataclasses.replace(
+        teacher, model=model, weights=with_values(teacher.weights, lexicon.weights(share * linear.kernel))
+    )
 
 
 def starting_layers(student: TextModel, teacher: Trained, train: Store, seed: int, scorer: Scorer) -> Weights:

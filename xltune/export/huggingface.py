@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from xltune.model.text_model import Backbone, TextModel
+from xltune.model.text_model import Backbone
+from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import write_huggingface
 from xltune.modeling.network import Encoder
 from xltune.processors import files
@@ -16,9 +17,9 @@ from xltune.runs.run_record import TOKENISING
 log = logging.getLogger("xltune")
 
 
-def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:
+def export_classifier(folder: str, trained: Trained, values: Mapping[str, np.ndarray]) -> None:
     """Writes nothing, and says why, for a model that Transformers cannot express."""
-    head = model.head
+    model, head = trained.model, trained.model.head
     if head.ngrams:
         log.warning(
             "The model has n-grams, so this export has no Hugging Face folder. To drop them from the run and get one, "
@@ -43,7 +44,7 @@ def export_classifier(folder: str, model: TextModel, values: Mapping[str, np.nda
         log.warning("There is no Hugging Face folder in this export: %s", error)
         return
     added = {  # Transformers keeps these keys, but does not act on them
-        "predict_threshold": np.array(model.thresholds(threshold)).tolist(),
+        "predict_threshold": np.array(trained.thresholds).tolist(),
         "reading": {name: getattr(model.backbone, name) for name in TOKENISING},
     }
     path = files.join(folder, "config.json")

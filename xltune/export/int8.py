@@ -18,13 +18,13 @@ from onnx import TensorProto
 
 from xltune.data.store import Batch
 from xltune.export.onnx_graph import Graph, Node, Value
-from xltune.predictor.predictor import open_session
+from xltune.modeling.rounding import rounded
+from xltune.predictor.onnx_predictor import open_session
 
 Ranges = Mapping[str, np.ndarray]  # of each input [2, channels]: the lowest and the highest values, with 0 between them
 FORMS = ("fast", "balanced", "careful")
 _PRODUCT = "com.microsoft:MatMulIntegerToFloat"
 _FEWEST_WEIGHTS = 32_768  # a smaller matrix saves too little to be worth its error
-_LARGEST_IN_TABLE = 127
 # Without VNNI, an x86 CPU adds each two products in 16 bits. With kernels of 7 bits that cannot overflow, so every CPU
 # gives the answers that were checked.
 _LARGEST_IN_KERNEL = 63
@@ -33,13 +33,6 @@ _LOWEST_GELU, _STEPS_BELOW_ZERO = 0.17, 16
 
 def has_large_weights(graph: Graph) -> bool:
     return any(_is_product(node) or _is_lookup(node) for node in graph.nodes)
-
-
-def rounded(matrix: np.ndarray, axis: int = 1, largest: int = _LARGEST_IN_TABLE) -> tuple[np.ndarray, np.ndarray]:
-    """int8 values, and the scale of each row (`axis=1`) or column that brings them back."""
-    scales = np.abs(matrix).max(axis, keepdims=True) / np.float32(largest)
-    scales[scales == 0] = 1
-    return np.rint(matrix / scales).astype(np.int8), scales
 
 
 def quantized(graph: Graph, ranges: Ranges, form: str) -> Graph:

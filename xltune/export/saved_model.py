@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from xltune.model.text_model import TextModel
+from xltune.model.trained import Trained
 from xltune.modeling.ops.mode import Mode
 from xltune.processors import files
 
 
-def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarray], threshold: float) -> None:
+def write_saved_model(path: str, trained: Trained, values: Mapping[str, np.ndarray]) -> None:
+    model = trained.model
     layout, kind = model.backbone.family.layout, model.task.rules
     module = tf.Module()
     module.weights = [tf.Variable(value, name=name, trainable=False) for name, value in values.items()]
@@ -27,8 +28,8 @@ def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarr
         weights = {name: variable.read_value() for name, variable in zip(values, module.weights, strict=True)}
         outputs = model.network.forward(weights, batch, Mode())
         served = {"logits": outputs["logits"], "embedding": outputs["pooled"]}
-        if kind.has_labels:
-            served["probabilities"] = kind.activation(tf, outputs["logits"])
+        if (probabilities := kind.activation(tf, outputs["logits"])) is not None:
+            served["probabilities"] = probabilities
         return served
 
     inputs = {"input_ids": tf.int32, "input_mask": mask_dtype, "segment_ids": tf.int32}
@@ -37,4 +38,7 @@ def write_saved_model(path: str, model: TextModel, values: Mapping[str, np.ndarr
     tf.saved_model.save(module, path, module.serve)
     extra = files.join(path, "assets.extra")
     model.backbone.write_files(extra)
-    files.write_json(files.join(extra, "model.json"), model.describe() | {"predict_threshold": threshold})
+    files.write_json(
+        files.join(extra, "model.json"),
+        model.describe() | {"predict_threshold": trained.threshold, "rule": trained.rule.describe()},
+    )

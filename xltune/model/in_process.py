@@ -1,57 +1,74 @@
-"""A model that answers texts in this process, on one device, with none of training's machinery."""
+"""The predictor on TensorFlow: in this process, on one device, with none of training's machinery."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from xltune.data.batching import USUAL_LENGTH, Padding, SortedBatches, in_chunks, in_input_order
-from xltune.data.cache import encode
-from xltune.data.store import Store
-from xltune.explanation import Parts
-from xltune.model.text_model import Backbone
+from xltune.model.text_model import Backbone, TextModel
+from xltune.model.trained import Trained
+from xltune.modeling.objectives.embedding import Embedder
 from xltune.modeling.ops.layers import Tensors
 from xltune.modeling.ops.mode import Mode
 from xltune.modeling.protocols import InferenceModel
-from xltune.processors import Example
-from xltune.processors.rows import cell_text
+from xltune.predictor.decision import Decider, Rule
+from xltune.predictor.reading import Batch
+from xltune.predictor.text_predictor import TextPredictor
 
-_CHUNK, _CHUNK_TOKENS = 8192, 8192 * USUAL_LENGTH  # the most that are tokenised, and sorted by length, together
 _INPUTS = {"input_ids": [None, None], "segment_ids": [None, None], "lengths": [None]}
+_ENCODER_BATCH, _STUDENT_BATCH = 2048, 16_384  # tokens
 
 
-def store_of(items: Iterable[Parts], backbone: Backbone) -> Store:
-    """The tokens of texts that come from no file. They are read as a table's cells would be."""
-    examples = (Example("", cell_text(a), cell_text(b[0]) if b else None) for a, *b in items)
-    return Store((encode(chunk, backbone.featurizer)[0] for chunk in in_chunks(examples)), "the texts")
+class TensorFlowPredictor(TextPredictor):
+    """It reads the weights when it is made, since their folder may change. A pickle holds the whole model."""
 
+    def __init__(self, state: Mapping[str, Any]) -> None:
+        self.__setstate__(state)
 
-class Runner:
-    def __init__(self, backbone: Backbone, network: InferenceModel, weights: Mapping[str, np.ndarray]) -> None:
-        """It reads the weights now, since their folder may change."""
-        self.backbone = backbone
-        variables = self._variables = {name: tf.Variable(weights[name], trainable=False) for name in network.specs}
+    @classmethod
+    def of(cls, trained: Trained, text_columns: Sequence[Sequence[str]] = (), *, knows_pairs: bool = True) -> Any:
+        """Only a run says whether it was trained on pairs."""
+        decision = {name: getattr(trained, name) for name in ("threshold", "rule", "familiarity", "fingerprint")}
+        model = {"description": trained.model.describe(), "vocabulary": trained.model.backbone.vocabulary}
+        return cls(
+            model | decision | {"weights": trained.weights, "text_columns": text_columns, "knows_pairs": knows_pairs}
+        )
+
+    @classmethod
+    def of_encoder(cls, backbone: Backbone, weights: Mapping[str, np.ndarray]) -> Any:
+        return cls({"description": backbone.describe(), "vocabulary": backbone.vocabulary, "weights": weights})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._state | {"weights": {name: variable.numpy() for name, variable in self._variables.items()}}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        description, self._state = state["description"], {name: state[name] for name in state if name != "weights"}
+        backbone = Backbone.described(description, state["vocabulary"])
+        network: InferenceModel = Embedder(backbone.config)
+        self._decider = self._pairs = None
+        if "task" in description:
+            model = TextModel.described(description, backbone)
+            network, self._pairs = model.network, model.task.pairs if state["knows_pairs"] else None
+            rule = state.get("rule", Rule())
+            self._decider = Decider(
+                kind=model.task.rules,
+                labels=model.task.labels,
+                threshold=model.thresholds(state["threshold"], rule),
+                rule=rule,
+                familiarity=state.get("familiarity"),
+            )
+        self.fingerprint, self._text_columns = state.get("fingerprint"), state.get("text_columns", ())
+        self.reader = backbone.featurizer.reader
+        self._batch_tokens = _STUDENT_BATCH if backbone.is_student else _ENCODER_BATCH
+        variables = {name: tf.Variable(state["weights"][name], trainable=False) for name in network.specs}
 
         def forward(batch: Tensors) -> Tensors:
             return network.forward({name: one.read_value() for name, one in variables.items()}, batch, Mode())
 
         specs = {name: tf.TensorSpec(shape, tf.int32) for name, shape in _INPUTS.items()}
-        self._forward = tf.function(forward, input_signature=[specs], autograph=False)
+        self._variables, self._forward = variables, tf.function(forward, input_signature=[specs], autograph=False)
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: variable.numpy() for name, variable in self._variables.items()}
-
-    def outputs(self, items: Iterable[Parts], key: str = "logits") -> list[np.ndarray]:
-        """One output for each item, in chunks."""
-        backbone, parts = self.backbone, []
-        size, row_length = 256 if backbone.is_student else 32, min(backbone.max_seq_length, USUAL_LENGTH)
-        for chunk in in_chunks(items, max(1, min(_CHUNK, _CHUNK_TOKENS // backbone.record_length))):
-            store = store_of(chunk, backbone)
-            batches = SortedBatches(store, size=size, padding=Padding(), row_length=row_length).batches()
-            results = (batch | {key: self._forward({n: batch[n] for n in _INPUTS})[key].numpy()} for batch in batches)
-            parts.append(in_input_order(results, len(store), [key])[key])
-        return parts
-
-    def logits(self, items: Iterable[Parts]) -> np.ndarray:
-        """Of one item or more."""
-        return np.concatenate(self.outputs(items))
+    def _run(self, batch: Batch) -> Batch:
+        outputs = self._forward({name: values.astype(np.int32) for name, values in batch.items()})
+        return {"embedding" if name == "pooled" else name: values.numpy() for name, values in outputs.items()}

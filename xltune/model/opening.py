@@ -70,6 +70,7 @@ def open_origin(path: str | None, flags: ModelFlags, prompt: str | None = None) 
     if prefix and (folder := _run_of(prefix)):
         return run_origin(folder, read_checkpoint(prefix), flags)
     if path and not prefix and (folder := RunFolder(path)).record:
+        folder = folder.finished or folder
         return run_origin(folder, folder.selected(), flags)
     implied = next(
         (f for f in FAMILIES.values() if getattr(flags, f.config_flag) or getattr(flags, f.vocabulary_flag)), None
@@ -109,6 +110,9 @@ def open_origin(path: str | None, flags: ModelFlags, prompt: str | None = None) 
 
 
 def run_origin(folder: RunFolder, weights: Weights | None, flags: ModelFlags) -> Origin:
+    """The checkpoint that a run's finished model was made from stands for that model."""
+    if weights and (model_folder := folder.finished_from(weights)):
+        folder, weights = model_folder, model_folder.selected()
     assert folder.record
     description = folder.record.model
     model = TextModel.read(folder.path, description) if "task" in description else None
@@ -161,9 +165,10 @@ def named_checkpoint(path: str, backbone: Backbone) -> Origin:
     if not (folder := _run_of(prefix)):
         return Origin(backbone, read_checkpoint(prefix))
     theirs = run_origin(folder, read_checkpoint(prefix), ModelFlags())
-    if (theirs.backbone.vocabulary, theirs.backbone.lower_case) != (backbone.vocabulary, backbone.lower_case):
+    if theirs.backbone.tokenizer.fingerprint != backbone.tokenizer.fingerprint:
         raise UserError(
-            f"--predict_ckpt={path} was trained with another vocabulary or casing. Use --output_dir={folder.path}."
+            f"--predict_ckpt={path} was trained with another vocabulary, casing or prompt. "
+            f"Use --output_dir={folder.path}."
         )
     return dataclasses.replace(theirs, backbone=backbone)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from xltune.model.opening import Origin, named_checkpoint, open_origin, run_origin, task_of_head, with_flags
 from xltune.model.text_model import Backbone
+from xltune.modeling.checkpoints import Weights
 from xltune.runs.plan.model_source import Description, ModelSource, Selection
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import TOKENISING
@@ -39,12 +40,12 @@ def open_source(source: ModelSource) -> Opened:
         origin = open_origin(source.path, source.flags, source.prompt)
     if not source.selection:
         return Opened(origin, None)
-    origin = as_chosen(origin, source.flags)
+    origin = as_stored(origin, source.flags)
     return Opened(origin, select(source.selection, origin.backbone) or origin)
 
 
-def as_chosen(origin: Origin, flags: ModelFlags) -> Origin:
-    """With the length and the truncation that a later call settled on, or an export states, unless flags give them."""
+def as_stored(origin: Origin, flags: ModelFlags) -> Origin:
+    """With the length and truncation that a run of format 2 chose, or an export states, unless flags give them."""
     backbone, choice = origin.backbone, origin.record.choice if origin.record else origin.exported.get("reading", {})
     tokenising: dict[str, Any] = {name: getattr(flags, name) for name in TOKENISING}
     tokenising["max_seq_length"] = flags.max_seq_length or choice.get("max_seq_length")
@@ -60,9 +61,16 @@ def select(selection: Selection, backbone: Backbone) -> Origin | None:
     if selection.path:
         named = named_checkpoint(selection.path, backbone)
         flags = dataclasses.replace(selection.flags, model_revision=None)  # that is of --init_checkpoint
-        return as_chosen(open_origin(selection.path, flags), flags) if named.record else named
+        return as_stored(open_origin(selection.path, flags), flags) if named.record else named
+    folder = RunFolder(selection.folder)
+    weights = None if folder.finished and not (selection.how or selection.metric) else own_checkpoint(selection)
+    if finished := folder.finished_from(weights) if weights else folder.finished:
+        return dataclasses.replace(run_origin(finished, finished.selected(), ModelFlags()), backbone=backbone)
+    return Origin(backbone, weights, record=folder.record) if weights else None
+
+
+def own_checkpoint(selection: Selection) -> Weights | None:
+    """The last or the best of the folder's training checkpoints."""
     folder = RunFolder(selection.folder)
     task = folder.record.task if folder.record else None
-    metric = checked_metric(selection.metric, task) if selection.metric and task else None
-    weights = folder.selected(selection.how, metric)
-    return Origin(backbone, weights, record=folder.record) if weights else None
+    return folder.selected(selection.how, checked_metric(selection.metric, task) if selection.metric and task else None)

@@ -24,7 +24,8 @@ from xltune.modeling.specs import parameter_count
 from xltune.modeling.students import student_config
 from xltune.modeling.students.student import Student
 from xltune.modeling.windows import Windows
-from xltune.predictor.kinds.task_kind import Threshold
+from xltune.predictor.decision import Rule
+from xltune.predictor.kinds import Threshold
 from xltune.processors import Task, UserError, files
 from xltune.runs.run_record import stored_task
 
@@ -205,9 +206,9 @@ class TextModel:
     def network(self) -> Classifier:
         return Classifier(self.backbone.config, self.head, parts=self.backbone.parts(pairs=self.task.pairs))
 
-    def thresholds(self, given: float) -> Threshold:
-        """What logits must exceed: `--predict_threshold`, on top of each label's own threshold if it has one."""
-        return np.array(self.head.thresholds) + given if self.head.thresholds else given
+    def thresholds(self, given: float, rule: Rule = Rule()) -> Threshold:  # noqa: B008 - frozen
+        """What logits must exceed. `given` is `--predict_threshold`."""
+        return self.task.rules.thresholds(rule.thresholds(self.head.thresholds, self.task.labels), given)
 
     def describe(self) -> dict[str, Any]:
         return self.backbone.describe() | {"task": dataclasses.asdict(self.task), "head": dataclasses.asdict(self.head)}
@@ -228,8 +229,8 @@ def _vocabulary_file(description: Mapping[str, Any]) -> str:
 def new_head(backbone: Backbone, task: Task, *, scope: str | None = None) -> Head:
     """A head under the name that the family's original gives it."""
     family = backbone.family
-    scope = f"classification_{scope or task.name}" if task.rules.has_labels else f"regression_{task.name}"
-    kernel, bias = family.head_names(scope)
+    name = scope if scope and task.labels else task.name  # the original's --cls_scope names no head of scores
+    kernel, bias = family.head_names(f"{task.rules.head_scope}_{name}")
     return Head(
         kind=task.kind,
         outputs=max(1, len(task.labels)),

@@ -1,15 +1,17 @@
-"""A trained model with its decision rule. Every stage after training is handed one."""
+"""A trained model with its decision rule. It is a value: every stage after training is handed one."""
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from xltune.data.cache import featurizer_fingerprint
 from xltune.model.text_model import TextModel
 from xltune.modeling.checkpoints import Weights
-from xltune.predictor.kinds.task_kind import Threshold
+from xltune.predictor.decision import Decider, Rule
+from xltune.predictor.familiarity import Familiarity
+from xltune.predictor.kinds import Threshold
 from xltune.processors import UserError, files
 from xltune.runs.saved_steps import fingerprint_of, step_of
 
@@ -19,32 +21,56 @@ class Trained:
     model: TextModel
     weights: Weights
     threshold: float = 0.0  # --predict_threshold
-    chosen_on: str | None = None  # the fingerprint of the dev rows, if this call picked the checkpoint by them
+    rule: Rule = field(default=Rule())
+    familiarity: Familiarity | None = None
+    copy_of: str | None = None  # if the weights are a copy, the fingerprint of the checkpoint that they are from
+    chosen_on: str | None = None  # the fingerprint of the dev rows, if they picked this checkpoint among several
 
     @property
     def step(self) -> int:
         return step_of(self.weights)
 
     @cached_property
-    def fingerprint(self) -> str:
-        """Stands for all that decides a text's logits."""
+    def checkpoint_fingerprint(self) -> str:
+        return self.copy_of or fingerprint_of(self.weights)
+
+    @cached_property
+    def logits_fingerprint(self) -> str:
+        """Stands for all that decides a text's logits. A dump, its shards and its students go by this."""
         featurizer, config = featurizer_fingerprint(self.model.backbone.featurizer), self.model.describe()["config"]
-        parts = [fingerprint_of(self.weights), featurizer, config, self.model.task.labels]
+        parts = [self.checkpoint_fingerprint, featurizer, config, self.model.task.labels]
         head = self.model.head
-        if head.scale != 1 or head.offsets or head.thresholds:  # only then, so that other models keep theirs
+        if head.scale != 1 or head.offsets or head.thresholds:  # only then, as in stored dumps
             parts.append([head.scale, head.offsets, head.thresholds, head.ngrams])
         return files.fingerprint(*parts)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stands for all that decides an answer."""
+        familiarity = self.familiarity and self.familiarity.fingerprint
+        decision = [self.threshold, self.rule.describe(), familiarity]
+        return files.fingerprint(self.logits_fingerprint, decision) if any(decision) else self.logits_fingerprint
+
     @property
     def thresholds(self) -> Threshold:
-        return self.model.thresholds(self.threshold)
+        return self.model.thresholds(self.threshold, self.rule)
 
-    def decide(self, logits: np.ndarray) -> np.ndarray:
+    @cached_property
+    def decider(self) -> Decider:
+        task = self.model.task
+        return Decider(
+            kind=task.rules, labels=task.labels, threshold=self.thresholds, rule=self.rule, familiarity=self.familiarity
+        )
+
+    def with_min_confidence(self, least: float | None) -> "Trained":
+        """None leaves the model's own cut-off."""
+        if least is None:
+            return self
+        return dataclasses.replace(self, rule=dataclasses.replace(self.rule, min_confidence=least))
+
+    def guesses(self, logits: np.ndarray) -> np.ndarray:
+        """The best guess for each row, in the form of targets, before any cut-off."""
         return self.model.task.rules.decide(logits, self.thresholds)
-
-    def answers(self, logits: np.ndarray) -> list[Any]:
-        """For each row a label, a score, or a list of labels."""
-        return self.model.task.rules.answers(self.decide(logits), self.model.task.labels)
 
     def check_finite(self, logits: np.ndarray) -> None:
         if not np.isfinite(logits).all():

@@ -1,7 +1,7 @@
 """Fits a checkpoint's weights to a model. Whatever does not fit is an error, or is said to be new."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -33,14 +33,12 @@ def starting_weights(specs: Specs, checkpoint: Weights | None, seed: int, head: 
     return _weights(checkpoint.path if checkpoint else "random weights", specs, sources)
 
 
-def with_label_odds(weights: Weights, bias: str, labels: np.ndarray) -> Weights:
-    """Starts a multi-label head at each label's frequency in `labels` [examples, labels].
-
-    From even odds, the first steps saturate the pooler to say "no" to everything, and it may never recover.
-    """
-    present = labels.sum(0)
-    odds = np.log((present + 0.5) / (len(labels) - present + 0.5)).astype(np.float32)
-    return Weights(weights.path, weights.shapes, lambda name: odds if name == bias else weights[name])
+def with_values(weights: Weights, values: Mapping[str, np.ndarray]) -> Weights:
+    """The weights with these added, or in place of those of the same names."""
+    shapes = weights.shapes | {name: value.shape for name, value in values.items()}
+    return Weights(
+        weights.path, shapes, lambda name: values[name].astype(np.float32) if name in values else weights[name]
+    )
 
 
 def trained_weights(model: TextModel, origin: Origin) -> Weights:
@@ -113,8 +111,8 @@ def head_sources(model: TextModel, origin: Origin, *, training: bool) -> Sources
     def rearranged(values: np.ndarray, axis: int) -> np.ndarray:
         return np.concatenate([values, values.mean(axis, keepdims=True)], axis).take(places, axis)
 
-    # A head that learnt standardised scores is taken over at their real size.
-    stored = origin.head_fields if training and not task.rules.has_labels else {}
+    # A head that learnt standardised scores is taken over at their real size. A calibration of labels is left behind.
+    stored = origin.head_fields if training and not task.labels else {}
     scale, offsets = stored.get("scale", 1.0), np.array(stored.get("offsets") or 0, np.float32)
     return {
         head.kernel: lambda: rearranged(checkpoint[names[0]], axis) * scale,

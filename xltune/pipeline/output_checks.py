@@ -10,25 +10,26 @@ from xltune.distillation.dump_files import DUMP_FILES
 from xltune.distillation.shards import index_folder
 from xltune.distillation.teacher_and_student import COMPARISON
 from xltune.distillation.transfer import AUGMENTED
+from xltune.model.model_folder import MODEL_FILES
 from xltune.model.selection import Opened
 from xltune.model.text_model import Backbone, TextModel
 from xltune.processors import UserError, files
 from xltune.report.prediction_files import PREDICTIONS, prediction_files
+from xltune.runs.kept_arrays import KEPT
 from xltune.runs.locks import check_shared, locked, locked_if_used
 from xltune.runs.ownership import Written, protect_inputs
 from xltune.runs.plan.call_plan import Plan
-from xltune.runs.run_record import NGRAMS, RECORD
+from xltune.runs.run_record import MODEL, RECORD
 from xltune.runs.saved_steps import Checkpoints
-from xltune.runs.score_files import SCORE_FILES
+from xltune.runs.score_files import FOLDS, SCORE_FILES
 from xltune.runs.student_folders import student_folders
 from xltune.runs.trained_rows import TRAINED_ROWS
 from xltune.runs.written import guarding_writes, tidy
-from xltune.scoring.verdict import BASELINES
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings, build_settings
 from xltune.stages.audit import SUSPECTS
-from xltune.stages.cross_validate import FOLDS
 from xltune.stages.export import EXPORT_FILES
+from xltune.training.baselines import BASELINES
 from xltune.training.splits import Splits
 from xltune.training.workers import Workers
 
@@ -119,7 +120,10 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
         yield settings.pretrained_dir, [] if settings.pretraining.pretrain_records else _PRETRAINING_CACHE, False
     if stages.do_train:
         yield from _run(settings.model_dir, TRAINED_ROWS, *(SCORE_FILES if stages.do_eval else ()))
-        yield settings.model_dir, [NGRAMS] if settings.model.ngrams else [], False
+    if stages.do_train or plan.decides:
+        yield files.join(settings.model_dir, MODEL), MODEL_FILES, True
+    if stages.do_train or stages.do_audit or plan.has_baselines:
+        yield files.join(settings.output_dir, KEPT), [], False
     if stages.do_eval:
         all_scores = ["eval_all_results.json"] if settings.prediction.eval_all_ckpt else []
         yield settings.output_dir, [*SCORE_FILES, REPORT, *all_scores], False
@@ -138,11 +142,12 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
     )
     if plan.dump.may_dump:
         yield settings.result_dir, DUMP_FILES, True
-    if stages.do_label:  # `check_unlabelled` checks the shards, whose names depend on the data
+    if stages.do_label:  # `check_label` checks the shards, whose names depend on the data
         yield settings.labeled_dir, [], False
         yield index_folder(settings.labeled_dir), [], False
     if stages.do_distill:
         yield from _run(plan.student_dir, *SCORE_FILES, COMPARISON, REPORT)
+        yield files.join(plan.student_dir, MODEL), MODEL_FILES, False
         yield settings.output_dir, [AUGMENTED, f"{AUGMENTED}.json"] if settings.distillation.may_augment else [], False
     if stages.do_distill and stages.do_export and plan.source:
         yield _student_export(plan), EXPORT_FILES, True
@@ -162,7 +167,7 @@ def _caches(plan: Plan, splits: Splits) -> list[str]:
     if stages.do_train or plan.dump.always:
         uses.append(("train", "train"))
     if plan.dump.always or (
-        stages.do_train and (stages.do_eval or control.judges_checkpoints or plan.settings.calibrates)
+        stages.do_train and (stages.do_eval or control.judges_checkpoints or plan.settings.has_familiarity)
     ):
         uses.append(("dev", "eval"))
     if stages.do_eval:
@@ -210,7 +215,7 @@ def _check_apart_from_texts(folders: list[str], given: Mapping[str, Any]) -> Non
 
 def _clear_after_kill(folder: str) -> None:
     """A stage that was killed may never be run again, so any call clears up after it, unless it is still running."""
-    for place in (folder, index_folder(files.join(folder, "labeled")), files.join(folder, "model")):
+    for place in (folder, index_folder(files.join(folder, "labeled")), files.join(folder, MODEL)):
         with contextlib.suppress(UserError):
             if any(map(files.is_unfinished, files.names_in(place))):
                 with locked(place if files.exists(files.join(place, files.LOCK)) else folder):

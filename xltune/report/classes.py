@@ -5,17 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from xltune.scoring.outcome import Hits
+
 _MAX_WHOLE_MATRIX = 80
 _PARTIAL_MATRIX = 40
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcomes:
-    """Sparse 0/1 matrices [N, n], so that memory does not grow with the number of classes."""
-
-    hits: Any
-    missed: Any
-    spurious: Any
 
 
 @dataclass(frozen=True)
@@ -35,18 +28,6 @@ class Confusion:
     pairs: list[tuple[int, int, int]]  # the most frequent mistakes among all classes: labelled, predicted, count
 
 
-def outcomes(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> Outcomes:
-    from scipy.sparse import csr_matrix
-
-    def indicator(answers: np.ndarray) -> Any:
-        rows, columns = np.nonzero(answers) if answers.ndim == 2 else (np.arange(len(answers)), answers)
-        return csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(answers), n_labels))
-
-    labelled, predicted = indicator(targets), indicator(predictions)
-    hits = labelled.multiply(predicted)
-    return Outcomes(hits=hits, missed=labelled - hits, spurious=predicted - hits)
-
-
 def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> list[ClassScore]:
     """A row for each class. A score that is undefined, such as the precision of a class never predicted, is None."""
     from sklearn.metrics import precision_recall_fscore_support
@@ -60,7 +41,7 @@ def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) ->
     return [ClassScore(i, int(examples[i]), precision[i], recall[i], f1[i]) for i in range(n_labels)]
 
 
-def confusion(found: Outcomes, *, regroup: bool, n_pairs: int = 10) -> Confusion:
+def confusion(found: Hits, *, regroup: bool, n_pairs: int = 10) -> Confusion:
     """Hits on the diagonal; elsewhere, the examples on which the row was missed and the column wrongly predicted.
 
     With `regroup`, classes that are confused with each other become neighbours. When there are too many classes to

@@ -2,38 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from xltune.predictor.kinds import KINDS, TaskKind
-from xltune.predictor.kinds.task_kind import Threshold
-
-
-@dataclass(frozen=True, kw_only=True)
-class Contender:
-    """A teacher or its student."""
-
-    name: str
-    score: float  # in the report's headline metric
-    agreement: float | None  # with the teacher: a share of the examples, or a correlation for regression
-    parameters: int
-    texts_per_second: float | None  # on the run's engine
-    portable_megabytes: float | None = None  # these two are of its portable export, if it has one
-    portable_texts_per_second: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Baseline:
-    """A simple model, scored on the same dev examples."""
-
-    name: str
-    rows: int  # that it was fitted on
-    of_rows: int
-    scores: Mapping[str, float]
-
-    @property
-    def title(self) -> str:
-        return self.name if self.rows == self.of_rows else f"{self.name} on {self.rows:,} of {self.of_rows:,} rows"
+from xltune.predictor.kinds import TaskKind, Threshold
+from xltune.scoring.cut_offs import Coverage
+from xltune.scoring.outcome import Outcome
+from xltune.scoring.verdict import Baseline, Contender
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,16 +26,16 @@ class Suspect:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Report:
-    """One model's outputs on the N dev examples, and the run that made it."""
+    """One model's outputs on N rows that it did not learn from, and the run that made it."""
 
     title: str
     model: str
-    kind: str  # a key of `KINDS`
-    labels: tuple[str, ...]
-    metric: str  # the key of `results` to put in the headline
-    results: Mapping[str, float]
-    logits: np.ndarray  # [N, n]
-    targets: np.ndarray  # [N], or [N, n] for multilabel
+    fingerprint: str
+    outcome: Outcome
+    unknown_label: str | None = None
+    results: Mapping[str, Any]
+    sentences: Sequence[str] = ()  # how the score was got, and what follows from it
+    coverage: Coverage | None = None
     threshold: Threshold = 0.0
     baselines: Sequence[Baseline] = ()
     lengths: np.ndarray  # [N], tokens before truncation
@@ -78,11 +55,15 @@ class Report:
 
     @property
     def rules(self) -> TaskKind:
-        return KINDS[self.kind]
+        return self.outcome.kind
 
-    def __post_init__(self) -> None:
-        sizes = {name: len(getattr(self, name)) for name in ("logits", "targets", "lengths", "ids")}
-        if len(set(sizes.values())) > 1 or not sizes["logits"]:
-            raise ValueError(f"A report needs at least one example and a row for each, but the row counts are {sizes}.")
-        if self.rules.has_labels and self.logits.shape[1] != len(self.labels):
-            raise ValueError(f"There are {len(self.labels)} labels for {self.logits.shape[1]} columns of logits.")
+    @property
+    def metric(self) -> str:
+        return self.outcome.task.metric
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The model's, and after them the class of the texts that fit none, if that occurs."""
+        labels, found = self.outcome.task.labels, self.rules.classes(self.outcome.decisions)
+        has_unknown = found is not None and ((found == len(labels)).any() or not self.outcome.is_known.all())
+        return (*labels, self.unknown_label or "(unknown)") if has_unknown else labels

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xltune.predictor.kinds import TaskKind
-
 _BANDS = 6
 _MIN_BAND_EXAMPLES = 20
 
@@ -16,15 +14,11 @@ class Band:
     longest: int
     truncated: bool
     examples: int
-    value: float  # accuracy, exact match, or for regression the mean absolute error
+    value: float  # the mean of its rows' scores
 
 
-def bands(kind: TaskKind, predictions: np.ndarray, targets: np.ndarray, lengths: np.ndarray, limit: int) -> list[Band]:
+def bands(values: np.ndarray, lengths: np.ndarray, limit: int) -> list[Band]:
     """Groups of about equal size, shortest texts first. No group mixes whole and truncated texts."""
-    if not kind.has_labels:
-        values = np.abs(predictions.astype(np.float64) - targets)
-    else:
-        values = (predictions == targets).reshape(len(targets), -1).all(axis=1)
     size = max(len(lengths) / _BANDS, _MIN_BAND_EXAMPLES)
     edges = [limit]  # a band includes its upper edge
     for side in (lengths[lengths <= limit], lengths[lengths > limit]):

@@ -23,61 +23,39 @@ class Mistake:
     detail: str
 
 
-def worst_mistakes(report: Report, predictions: np.ndarray) -> tuple[list[Mistake], int]:
+def worst_mistakes(report: Report) -> tuple[list[Mistake], int]:
     """The worst mistakes, worst first, and the number of mistakes in all."""
-    wrong = np.flatnonzero((predictions != report.targets).reshape(len(predictions), -1).any(axis=1))
-    if not len(wrong):
+    outcome = report.outcome
+    wrong = np.flatnonzero(~report.rules.is_right(outcome.decisions, outcome.targets)).tolist()
+    found = {row: _size_and_detail(report, row) for row in wrong}
+    worst = sorted(wrong, key=lambda row: -found[row][0])[:_SHOWN]
+    if not worst:
         return [], 0
-    severity = np.concatenate(
-        [_severity(report, predictions, rows) for rows in np.array_split(wrong, len(wrong) // 4096 + 1)]
-    )
-    worst = wrong[np.argsort(-severity, kind="stable")[:_SHOWN]].tolist()
-    texts = dict(zip(sorted(worst), report.texts(sorted(worst)), strict=True))
-    words = report.words(worst)
+    texts, words = dict(zip(sorted(worst), report.texts(sorted(worst)), strict=True)), report.words(worst)
     return [
         Mistake(
             id=report.ids[row],
             text=texts[row],
             words=words.get(row, ()),
             truncated=bool(report.lengths[row] > report.max_seq_length),
-            labelled=_answer(report, report.targets[row]),
-            predicted=_answer(report, predictions[row]),
-            detail=_detail(report, predictions[row], row),
+            labelled=_shown(report, outcome.targets[row : row + 1]),
+            predicted=_shown(report, outcome.decisions[row : row + 1]),
+            detail=wording.clip(found[row][1], 120),
         )
         for row in worst
     ], len(wrong)
 
 
-def _severity(report: Report, predictions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The size of the error, or the log odds of the wrong answer: probabilities near 1 would tie."""
-    logits, predicted, targets = report.logits[rows].astype(np.float64), predictions[rows], report.targets[rows]
-    if not report.rules.has_labels:
-        return np.abs(logits[:, 0] - targets)
-    if report.rules.several_labels:
-        return _wrong_log_odds(logits, predicted, targets).max(axis=1)
-    chosen = np.arange(logits.shape[1]) == predicted[:, None]
-    return logits[chosen] - np.logaddexp.reduce(np.where(chosen, -np.inf, logits), axis=1)
+def _size_and_detail(report: Report, row: int) -> tuple[float, str]:
+    outcome, decision = report.outcome, report.outcome.decisions[row]
+    if len(report.labels) > len(outcome.task.labels) and decision == len(outcome.task.labels):
+        return -np.inf, "unlike the training texts"
+    return report.rules.mistake(outcome.logits[row].astype(np.float64), decision, outcome.targets[row], report.labels)
 
 
-def _wrong_log_odds(logits: np.ndarray, predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return np.where(predicted != targets, np.where(predicted, logits, -logits), -np.inf)
-
-
-def _answer(report: Report, answer: np.ndarray) -> str:
-    if not report.rules.has_labels:
-        return wording.number(float(answer))
-    indices = np.flatnonzero(answer) if report.rules.several_labels else [int(answer)]
-    names = ", ".join(wording.clip(report.labels[index]) for index in indices[:_MAX_LABELS])
-    more = f" and {len(indices) - _MAX_LABELS} more" if len(indices) > _MAX_LABELS else ""
-    return names + more if len(indices) else "no label"
-
-
-def _detail(report: Report, predicted: np.ndarray, row: int) -> str:
-    if not report.rules.has_labels:
-        return f"off by {wording.number(abs(float(predicted) - float(report.targets[row])))}"
-    probabilities = report.rules.probabilities(report.logits[row : row + 1])[0]
-    if not report.rules.several_labels:
-        return f"{wording.percent(probabilities[predicted])} sure"
-    label = int(_wrong_log_odds(report.logits[row], predicted, report.targets[row]).argmax())
-    sure, verb = (probabilities[label], "applies") if predicted[label] else (1 - probabilities[label], "does not apply")
-    return f"{wording.percent(sure)} sure that {wording.clip(report.labels[label])} {verb}"
+def _shown(report: Report, decisions: np.ndarray) -> str:
+    (answer,) = report.rules.answers(decisions, report.labels)
+    if not isinstance(answer, list):
+        return wording.clip(answer) if isinstance(answer, str) else wording.number(answer)
+    more = f" and {len(answer) - _MAX_LABELS} more" if len(answer) > _MAX_LABELS else ""
+    return ", ".join(map(wording.clip, answer[:_MAX_LABELS])) + more if answer else "no label"

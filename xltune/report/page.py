@@ -4,7 +4,7 @@ import base64
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -13,11 +13,13 @@ import jinja2
 import numpy as np
 
 from xltune.report import charts, classes, heatmap, lengths, mistakes, wording
-from xltune.report.contents import Contender, Report
+from xltune.report.contents import Report
 from xltune.report.reliability import calibration
 from xltune.scoring import bootstrap
-from xltune.scoring import guessing as metrics
-from xltune.scoring.cut_offs import coverage
+from xltune.scoring.guessing import guessing_scores
+from xltune.scoring.outcome import hits_of
+from xltune.scoring.verdict import Contender
+from xltune.settings.metric_names import lower_is_better
 
 _MAX_TABLE_CLASSES = 7
 
@@ -47,15 +49,13 @@ def _template() -> jinja2.Template:
 def render(report: Report) -> str:
     """The whole page, which runs no script and requests nothing."""
     style = resources.files("xltune.report").joinpath("style.css").read_text(encoding="utf-8")
-    finite = bool(np.isfinite(report.logits).all())
     page = _template().render(
         report=report,
         style=style,
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
-        finite=finite,
         trade_offs=_trade_offs(report.comparison),
-        **_score_sections(report, finite),
-        **(_example_sections(report) if finite else {}),
+        **_score_sections(report),
+        **_example_sections(report),
     )
     # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
     return page.encode("utf-8", "replace").decode()
@@ -78,35 +78,34 @@ def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
     ]
 
 
-def _score_sections(report: Report, finite: bool) -> dict[str, Any]:
+def _score_sections(report: Report) -> dict[str, Any]:
     """The sections that follow from the recorded results."""
-    baseline = metrics.baseline(report.kind, report.targets, len(report.labels))
-    names = dict.fromkeys((report.metric, *report.rules.metric_names(len(report.labels)), "eval_loss"))
+    baseline = guessing_scores(report.outcome)
+    names = dict.fromkeys((report.metric, *report.rules.metric_names(len(report.outcome.task.labels)), "eval_loss"))
     scores = [
-        Score(name=name, title=wording.metric_title(name, report.rules), value=value, baseline=baseline.get(name))
+        Score(name=name, title=wording.metric_title(name, report.outcome), value=value, baseline=baseline.get(name))
         for name in names
         if math.isfinite(value := report.results.get(name, math.nan))
     ]
     headline = scores[0] if scores else None
-    interval = None
-    if headline and finite:
-        interval = bootstrap.interval(
-            report.rules, headline.name, report.logits, report.targets, report.threshold, report.seed
-        )
+    interval = headline and (
+        report.results.get(f"{headline.name}_interval")
+        or bootstrap.interval(report.outcome, headline.name, report.seed)
+    )
 
     def history(name: str) -> list[tuple[int, float]]:
         return [(step, results[name]) for step, results in report.dev_history if name in results]
 
-    one_label = report.rules.has_labels and not report.rules.several_labels
+    classes_of_rows = report.rules.classes(report.outcome.targets)
     step = report.results.get("global_step")
     curve = next((score for score in scores if score.name != "eval_loss"), None)
     return {
-        "metric_title": wording.metric_title(report.metric, report.rules),
+        "metric_title": wording.metric_title(report.metric, report.outcome),
         "headline": headline,
-        "lower_is_better": headline and metrics.lower_is_better(headline.name),
+        "lower_is_better": headline and lower_is_better(headline.name),
         "interval": interval,
         "scores": scores,
-        "majority": report.labels[int(np.bincount(report.targets).argmax())] if one_label else "",
+        "majority": "" if classes_of_rows is None else report.labels[int(np.bincount(classes_of_rows).argmax())],
         "step": step,
         "loss_chart": charts.curves({"Training": report.train_loss, "Dev": history("eval_loss")}, step),
         "dev_title": curve and curve.title,
@@ -116,30 +115,37 @@ def _score_sections(report: Report, finite: bool) -> dict[str, Any]:
 
 def _example_sections(report: Report) -> dict[str, Any]:
     """The sections that follow from each example's logits."""
-    predictions = report.rules.decide(report.logits, report.threshold)
-    worst, wrong = mistakes.worst_mistakes(report, predictions)
+    outcome, (worst, wrong) = report.outcome, mistakes.worst_mistakes(report)
+    row_scores = report.rules.row_scores(outcome.decisions, outcome.targets)
     sections = {
         "mistakes": worst,
         "wrong": wrong,
-        "bands": lengths.bands(report.rules, predictions, report.targets, report.lengths, report.max_seq_length),
+        "bands": lengths.bands(row_scores, report.lengths, report.max_seq_length),
         "truncated": int((report.lengths > report.max_seq_length).sum()),
     }
-    if not report.rules.has_labels:
-        return sections | {"scatter": charts.scatter(report.targets, predictions)}
+    for name in report.rules.sections:
+        sections |= _SECTIONS[name](report)
+    return sections
 
-    found = classes.outcomes(predictions, report.targets, len(report.labels))
-    many = len(report.labels) > _MAX_TABLE_CLASSES
-    matrix = classes.confusion(found, regroup=many)
-    bins = calibration(report.rules, report.logits, report.targets)
-    is_right = (predictions == report.targets).reshape(len(predictions), -1).all(1)
-    handed_over = coverage(metrics.confidences(report.rules, report.logits, report.threshold), is_right)
-    return sections | {
-        "coverage": handed_over,
-        "coverage_chart": charts.accuracy_by_coverage(handed_over),
-        "class_scores": classes.class_scores(predictions, report.targets, len(report.labels)),
+
+def _classes(report: Report) -> dict[str, Any]:
+    outcome, count = report.outcome, len(report.labels)
+    many, known = count > _MAX_TABLE_CLASSES, outcome.at(outcome.is_known)
+    matrix = classes.confusion(hits_of(outcome.decisions, outcome.targets, count), regroup=many)
+    bins = calibration(report.rules, known.logits, known.targets)
+    return {
+        "class_scores": classes.class_scores(outcome.decisions, outcome.targets, count),
         "matrix": matrix,
         "shades": heatmap.shades(matrix),
         "heatmap": heatmap.heatmap(matrix, report.labels) if many else None,
         "calibration_error": bins.error,
         "reliability": charts.reliability(bins),
     }
+
+
+# The sections that a kind of task may name.
+_SECTIONS: dict[str, Callable[[Report], dict[str, Any]]] = {
+    "classes": _classes,
+    "handover": lambda report: {"coverage_chart": report.coverage and charts.accuracy_by_coverage(report.coverage)},
+    "scatter": lambda report: {"scatter": charts.scatter(report.outcome.targets, report.outcome.decisions)},
+}

@@ -14,14 +14,15 @@ import numpy as np
 from xltune.data.batching import in_chunks
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
+from xltune.predictor.decision import Answers, Decider
 from xltune.processors import Task, UserError, files
 from xltune.processors.corpus import Cells
+from xltune.processors.formats.verbatim import hidden
 from xltune.runs.ownership import Written
-from xltune.scoring.guessing import confidences
 from xltune.settings.groups import PredictionColumnFlags
 
 PREDICTIONS = "predictions.csv"
-_CHUNK = 4096
+_NUL = hidden("\0")  # before Python 3.11, the csv module refuses the character itself
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
@@ -32,84 +33,72 @@ def as_text(cell: str) -> str:
 
 
 def check_flags_fit(flags: PredictionColumnFlags, task: Task) -> None:
-    if not task.rules.has_labels and (flags.top_k or flags.min_confidence is not None):
-        flag = "--top_k" if flags.top_k else "--min_confidence"
-        raise UserError(f"{flag} needs probabilities, but this model predicts scores. Leave it out.")
+    if flags.top_k and "top_k" not in task.rules.decision_flags:
+        raise UserError("--top_k needs probabilities, but this model predicts scores. Leave it out.")
 
 
 def label_cell(answer: Any, labels: Sequence[str], separator: str) -> str:
     """Several labels are joined, or written as JSON if one of them holds the separator."""
     if not isinstance(answer, list):
-        return "" if answer is None else as_text(str(answer))
+        return "" if answer is None else str(answer)
     can_be_split = not any(separator in label for label in labels)
-    return as_text(separator.join(answer) if can_be_split else json.dumps(answer, ensure_ascii=False))
+    return separator.join(answer) if can_be_split else json.dumps(answer, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
 class PredictionTable:
     """The columns that follow the user's own: the prediction, and what the flags add to it."""
 
-    trained: Trained
+    decider: Decider
     flags: PredictionColumnFlags
     label_separator: str
+    guards_labels: bool = True  # against a spreadsheet. A pipe's reader is a program, which needs them as they are.
 
-    def __post_init__(self) -> None:
-        check_flags_fit(self.flags, self._task)
-
-    def header(self, kept: Sequence[str]) -> list[str]:
-        flags, labels = self.flags, self._task.labels
-        own = ["prediction", *(["confidence"] if self._has_confidence else [])]
-        own += ["needs_review"] if flags.min_confidence is not None else []
+    def header(self, kept: Sequence[str], answers: Answers) -> list[str]:
+        flags, own = self.flags, ["prediction", *self._columns(answers)]
         own += [f"{part}_{rank + 1}" for rank in range(self._ranks) for part in ("label", "probability")]
         last = ["explanation"] if flags.explain else []
         theirs = [f"{name} (input)" if name in own + last else name for name in kept]
         taken = {*theirs, *own, *last}
-        own += [f"{name} (probability)" if name in taken else name for name in labels if flags.top_k is None]
-        return [as_text(name) for name in (*theirs, *own, *last)]
+        own += [
+            f"{name} (probability)" if name in taken else name for name in self.decider.labels if flags.top_k is None
+        ]
+        return [*map(as_text, theirs), *map(self._label, own), *last]
 
-    def answers(self, logits: np.ndarray) -> list[Any]:
-        """None for each row that is left for a person."""
-        answers, least = self.trained.answers(logits), self.flags.min_confidence
-        if least is None:
-            return answers
-        return [one if sure >= least else None for one, sure in zip(answers, self._confidences(logits), strict=True)]
-
-    def rows(self, kept: Cells, logits: np.ndarray, words: Iterator[list[str]]) -> Iterator[list[Any]]:
+    def rows(self, kept: Cells, answers: Answers, words: Iterator[list[str]]) -> Iterator[list[Any]]:
         """`words` is read only with --explain."""
-        own = (
-            row for start in range(0, len(logits), _CHUNK) for row in self._own_cells(logits[start : start + _CHUNK])
-        )
-        for theirs, ours in zip(kept.rows(), own, strict=True):
-            yield [*map(as_text, theirs), *ours, *([as_text(", ".join(next(words)))] if self.flags.explain else [])]
+        labels, columns = self.decider.labels, [answers.columns[name] for name in self._columns(answers)]
+        for row, (theirs, prediction) in enumerate(zip(kept.rows(), answers.predictions, strict=True)):
+            probabilities, cells = answers.probabilities[row], [_figure(values[row]) for values in columns]
+            for place in np.argsort(-probabilities, kind="stable")[: self._ranks] if self._ranks else ():
+                cells += [
+                    "" if np.isnan(probabilities[place]) else self._label(labels[place]),
+                    _figure(probabilities[place]),
+                ]
+            if self.flags.top_k is None:
+                cells += ["" if np.isnan(one) else str(one) for one in probabilities.astype(np.float32)]
+            cells += [as_text(", ".join(next(words)))] if self.flags.explain else []
+            yield [*map(as_text, theirs), self._label(label_cell(prediction, labels, self.label_separator)), *cells]
 
-    def _own_cells(self, logits: np.ndarray) -> Iterator[list[Any]]:
-        task, answers = self._task, self.answers(logits)
-        if not task.rules.has_labels:
-            yield from ([answer] for answer in answers)
-            return
-        probabilities = task.rules.probabilities(logits).astype(np.float32)
-        for answer, sure, own, row in zip(answers, self._confidences(logits), logits, probabilities, strict=True):
-            cells = [label_cell(answer, task.labels, self.label_separator)]
-            cells += [f"{sure:.4f}"] if self._has_confidence else []
-            cells += [str(answer is None).lower()] if self.flags.min_confidence is not None else []
-            for place in np.argsort(-own, kind="stable")[: self._ranks] if self._ranks else ():
-                cells += [as_text(task.labels[place]), f"{row[place]:.4f}"]
-            yield [*cells, *(row if self.flags.top_k is None else ())]
+    def _columns(self, answers: Answers) -> list[str]:
+        """With a probability for every label, and no rule, the table is as the original scripts' users know it."""
+        is_plain = self.flags.top_k is None and not self.decider.rule.describe()
+        left_out = {"confidence", "familiarity", "needs_review"} if is_plain else set()
+        left_out |= set() if self.decider.hands_over else {"needs_review"}
+        return [name for name in answers.columns if name not in left_out]
 
-    def _confidences(self, logits: np.ndarray) -> np.ndarray:
-        return confidences(self._task.rules, logits, self.trained.thresholds)
-
-    @property
-    def _task(self) -> Task:
-        return self.trained.model.task
-
-    @property
-    def _has_confidence(self) -> bool:
-        return self._task.rules.has_labels and (self.flags.top_k, self.flags.min_confidence) != (None, None)
+    def _label(self, text: str) -> str:
+        return as_text(text) if self.guards_labels else text
 
     @property
     def _ranks(self) -> int:
-        return min(self.flags.top_k or 0, len(self._task.labels))
+        return min(self.flags.top_k or 0, len(self.decider.labels))
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, np.bool_):
+        return str(value).lower()
+    return "" if np.isnan(value) else f"{value:.4f}" if value >= 1e-3 or value <= 0 else f"{value:.6f}"
 
 
 def prediction_files(model: TextModel) -> list[str]:
@@ -120,20 +109,25 @@ def prediction_files(model: TextModel) -> list[str]:
 
 
 def write_predictions(
-    folder: str, table: PredictionTable, kept: Cells, logits: np.ndarray, words: Iterator[list[str]]
+    folder: str,
+    trained: Trained,
+    table: PredictionTable,
+    kept: Cells,
+    logits: np.ndarray,
+    answers: Answers,
+    words: Iterator[list[str]],
 ) -> None:
-    trained, task = table.trained, table.trained.model.task
-    _, table_file, *logits_file = prediction_files(trained.model)
-    write_table(
-        files.join(folder, PREDICTIONS), itertools.chain([table.header(kept.names)], table.rows(kept, logits, words))
-    )
+    task, (_, table_file, *logits_file) = trained.model.task, prediction_files(trained.model)
+    rows = itertools.chain([table.header(kept.names, answers)], table.rows(kept, answers, words))
+    write_table(files.join(folder, PREDICTIONS), rows)
     if table.flags.top_k is not None:  # an earlier call's files would pass for this one's
         Written(folder).remove([table_file, *logits_file])
     elif not logits_file:
-        scores = task.rules.probabilities(logits).astype(np.float32) if task.rules.has_labels else logits
+        scores = task.rules.probabilities(logits).astype(np.float32) if task.labels else logits
         write_table(files.join(folder, table_file), scores, "\t")
     else:
-        cells = (label_cell(answer, task.labels, table.label_separator) for answer in trained.answers(logits))
+        guesses = task.rules.answers(trained.guesses(logits), task.labels)
+        cells = (as_text(label_cell(guess, task.labels, table.label_separator)) for guess in guesses)
         write_table(files.join(folder, table_file), itertools.chain([("index", "prediction")], enumerate(cells)), "\t")
         lists = ((",\n    " if number else "[\n    ") + json.dumps(row.tolist()) for number, row in enumerate(logits))
         _write(files.join(folder, logits_file[0]), itertools.chain(lists, ["\n]\n"]))
@@ -143,8 +137,8 @@ def csv_lines(rows: Iterable[Sequence[Any]], delimiter: str = ",") -> Iterator[s
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=delimiter)  # its own line end makes it quote both CR and LF
     for row in rows:
-        writer.writerow(map(str, row))
-        yield buffer.getvalue().removesuffix("\r\n") + "\n"
+        writer.writerow(str(cell).replace("\0", _NUL) for cell in row)
+        yield buffer.getvalue().removesuffix("\r\n").replace(_NUL, "\0") + "\n"
         buffer.seek(0)
         buffer.truncate()
 

@@ -25,17 +25,9 @@ class Calibration:
 
 
 def calibration(kind: TaskKind, logits: np.ndarray, targets: np.ndarray) -> Calibration:
-    """Judges the probability of the second of two classes, of the likeliest of several, or of every label."""
     sums = np.zeros((3, _BINS))
     for start in range(0, len(targets), _CHUNK_ROWS):
-        stated = kind.probabilities(logits[start : start + _CHUNK_ROWS])
-        true = targets[start : start + _CHUNK_ROWS]
-        if kind.several_labels:
-            stated, true = stated.ravel(), true.ravel()
-        elif logits.shape[1] == 2:
-            stated = stated[:, 1]
-        else:
-            stated, true = stated.max(axis=1), stated.argmax(axis=1) == true
+        stated, true = kind.stated_and_true(logits[start : start + _CHUNK_ROWS], targets[start : start + _CHUNK_ROWS])
         bins = np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], stated)
         sums += [np.bincount(bins, weights, _BINS) for weights in (stated, true, None)]
     stated, true, counts = sums[:, sums[2] > 0]

@@ -4,14 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 
-from xltune.explanation import WORD
-from xltune.predictor.kinds import TaskKind
+from xltune.predictor.explanation import WORD
+from xltune.scoring.outcome import Outcome
 
 _METRICS = {
-    "eval_accuracy": "Accuracy",
     "eval_macro_f1": "Macro F1",
     "eval_micro_f1": "Micro F1",
-    "eval_f1": "F1",
+    "eval_average_precision": "Average precision",
     "eval_mcc": "Matthews correlation",
     "eval_auc": "ROC AUC",
     "eval_pearsonr": "Pearson correlation",
@@ -21,8 +20,10 @@ _METRICS = {
 }
 
 
-def metric_title(name: str, kind: TaskKind) -> str:
-    return "Exact match" if name == "eval_accuracy" and kind.several_labels else _METRICS.get(name, name)
+def metric_title(name: str, outcome: Outcome) -> str:
+    if name == "eval_f1":
+        return f"F1 for “{clip(outcome.task.labels[outcome.positive], 30)}”"
+    return outcome.kind.row_score_title if name == "eval_accuracy" else _METRICS.get(name, name)
 
 
 def number(value: float | None) -> str:

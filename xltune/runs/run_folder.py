@@ -1,12 +1,12 @@
-"""A run folder: its record and its checkpoints."""
+"""A run folder: its record, its checkpoints and its finished model."""
 
 import dataclasses
 import logging
 
 from xltune.modeling.checkpoints import Weights
 from xltune.processors import files
-from xltune.runs.run_record import RECORD, read_record
-from xltune.runs.saved_steps import Checkpoints
+from xltune.runs.run_record import MODEL, RECORD, read_record
+from xltune.runs.saved_steps import Checkpoints, fingerprint_of
 from xltune.settings.metric_names import lower_is_better
 
 log = logging.getLogger("xltune")
@@ -26,6 +26,17 @@ class RunFolder:
 
     def file(self, name: str) -> str:
         return files.join(self.path, name)
+
+    @property
+    def finished(self) -> "RunFolder | None":
+        """The folder of the run's finished model. Formats 1 and 2 have none."""
+        folder = RunFolder(self.file(MODEL)) if self.record and not self.record.is_finished_model else None
+        return folder if folder and folder.record and folder.record.is_finished_model else None
+
+    def finished_from(self, checkpoint: Weights) -> "RunFolder | None":
+        """That folder, if its model was made from this checkpoint."""
+        folder = self.finished
+        return folder if folder and folder.record and folder.record.copy_of == fingerprint_of(checkpoint) else None
 
     def write_record(self) -> None:
         assert self.record
@@ -49,7 +60,7 @@ class RunFolder:
         return int(best["global_step"]) if best else None
 
     def selected(self, how: str | None = None, metric: str | None = None) -> Weights | None:
-        """The checkpoint that answers: as the call says, as an earlier call chose, or as the run was set up."""
+        """The checkpoint that answers: as the call says, as a run of format 2 stored it, or as the run was set up."""
         newest = self.checkpoints.newest()
         if self.record and self.record.choice and not (how or metric):
             return self.checkpoints.read(self.record.choice["step"])

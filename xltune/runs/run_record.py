@@ -11,10 +11,11 @@ from typing import Any
 from xltune.processors import Task, UserError, files
 from xltune.settings.parsing import FLAGS
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "run.json"
 AUTO = "auto.json"  # the flags that --auto chose
-NGRAMS = "ngrams.npz"
+MODEL = "model"  # the folder of a run's finished model
+NGRAMS = "ngrams.npz"  # of format 2
 MANIFEST = "manifest.json"  # the record of a dump
 TOKENISING = ("max_seq_length", "truncation", "max_text_length")  # the flags that decide a text's tokens
 _CHECKPOINT_FILE = re.compile(r"model\.ckpt-(\d+)\.(index|meta|data-\d{5}-of-\d{5})")
@@ -39,28 +40,32 @@ class RunRecord:
     history: list[dict[str, float]] = field(default_factory=list)  # dev scores, each with its global_step
     best: dict[str, Any] | None = None
     train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
+    results: dict[str, Any] = field(default_factory=dict)  # by path, the fingerprint and step of the model that made it
+
+    # Of a finished model or an export.
+    fingerprint: str | None = None  # of all that decides an answer
+    decision: dict[str, Any] = field(default_factory=dict)  # the fields of its `Rule`
+    copy_of: str | None = None  # the fingerprint of the training checkpoint that its weights are from
+    chosen_on: str | None = None  # that of the dev rows, if they picked the checkpoint
+    made_from: str | None = None  # that of everything else that went into it
+    ngram_share: float = 0.0  # what its n-grams' logits were multiplied by
+
+    # Format 2 kept these in the run's own record.
     calibration: dict[str, Any] = field(default_factory=dict)  # changes to the head of one checkpoint
     choice: dict[str, Any] = field(default_factory=dict)  # the step and the tokenising that a later call settled on
-    results: dict[str, Any] = field(default_factory=dict)  # by path, the choice that each result was made with
 
     @property
     def threshold(self) -> float:
         return self.flags.get("predict_threshold", 0.0)
 
     @property
-    def is_export(self) -> bool:
-        """An export cannot be trained on, so it has nothing that a call must share with it."""
+    def is_finished_model(self) -> bool:
+        """A run's `model/`, or an export. Neither can be resumed, so it has nothing that a call must share with it."""
         return not self.identity
 
     @property
     def is_distilled(self) -> bool:
         return "teacher" in self.identity
-
-    def calibration_of(self, step: int) -> str | None:
-        """A fingerprint of what calibration changed about this checkpoint's answers."""
-        if self.calibration.get("step") != step:
-            return None
-        return files.fingerprint(self.calibration["head"], self.calibration["ngrams_sha256"])
 
     @property
     def task(self) -> Task | None:
@@ -71,6 +76,12 @@ class RunRecord:
 def stored_task(description: Mapping[str, Any]) -> Task:
     """The task in the description of a model, as a run or a dump stores it."""
     return Task(**description["task"] | {"labels": tuple(description["task"]["labels"])})
+
+
+def text_columns(columns: Mapping[str, Any]) -> list[list[str]]:
+    """From a run's `columns`: the names of those that are joined into the text, and into a pair's second text."""
+    named = (columns[role] for role in ("text", "text_b") if role in columns)
+    return [[*map(str, names if isinstance(names, list) else [names])] for names in named]
 
 
 def read_record(folder: str) -> RunRecord | None:

@@ -1,4 +1,4 @@
-"""Finds dev rows that the model was trained on, in its own run or in one that it started from."""
+"""The rows that a checkpoint has been trained on, in its own run or in one that it started from."""
 
 import contextlib
 import hashlib
@@ -8,11 +8,16 @@ from collections.abc import Iterable
 import numpy as np
 
 from xltune.data.cache import Split
-from xltune.processors import Example, files
+from xltune.modeling.checkpoints import Weights
+from xltune.processors import Example, UserError, files
 from xltune.processors.duplicates import text_digest
-from xltune.runs.run_record import RunRecord
+from xltune.runs.plan.data_sources import plan_data
+from xltune.runs.run_record import read_record
+from xltune.runs.texts import Texts
+from xltune.settings.parsing import build_settings
 
 TRAINED_ROWS = "trained_rows.npy"
+NO_ROWS = np.zeros(0, "<u8")
 
 
 def row_digests(split: Split) -> np.ndarray:
@@ -39,14 +44,23 @@ def read_trained_rows(folder: str) -> np.ndarray | None:
     return None
 
 
-def leak_notes(dev: Split, trained_rows: np.ndarray, run: RunRecord | None, held_out: str | None) -> list[str]:
-    """`held_out` is the fingerprint of the dev rows, if this call took them out of the training data."""
-    notes = []
-    if run and run.task and held_out not in (None, run.held_out):
-        notes.append("The held-out rows are not those of training, so the model may have seen some. Give a --dev_file.")
-    if len(trained_rows) and (seen := int(np.isin(row_digests(dev), trained_rows).sum())):
-        notes.append(
-            f"The model was trained on {seen:,} of the {len(dev.store):,} dev rows, in its own run or one that it "
-            "started from, so the score flatters it. Give a --dev_file of other texts."
-        )
-    return notes
+def rows_trained_on(weights: Weights | None) -> np.ndarray:
+    """Their digests, as far as they are known. An export or a student that lists none has its run's."""
+    if not weights:
+        return NO_ROWS
+    folder = files.folder_of(weights.path)
+    while (stored := read_trained_rows(folder)) is None:
+        if files.name_of(folder).partition("-")[0] not in ("huggingface", "export", "student"):
+            return _of_format_1(folder)
+        folder = files.folder_of(folder)
+    return stored
+
+
+def _of_format_1(folder: str) -> np.ndarray:
+    """Such a run names only its files, which may be gone."""
+    try:
+        run = read_record(folder)
+        examples = Texts(plan_data(build_settings({}), run, run.task)).stream("train")() if run and run.task else []
+        return row_digests_of(examples)
+    except UserError:
+        return NO_ROWS

@@ -1,30 +1,28 @@
 """A confidence interval for a score.
 
-A resample is held as the number of times each row was drawn. Every metric is restated as a function of those weights,
-with its sorting and matching done once beforehand: calling `TaskKind.score` a thousand times would take a minute.
+A resample is held as the number of times each row was drawn. The usual metrics are restated as functions of those
+weights, with their sorting and matching done once: calling `TaskKind.score` a thousand times would take a minute.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from xltune.predictor.kinds import TaskKind
 from xltune.predictor.kinds.classification import margin
-from xltune.predictor.kinds.task_kind import Threshold
-from xltune.report.classes import outcomes
+from xltune.scoring.outcome import Outcome, hits_of
 
 Statistic = Callable[[np.ndarray], float]  # of weights [N]; NaN where the metric is undefined
 
 _MAX_DRAWS = 25_000_000
 
 
-def interval(
-    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: Threshold, seed: int
-) -> tuple[float, float] | None:
+def interval(outcome: Outcome, name: str, seed: int) -> tuple[float, float] | None:
     """The central 95% of the metric over resamples of the rows, or None where resampling says nothing."""
-    if name not in kind.metric_names(logits.shape[1]):
+    if name not in outcome.kind.metric_names(outcome.logits.shape[1]):
         return None
-    estimate, values = _resampled(weighted_metric(kind, name, logits, targets, threshold), len(targets), seed)
+    if name == "eval_accuracy":  # resampling would say that a few rows, all of them right, leave no doubt
+        return wilson(outcome.kind.is_right(outcome.decisions, outcome.targets).sum(), len(outcome.targets), 1.96)
+    estimate, values = _resampled(weighted_metric(outcome, name), len(outcome.targets), seed)
     if not len(values):
         return None
     if name == "eval_macro_f1":
@@ -34,9 +32,19 @@ def interval(
     return None if np.isclose(low, high, rtol=1e-9, atol=0) else (float(low), float(high))
 
 
-def difference_interval(first: Statistic, second: Statistic, rows: int) -> tuple[float, float, float]:
+def wilson(right: float, rows: float, errors: float) -> tuple[float, float]:
+    """Wilson's interval for a share, so many standard errors to each side."""
+    share, square = right / rows, errors**2 / rows
+    half = errors * np.sqrt(share * (1 - share) / rows + square / (4 * rows))
+    return max(0.0, float((share + square / 2 - half) / (1 + square))), min(
+        1.0, float((share + square / 2 + half) / (1 + square))
+    )
+
+
+def difference_interval(first: Outcome, second: Outcome, name: str) -> tuple[float, float, float]:
     """The second score minus the first, and the central 95% of that over resamples which both share."""
-    estimate, values = _resampled(lambda weights: second(weights) - first(weights), rows, 0)
+    before, after = weighted_metric(first, name), weighted_metric(second, name)
+    estimate, values = _resampled(lambda weights: after(weights) - before(weights), len(first.targets), 0)
     low, high = np.percentile(values, [2.5, 97.5]) if len(values) else (np.nan, np.nan)
     return float(estimate), float(low), float(high)
 
@@ -52,20 +60,25 @@ def _resampled(statistic: Statistic, rows: int, seed: int) -> tuple[float, np.nd
     return estimate, values[np.isfinite(values)]
 
 
-def weighted_metric(
-    kind: TaskKind, name: str, logits: np.ndarray, targets: np.ndarray, threshold: Threshold
-) -> Statistic:
-    """What `TaskKind.score` gives for `name` when each row is repeated as often as its weight says."""
-    predictions = kind.decide(logits, threshold)
-    if not kind.has_labels:
-        return _regression(name, predictions.astype(np.float64), targets.astype(np.float64))
+def weighted_metric(outcome: Outcome, name: str) -> Statistic:
+    """What `Outcome.scores` gives for `name` when each row is repeated as often as its weight says."""
+    decisions, targets = outcome.decisions, outcome.targets
+    if name in ("eval_mse", "eval_pearsonr", "eval_spearmanr"):
+        return _regression(name, decisions.astype(np.float64), targets.astype(np.float64))
     if name == "eval_accuracy":
-        right = (predictions == targets).reshape(len(targets), -1).all(axis=1).astype(np.float64)
+        right = outcome.kind.is_right(decisions, targets).astype(np.float64)
         return lambda weights: _mean(right, weights)
     if name == "eval_auc":
-        return _auc(margin(logits), targets.astype(np.float64))
+        return _auc(margin(outcome.logits, outcome.positive), (targets == outcome.positive).astype(np.float64))
+    if name in ("eval_mcc", "eval_f1", "eval_micro_f1", "eval_macro_f1"):
+        return _of_hits(outcome, name)
+    rows = np.arange(len(targets))
+    return lambda weights: outcome.at(rows.repeat(weights.astype(int))).scores().get(name, np.nan)
 
-    found = outcomes(predictions, targets, logits.shape[1])
+
+def _of_hits(outcome: Outcome, name: str) -> Statistic:
+    is_matrix, positive = outcome.targets.ndim == 2, outcome.positive
+    found = hits_of(outcome.decisions, outcome.targets, outcome.logits.shape[1] + (not is_matrix))
     by_class = [matrix.T.tocsr() for matrix in (found.hits, found.missed, found.spurious)]
 
     def statistic(weights: np.ndarray) -> float:
@@ -77,9 +90,9 @@ def weighted_metric(
             return 2 * hits.sum() / (labelled + predicted).sum()
         f1 = 2 * hits / (labelled + predicted)
         if name == "eval_f1":
-            return f1[1]
+            return f1[positive]
         # A class that does not occur is passed over, while such a label of a multilabel task counts as 0.
-        return np.nansum(f1) / (len(f1) if kind.several_labels else np.isfinite(f1).sum())
+        return np.nansum(f1) / (len(f1) if is_matrix else np.isfinite(f1).sum())
 
     return statistic
 

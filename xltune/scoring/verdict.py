@@ -1,41 +1,76 @@
-"""`baselines.json`: the scores of simple models on the same split, and what they say about a run."""
+"""The other models that a run is set beside, and what they and the training loss say about it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from xltune.processors import files
-from xltune.report import Baseline
+from xltune.scoring.bootstrap import difference_interval
+from xltune.scoring.outcome import Outcome
 from xltune.settings.metric_names import lower_is_better
 
-BASELINES = "baselines.json"
+_FEWEST_ROWS = 20  # fewer cannot show how much a difference varies
 
 
-def read_baselines(folder: str, data: str) -> list[Baseline] | None:
-    """None unless they were measured on the data of this fingerprint."""
-    stored = files.read_stamp(files.join(folder, BASELINES))
-    return [Baseline(**fields) for fields in stored["baselines"]] if stored.get("data") == data else None
+@dataclass(frozen=True, kw_only=True)
+class Contender:
+    """A teacher or its student."""
+
+    name: str
+    score: float  # in the report's headline metric
+    agreement: float | None  # with the teacher: a share of the examples, or a correlation for regression
+    parameters: int
+    texts_per_second: float | None  # on the run's engine
+    portable_megabytes: float | None = None  # these two are of its portable export, if it has one
+    portable_texts_per_second: float | None = None
 
 
-def write_baselines(folder: str, data: str, baselines: Sequence[Baseline]) -> None:
-    files.write_json(files.join(folder, BASELINES), {"data": data, "baselines": [*map(dataclasses.asdict, baselines)]})
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """A simple model, scored on the same rows."""
+
+    name: str
+    rows: int  # that it was fitted on
+    of_rows: int
+    scores: Mapping[str, float]
+    lead: Sequence[float] | None = None  # the 95% interval of how far the model is ahead, in its headline metric
+
+    @classmethod
+    def of(cls, name: str, own: Outcome, model: Outcome, rows: int, of_rows: int) -> "Baseline":
+        metric, lead = model.task.metric, None
+        if len(model.targets) >= _FEWEST_ROWS:
+            _, *ends = difference_interval(*((model, own) if lower_is_better(metric) else (own, model)), metric)
+            lead = ends if np.isfinite(ends).all() else None
+        return cls(name=name, rows=rows, of_rows=of_rows, scores=own.scores(), lead=lead)
+
+    @property
+    def title(self) -> str:
+        return self.name if self.rows == self.of_rows else f"{self.name} on {self.rows:,} of {self.of_rows:,} rows"
+
+    @property
+    def wins(self) -> bool:
+        return bool(self.lead and self.lead[1] < 0)
+
+    @property
+    def loses(self) -> bool:
+        return bool(self.lead and self.lead[0] > 0)
 
 
-def losing_notes(
-    baselines: Sequence[Baseline], results: Mapping[str, float], metric: str, *, is_auto: bool
-) -> list[str]:
-    sign = -1 if lower_is_better(metric) else 1
-    rivals = [baseline for baseline in baselines if metric in baseline.scores]
-    best = max(rivals, key=lambda baseline: sign * baseline.scores[metric], default=None)
-    if not best or metric not in results or sign * results[metric] >= sign * best.scores[metric]:
-        return []
-    remedy = "Run with --auto in a new folder, which starts from such a model and improves on it."
-    if is_auto:
-        remedy = "On a small dev split that may be chance. If not, label more rows, or train for longer."
+def verdict(baselines: Sequence[Baseline]) -> str:
+    """One sentence, which claims only the differences that are more than chance in the choice of rows."""
+    groups = {
+        "is beaten by {}": [one for one in baselines if one.wins],
+        "beats {}": [one for one in baselines if one.loses],
+        "cannot be told from {} on these rows": [one for one in baselines if not (one.wins or one.loses)],
+    }
+    parts = [form.format(" and ".join(f'"{one.name}"' for one in found)) for form, found in groups.items() if found]
+    return f"The model {', and '.join(parts)}." if parts else ""
+
+
+def losing_notes(baselines: Sequence[Baseline], *, is_auto: bool) -> list[str]:
+    remedy = "Raise --time_budget" if is_auto else "Run with --auto in a new folder, which builds on such a model"
     return [
-        f'The baseline "{best.name}" beats this model: {metric.removeprefix("eval_")} {best.scores[metric]:.3f} '
-        f"against {results[metric]:.3f}. {remedy}"
+        f'The baseline "{one.name}" beats this model by more than chance. {remedy}.' for one in baselines if one.wins
     ]
 
 

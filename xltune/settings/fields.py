@@ -47,7 +47,7 @@ class Flag:
 
     def parse(self, value: Any) -> Any:
         """The checked value of a command line's text or of a Python object. None and "" leave a flag unset."""
-        if value is None or (isinstance(value, str) and not value and self.name != "quotechar"):
+        if value is None or (isinstance(value, str) and not value and self.name not in ("quotechar", "unknown_label")):
             return None
         if typing.get_origin(self.kind) is tuple:
             items = value.split(",") if isinstance(value, str) else value if hasattr(value, "__iter__") else [value]

@@ -53,11 +53,14 @@ class Folders:
 
 @dataclass(frozen=True, kw_only=True)
 class IteratingFlags:
-    """Trying again. These hold for one call."""
+    """Trying again."""
 
     overwrite: bool = flag(False, "Start the run folder afresh. Only what xltune wrote there is removed.")
     folds: int | None = flag(
-        None, "Also cross-validate: train this many more models, each without a part of the rows.", least=2, most=100
+        None,
+        "Also train this many models, each without a part of the rows. With no dev data, those parts give the score.",
+        least=2,
+        most=100,
     )
     compare: tuple[str, ...] | None = flag(
         None, "Run folders to set side by side: flags, scores, size and speed. `--dev_file` may name the rows."
@@ -93,7 +96,7 @@ class ModelFlags:
         "The tokens of an example that windows or n-grams cover. Default for windows: 8 times `max_seq_length`.",
         least=3,
     )
-    ngrams: bool = flag(False, "Add a linear model of tokens and token pairs, if the dev rows say that it helps.")
+    ngrams: bool = flag(False, "Add a linear model of tokens and token pairs, if held-out rows say that it helps.")
     pooling: Literal["cls", "mean", "product"] | None = flag(
         None,
         "What the head reads: the `[CLS]` token, the mean of all tokens, or the product of the means of a pair's "
@@ -225,10 +228,11 @@ class ControlFlags:
         None, "The checkpoint that later stages use. Default: `last`, or `best` with early stopping."
     )
     select_metric: str | None = flag(
-        None, "What `best` means, such as `eval_loss`. Default: the task's headline metric."
+        None,
+        "What `best` means, such as `eval_loss`, and what `--calibrate` sets thresholds for. Default: the task's own.",
     )
     early_stopping_patience: int = flag(0, "Stop after this many evaluations without a new best; 0 never.", least=0)
-    calibrate: bool = flag(False, "After fine-tuning, fit a temperature and multi-label thresholds on the dev rows.")
+    calibrate: bool = flag(False, "After fine-tuning, fit a temperature, thresholds and familiarity on held-out rows.")
     stop_after_steps: int | None = flag(None, "End this call after so many steps. The schedule is unchanged.", least=1)
     save_summary_steps: int = flag(100, "Steps between points of the TensorBoard curves.", least=1)
     log_step_count_steps: int = flag(100, "Steps between progress lines, when not on a terminal.", least=1)
@@ -250,13 +254,43 @@ class PredictionFlags:
     predict_batch_size: int | None = flag(
         None, "For prediction, the dump and labelling.", aliases=("test_batch_size",), least=1
     )
-    eval_all_ckpt: bool = flag(False, "With `--do_eval`: score every checkpoint, and make the best the run's model.")
+    eval_all_ckpt: bool = flag(False, "With `--do_eval`: score every checkpoint, and use the best in this call.")
     predict_ckpt: str | None = flag(None, "Use this checkpoint for this call's stages after training.", path=True)
     predict_threshold: float = flag(
         0.0,
         "A logit, not a probability: 0 means 50%, and 2.2 means 90%. Two classes: choose the second if its logit leads "
         "by more than this. Multi-label: the logit to exceed, on top of any threshold from `--calibrate`.",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecisionFlags:
+    """Handing over to a person. These become part of the model. Given to a finished run, they make a new model."""
+
+    target_accuracy: float | None = flag(
+        None, "Answer only as many rows as keep this accuracy, such as 0.95. 0 removes the target.", least=0, below=1
+    )
+    target_recall: float | None = flag(
+        None, "Flag enough rows to find this share of `--positive_label`. 0 removes the target.", least=0, below=1
+    )
+    positive_label: str | None = flag(None, "The label to find, and the one that F1 is about. Default: the rarer.")
+    unknown_label: str | None = flag(None, "The answer for a text that is unlike the training texts. Empty removes it.")
+    min_confidence: float | None = flag(
+        None,
+        "A cut-off of your own: a row with a lower confidence gets no prediction. It holds for one call, unless that "
+        "call trains or exports.",
+        least=0,
+        most=1,
+    )
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether one is given or removed."""
+        return (self.target_accuracy, self.target_recall, self.positive_label, self.unknown_label) != (None,) * 4
+
+    @property
+    def needs_held_out_rows(self) -> bool:
+        return bool(self.target_accuracy or self.target_recall or self.unknown_label)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,12 +303,6 @@ class PredictionColumnFlags:
         "Give the confidence and the 0 or more likeliest labels. Default: the probability of every label, and also "
         "the original scripts' files.",
         least=0,
-    )
-    min_confidence: float | None = flag(
-        None,
-        "A probability, such as 0.7. A row with a lower confidence gets no prediction, and `needs_review`.",
-        least=0,
-        most=1,
     )
     explain: bool = flag(False, "Give the three words that moved each prediction most. About 15 times the work.")
 
@@ -388,4 +416,4 @@ class DistillationFlags:
 class ExportFlags:
     """Export."""
 
-    quantize: bool = flag(True, "Make the portable model int8, if that loses at most half a point on the dev rows.")
+    quantize: bool = flag(False, "Make the portable model int8: a quarter of the size, and a few answers change.")

@@ -12,8 +12,13 @@ from xltune.processors import UserError, files
 from xltune.settings import groups
 from xltune.settings.fields import Flag, flags_of
 
-# Each pair says one thing in two ways.
-_EITHER = (("train_steps", "num_train_epochs"), ("warmup_steps", "warmup_proportion"))
+# Each pair settles one thing in two ways.
+_EITHER = (
+    ("train_steps", "num_train_epochs"),
+    ("warmup_steps", "warmup_proportion"),
+    ("target_accuracy", "min_confidence"),
+    ("target_accuracy", "target_recall"),
+)
 _CLASHES = (
     *_EITHER,
     ("train_file", "train_records"),
@@ -44,6 +49,7 @@ class Settings:
     training: groups.TrainingFlags
     control: groups.ControlFlags
     prediction: groups.PredictionFlags
+    decision: groups.DecisionFlags
     prediction_columns: groups.PredictionColumnFlags
     hardware: groups.HardwareFlags
     pretraining: groups.PretrainingFlags
@@ -94,6 +100,11 @@ class Settings:
     @property
     def calibrates(self) -> bool:
         return self.stages.do_train and (self.control.calibrate or self.model.ngrams)
+
+    @property
+    def has_familiarity(self) -> bool:
+        """Whether training ends by fitting anything to held-out rows."""
+        return self.calibrates or (self.stages.do_train and self.decision.needs_held_out_rows)
 
     @property
     def names_training_data(self) -> bool:
@@ -148,6 +159,8 @@ def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
     names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
     predicts = {"do_predict": True} if "predict_file" in given else {}
     if not given.get("auto", "train_file" in given and not names_stage):
+        if not (names_stage or predicts) and build_settings(given).decision.has_goal:
+            return {"do_eval": True, **given}  # the scores and the report are then those of the new model
         return dict(given) if names_stage else {**predicts, **given}
     return {"auto": True, "do_train": True, "do_eval": True, **predicts, **given}
 
@@ -160,6 +173,8 @@ def check_request(settings: Settings) -> None:
         return
     if settings.streams and stages != {"--do_predict"}:
         raise UserError("--predict_file=- only predicts, with a model that is already trained. Leave out other stages.")
+    if settings.streams and settings.decision.has_goal:
+        raise UserError("--predict_file=- writes to no folder, so it cannot give the model a goal. Do that call first.")
     if settings.iterating.overwrite and not (
         settings.starts_training and (settings.names_training_data or settings.only_pretrains)
     ):

@@ -9,40 +9,46 @@ import numpy as np
 
 from xltune import console
 from xltune.auto import encoders
-from xltune.auto.fetching import Opener
-from xltune.explanation import parts_of
-from xltune.linear.out_of_fold import doubts, out_of_fold_logits
-from xltune.linear.probe import frozen_vectors
-from xltune.model.in_process import store_of
+from xltune.auto.fetching import Opener, for_trials
+from xltune.data.cache import store_of
+from xltune.linear.blocks import Block, Vectors, tfidf
+from xltune.linear.doubts import doubtful_rows
 from xltune.model.opening import Origin
 from xltune.model.text_model import WORK_A_MINUTE
-from xltune.model.warm_start import encoder_weights
+from xltune.model.untrained import untrained_encoder
 from xltune.processors import Example, Task, UserError, files
+from xltune.processors.corpus import parts_of
 from xltune.report import Suspect
 from xltune.report.prediction_files import as_text, label_cell, write_table
-from xltune.runs.plan.call_plan import Plan
-from xltune.runs.texts import Texts
+from xltune.runs.run_folder import RunFolder
+from xltune.scoring.held_out import HeldOut
 from xltune.settings.groups import ModelFlags
-from xltune.training.scorer import Scorer
+from xltune.stages import Call
 
 log = logging.getLogger("xltune")
+
 SUSPECTS = "suspect_labels.csv"
 _FEWEST_ROWS = 10
 _MOST_WORK = 6 * WORK_A_MINUTE
 
 
-def audit(plan: Plan, texts: Texts, scorer: Scorer) -> list[Suspect]:
-    """Every row that the other rows would give another label, worst first."""
-    examples, task = texts.all_labelled(), plan.task or texts.task or texts.corpus("train").task
-    if len(examples) < _FEWEST_ROWS:
+def check_audit(call: Call) -> None:
+    if call.settings.stages.do_audit and len(call.texts.all_labelled()) < _FEWEST_ROWS:
         raise UserError(f"--do_audit judges each row by the others, so it needs at least {_FEWEST_ROWS}. Label more.")
+
+
+def audit(call: Call) -> list[Suspect] | None:
+    """Every row that the other rows would give another label, worst first."""
+    if not call.settings.stages.do_audit:
+        return None
+    texts = call.texts
+    examples, task = texts.all_labelled(), call.plan.task or texts.task or texts.corpus("train").task
     log.info("Checking the labels of %s rows", f"{len(examples):,}")
-    logits = out_of_fold_logits(examples, _vectors(plan, examples, task, scorer), task, plan.settings.training.seed)
-    rows, scores = doubts(task, logits, task.rules.targets([example.label for example in examples], task.labels))
-    suggestions, separator = (
-        task.rules.answers(task.rules.decide(logits[rows]), task.labels),
-        texts.columns.get("label_separator", ","),
+    blocks: list[Block | None] = [_vectors(call, examples, task), tfidf(examples, [], task)]
+    rows, scores, guesses = doubtful_rows(
+        examples, [block for block in blocks if block], task, call.settings.training.seed, _of_run(call, examples, task)
     )
+    suggestions, separator = task.rules.answers(guesses, task.labels), texts.columns.get("label_separator", ",")
 
     def cell(answer: Any) -> str:
         return label_cell(list(answer) if isinstance(answer, tuple) else answer, task.labels, separator)
@@ -51,57 +57,46 @@ def audit(plan: Plan, texts: Texts, scorer: Scorer) -> list[Suspect]:
         Suspect(id=one.id, text="\n\n".join(parts_of(one)), label=cell(one.label), suggested=cell(answer), score=score)
         for one, answer, score in zip((examples[row] for row in rows), suggestions, scores.tolist(), strict=True)
     ]
-    if scorer.workers.is_chief:
-        body = ((as_text(s.id), as_text(s.text), s.label, s.suggested, f"{s.score:.6f}") for s in suspects)
-        header = ("id", "text", "label", "suggested", "score")
-        write_table(files.join(plan.settings.output_dir, SUSPECTS), itertools.chain([header], body))
+    path = files.join(call.settings.output_dir, SUSPECTS)
+    if call.is_chief:
+        body = ((*map(as_text, (one.id, one.text, one.label, one.suggested)), f"{one.score:.6f}") for one in suspects)
+        write_table(path, itertools.chain([("id", "text", "label", "suggested", "score")], body))
     log.info("The other rows speak against %s labels. The worst are listed first.", f"{len(suspects):,}")
     if texts.columns and "id" not in texts.columns:
         log.warning("The table has no id column, so each `id` counts the rows from 0. Name one with --id_column.")
+    call.summary.wrote("Labels to check", path, of_model=False)
     return suspects
 
 
-def _vectors(plan: Plan, examples: Sequence[Example], task: Task, scorer: Scorer) -> np.ndarray | None:
+def _of_run(call: Call, examples: Sequence[Example], task: Task) -> np.ndarray | None:
+    """The logits of the run's own folds, if they are of these very rows."""
+    model = RunFolder(call.settings.model_dir).finished
+    held = HeldOut.stored_in(model.path).get("train") if model and call.splits else None
+    if not (held and call.splits and len(held.rows) == len(examples)):
+        return None
+    return held.logits if held.data == call.splits.for_training().store.fingerprint else None
+
+
+def _vectors(call: Call, examples: Sequence[Example], task: Task) -> Vectors | None:
     try:
         with console.quiet():
-            origin = _untrained_encoder(plan, examples, task)
+            origin = _encoder(call, examples, task)
     except UserError as error:
         log.warning("The audit goes by words alone, since it has no encoder. %s", error)
         return None
     if not origin.weights:
         return None
-    backbone, store = origin.backbone, store_of(map(parts_of, examples), origin.backbone)
+    backbone, store = origin.backbone, store_of(examples, origin.backbone.featurizer)
     if backbone.token_work * backbone.read_lengths(store.lengths).sum(dtype=np.float64) > _MOST_WORK:
         log.info("The audit goes by words alone, since the encoder would take too long on this much text.")
         return None
-    return frozen_vectors(
-        backbone, encoder_weights(backbone.config.specs(), origin.weights), store, scorer, pairs=task.pairs
-    )
+    return Vectors(call.vectors.of(origin, store, pairs=task.pairs))
 
 
-def _untrained_encoder(plan: Plan, examples: Sequence[Example], task: Task) -> Origin:
+def _encoder(call: Call, examples: Sequence[Example], task: Task) -> Origin:
     """The one that the run began with, since a fine-tuned encoder has learnt the wrong labels too."""
-    flags, seen = {**plan.run_flags, **plan.settings.given}, set()
-    if not {"init_checkpoint", "bert_config_file", "model_config_path"} & set(flags):
-        texts = [example.text_a[:1000] for example in examples[:: 1 + len(examples) // 300]]
-        opener, first = Opener(ModelFlags()), encoders.first_candidate(texts, 0, task)
-        origin = opener.open(first.name)
-        rivals = encoders.rivals_of(first, origin.backbone.tokenizer, texts, 0)
-        return opener.open(rivals[0].name) if rivals else origin
-    while True:
-        names = (
-            "model_revision",
-            "bert_config_file",
-            "vocab_file",
-            "model_config_path",
-            "spiece_model_file",
-            "do_lower_case",
-        )
-        path = flags.get("init_checkpoint")
-        origin = Opener(ModelFlags(**{name: flags[name] for name in names if name in flags})).open(path)
-        if not (origin.record and origin.record.task):
-            return origin
-        if path in seen or origin.record.is_export:
-            raise UserError(f"{path} is fine-tuned, and does not say what from.")
-        seen.add(path)
-        flags = origin.record.flags
+    flags = {**call.plan.run_flags, **call.settings.given}
+    if {"init_checkpoint", "bert_config_file", "model_config_path"} & set(flags):
+        return for_trials(untrained_encoder(flags), ModelFlags())
+    texts = [example.text_a[:1000] for example in examples[:: 1 + len(examples) // 300]]
+    return Opener(ModelFlags()).for_language(texts, encoders.first_english(task, 0))[1]

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from typing import Any
 
 from xltune import console
-from xltune.auto.encoder_search import Chooser, survey
+from xltune.auto.encoder_search import Chooser
+from xltune.auto.survey import MOST_FOLDED_ROWS, survey, with_rows_held_out
 from xltune.auto.trials import bfloat16_gain
-from xltune.processors import UserError, files, hold_out
+from xltune.processors import UserError, files
 from xltune.runs.locks import locked
 from xltune.runs.ownership import Written
 from xltune.runs.plan.data_sources import plan_data
@@ -18,6 +20,7 @@ from xltune.runs.plan.stored import Stored
 from xltune.runs.run_record import AUTO, FORMAT, RECORD, check_format
 from xltune.runs.texts import Texts
 from xltune.runs.written import guarding_writes
+from xltune.scoring.goals import check_goals
 from xltune.settings.parsing import Settings, build_settings, command, parse_flags, storable, with_fallback
 from xltune.training.engines.devices import device_count, device_kind
 from xltune.training.engines.which_engine import open_engine, uses_jax
@@ -44,13 +47,11 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
         chosen = earlier["chosen"]
         if chosen.get("learning_rate") == 0 and {"train_steps", "num_train_epochs"} & set(settings.given):
             raise UserError(
-                f"The run in {settings.model_dir} had no time to fine-tune, so more steps would change nothing. "
+                f"The run in {settings.model_dir} left its encoder as it is, so more steps would change nothing. "
                 "Use a new folder."
             )
-        log.info(
-            "%s holds a run already, so its choices stand. To choose again, add --overwrite.",
-            settings.model_dir,
-        )
+        remedy = "" if settings.iterating.overwrite else " To choose again, add --overwrite."
+        log.info("%s holds a run already, so its choices stand.%s", settings.model_dir, remedy)
     else:
         chosen = _choose_afresh(settings, earlier, began)
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
@@ -77,13 +78,15 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         assert task
         data = survey(settings, texts, task)
     check_trainable(task)
-    if data.rows == len(data.sample) and data.dev_rows is None:  # so few rows that none may be to spare
-        with console.quiet():
-            hold_out(texts.corpus("train"), 0.1, settings.training.seed)
-    if settings.data.valid_fraction:
-        data = dataclasses.replace(data, dev_rows=None)
-    elif settings.data.valid_fraction == 0 and data.dev_rows is None:
-        raise UserError("--auto needs held-out rows to calibrate on. Leave out --valid_fraction=0, or give --dev_file.")
+    check_goals(settings.decision, task, settings.prediction.predict_threshold)
+    seed, fraction = settings.training.seed, settings.data.valid_fraction
+    hold_out = functools.partial(with_rows_held_out, data, texts, fraction, seed)
+    may_fold = data.dev_rows is None and not fraction and _may_fold(settings, data.rows, is_whole=data.is_whole)
+    with console.quiet():
+        if fraction or (data.dev_rows is None and not may_fold):
+            data = hold_out()
+        elif may_fold:
+            with_rows_held_out(data, texts, None, seed)  # refuses a table in which no class has a second text
     sample = [(example.text_a, example.label) for example in data.sample]
     asked = files.fingerprint(run_flags(settings.given), data.rows, data.dev_rows, sample)
     if earlier.get("asked") == asked:  # by a call that was killed before its first checkpoint
@@ -95,7 +98,8 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         with console.quiet():
             engine = stack.enter_context(contextlib.closing(open_engine(hardware, folder)))
         if engine.workers.is_chief:
-            stack.enter_context(locked(folder))
+            for path in files.distinct([folder, settings.output_dir]):
+                stack.enter_context(locked(path))
             stack.enter_context(guarding_writes())
             for name in (AUTO, RECORD, "report.html"):
                 Written(folder).check(name)
@@ -104,15 +108,23 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
             f"{data.rows:,}",
             console.duration(settings.automatic.time_budget),
         )
-        chosen, seconds = Chooser(settings, data, engine, began).flags()
+        chosen, seconds = Chooser(settings, data, hold_out if may_fold else None, engine, began).flags()
         if engine.workers.is_chief:
             files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
         engine.workers.wait()
     flags = dict(settings.given) | chosen
     _announce(flags, seconds, settings.automatic.time_budget)
-    if (data.dev_rows or data.rows * flags.get("valid_fraction", 0)) < _FEWEST_TELLING_ROWS:
-        log.warning("There are fewer than %d dev rows, so the score will say little. Label more.", _FEWEST_TELLING_ROWS)
+    if (data.dev_rows or data.rows * (flags.get("valid_fraction") or 1)) < _FEWEST_TELLING_ROWS:
+        log.warning("Fewer than %d rows can be scored, so the score will say little. Label more.", _FEWEST_TELLING_ROWS)
     return chosen
+
+
+def _may_fold(settings: Settings, rows: int, *, is_whole: bool) -> bool:
+    """Whether the score can come from folds, so that every row both teaches and tests."""
+    is_pretrained = settings.stages.do_pretrain or files.is_folder(settings.pretrained_dir)
+    is_one_machine = cluster_size() == 1 and not settings.hardware.uses_tpu
+    is_small = (rows <= MOST_FOLDED_ROWS and is_whole) or bool(settings.iterating.folds)
+    return is_small and is_one_machine and not is_pretrained and not settings.control.judges_checkpoints
 
 
 def _may_train_in_bfloat16(settings: Settings) -> bool:
@@ -130,17 +142,14 @@ def _announce(flags: dict[str, Any], seconds: float, budget: float) -> None:
     if flags["learning_rate"]:
         length = f"{flags['train_steps']:,} steps" if "train_steps" in flags else f"{flags['num_train_epochs']} epochs"
         parts.append(f"fine-tune it for {length} of {flags['train_batch_size']} rows")
+    parts += [f"test that in {flags['folds']} folds"] if "folds" in flags else []
     parts.append("add n-grams if they help, and calibrate" if flags["ngrams"] else "calibrate")
     log.info("Plan: %s. About %s in all.", ", ".join(parts), console.duration(seconds))
     if uncounted := [
-        f"--{stage}" for stage in ("do_audit", "folds", "do_pretrain", "do_distill", "do_export") if flags.get(stage)
+        f"--{stage}" for stage in ("do_audit", "do_pretrain", "do_distill", "do_export") if flags.get(stage)
     ]:
         log.info("That leaves out the time for %s.", " and ".join(uncounted))
     if seconds > 1.2 * budget:
         log.warning(
             "That is more than --time_budget=%g: this data, with these flags, cannot be done sooner here.", budget
-        )
-    if not flags["learning_rate"]:
-        log.warning(
-            "There is no time to fine-tune the encoder. For a better model, raise --time_budget, and add --overwrite."
         )

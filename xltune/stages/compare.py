@@ -1,4 +1,4 @@
-"""`--compare`: runs side by side. Each is scored afresh, on the dev rows that all of them have."""
+"""`--compare`: runs side by side. Each is scored afresh, on the rows that all of them hold out."""
 
 import dataclasses
 import logging
@@ -12,25 +12,29 @@ from typing import Any
 import numpy as np
 
 from xltune import console
-from xltune.explanation import parts_of
-from xltune.loaded import classifier_of, open_folder
-from xltune.model.in_process import Runner
+from xltune.model.in_process import TensorFlowPredictor
+from xltune.model.model_folder import classifier_of, open_folder
 from xltune.model.trained import Trained
 from xltune.modeling.specs import parameter_count
 from xltune.processors import Example, Task, UserError, files
+from xltune.processors.corpus import parts_of
 from xltune.processors.duplicates import text_digest
 from xltune.runs.plan.data_sources import plan_data
 from xltune.runs.portable_files import description_in
+from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, read_record
 from xltune.runs.score_files import SCORES
-from xltune.runs.seen_rows import rows_trained_on
 from xltune.runs.texts import Texts
-from xltune.runs.trained_rows import row_digests_of
-from xltune.scoring.bootstrap import difference_interval, weighted_metric
+from xltune.runs.trained_rows import row_digests_of, rows_trained_on
+from xltune.scoring.bootstrap import difference_interval
+from xltune.scoring.held_out import HeldOut
+from xltune.scoring.outcome import Outcome
 from xltune.settings.groups import Folders
 from xltune.settings.parsing import FLAGS, Settings
 
 log = logging.getLogger("xltune")
+_NEED_PROBABILITIES = ("eval_auc", "eval_average_precision")
+_TIMED_ROWS = 200
 _CELL = 44  # characters
 
 
@@ -40,6 +44,7 @@ class _Run:
     record: RunRecord
     trained: Trained
     dev: Sequence[Example] = ()  # empty if its rows cannot be read
+    out_of_fold: Mapping[bytes, Any] = dataclasses.field(default_factory=dict)  # its answers, if it learnt those rows
 
 
 def compare(settings: Settings) -> dict[str, Any]:
@@ -49,27 +54,28 @@ def compare(settings: Settings) -> dict[str, Any]:
     if len({(task.kind, task.pairs) for task in tasks}) > 1:
         raise UserError("These runs are of different kinds of task, so no score compares them. Choose others.")
     task = dataclasses.replace(tasks[0], labels=tuple(dict.fromkeys(label for one in tasks for label in one.labels)))
-    runs = [dataclasses.replace(run, dev=_dev_rows(run, task, settings)) for run in runs]
+    runs = [_with_rows(run, task, settings) for run in runs]
     shared, notes = _shared_rows(runs), []
     results = [_sizes(run) for run in runs]
     if shared:
-        targets, statistics = task.rules.targets([example.label for example in shared], task.labels), []
-        for run, result in zip(runs, results, strict=True):
-            logits, result["texts_per_second"] = _answers_as_logits(run.trained, shared, task)
-            result |= {name: value for name, value in task.rules.score(logits, targets).items() if name != "eval_auc"}
-            statistics.append(weighted_metric(task.rules, task.metric, logits, targets, 0.0))
-        notes.append(f"Scores are on the {len(shared):,} dev rows that the runs share, with the last run's labels.")
-        for run, result, statistic in list(zip(runs, results, statistics, strict=True))[1:]:
-            result["difference"], *result["interval"] = difference_interval(statistics[0], statistic, len(shared))
+        outcomes = [_outcome(run, shared, task, result) for run, result in zip(runs, results, strict=True)]
+        for outcome, result in zip(outcomes, results, strict=True):
+            result |= {name: value for name, value in outcome.scores().items() if name not in _NEED_PROBABILITIES}
+        notes.append(
+            f"Scores are on the {len(shared):,} held-out rows that the runs share, with the last run's labels."
+        )
+        for run, result, outcome in list(zip(runs, results, outcomes, strict=True))[1:]:
+            result["difference"], *result["interval"] = difference_interval(outcomes[0], outcome, task.metric)
             notes.append(_verdict(f"{run.folder} minus {runs[0].folder}", task.metric, result))
-        notes += _leak_notes(runs, shared)
     else:
         for run, result in zip(runs, results, strict=True):
             result |= {
-                k: v for k, v in files.read_stamp(files.join(run.folder, SCORES)).items() if k.startswith("eval_")
+                k: v
+                for k, v in files.read_stamp(files.join(run.folder, SCORES)).items()
+                if k.startswith("eval_") and isinstance(v, float)
             }
             if run.dev:
-                result["texts_per_second"] = _answers_as_logits(run.trained, run.dev, task)[1]
+                result["texts_per_second"] = _answers(run.trained, run.dev)[1]
         notes.append(
             "The runs share no dev rows, so each score is on other rows. For a fair comparison, add --dev_file."
         )
@@ -87,19 +93,33 @@ def _open(folder: str) -> _Run:
     return _Run(folder, record, trained)
 
 
-def _dev_rows(run: _Run, task: Task, settings: Settings) -> list[Example]:
-    """`task` has the labels of all runs."""
-    texts = Texts(plan_data(settings, run.record, task, run.record.columns))
+def _with_rows(run: _Run, task: Task, settings: Settings) -> _Run:
+    """With the rows that can test it. `task` has the labels of all runs."""
+    texts, model = Texts(plan_data(settings, run.record, task, run.record.columns)), RunFolder(run.folder).finished
+    held = HeldOut.stored_in(model.path).get("train") if model else None
     try:
         with console.quiet():
-            if run.record.held_out and texts.held_out not in (None, run.record.held_out):
-                raise UserError("Its training file has changed since, and other rows would now be held out.")
-            return list(texts.stream("dev")())
+            if held and not texts.has("dev"):
+                return _with_folds(run, list(texts.stream("train")()), held)
+            dev = list(texts.stream("dev")())
     except UserError as error:
         if settings.data.dev_file is not None:
             raise
-        log.warning("The dev rows of %s cannot be read. %s", run.folder, error)
-        return []
+        log.warning("The held-out rows of %s cannot be read. %s", run.folder, error)
+        return run
+    is_seen = np.isin(row_digests_of(dev), rows_trained_on(run.trained.weights))
+    if is_seen.any():
+        log.warning("%s was trained on %s of the dev rows, so those are left out.", run.folder, f"{is_seen.sum():,}")
+    return dataclasses.replace(run, dev=[example for example, seen in zip(dev, is_seen, strict=True) if not seen])
+
+
+def _with_folds(run: _Run, train: Sequence[Example], held: HeldOut) -> _Run:
+    """Its answers are found by the texts, since the file may have been corrected or sorted."""
+    assert held.digests is not None
+    task, digests = run.trained.model.task, held.digests.tobytes()
+    keys = (digests[start : start + 8] for start in range(0, len(digests), 8))
+    answers = dict(zip(keys, task.rules.answers(held.guesses, task.labels), strict=True))
+    return dataclasses.replace(run, dev=[one for one in train if text_digest(one) in answers], out_of_fold=answers)
 
 
 def _shared_rows(runs: Sequence[_Run]) -> list[Example]:
@@ -107,32 +127,30 @@ def _shared_rows(runs: Sequence[_Run]) -> list[Example]:
     return [example for example in runs[-1].dev if text_digest(example) in everywhere]
 
 
-def _leak_notes(runs: Sequence[_Run], shared: Sequence[Example]) -> list[str]:
-    digests = row_digests_of(shared)
-    seen = {run.folder: int(np.isin(digests, rows_trained_on(run.trained.weights)).sum()) for run in runs}
-    return [
-        f"{folder} was trained on {count:,} of these rows, which flatters it."
-        for folder, count in seen.items()
-        if count
-    ]
+def _outcome(run: _Run, shared: Sequence[Example], task: Task, result: dict[str, Any]) -> Outcome:
+    """Over the labels of all runs, and without probabilities. The run's speed is added to `result`."""
+    answers, result["texts_per_second"] = _answers(run.trained, shared[: _TIMED_ROWS if run.out_of_fold else None])
+    answers = [run.out_of_fold[text_digest(one)] for one in shared] if run.out_of_fold else answers
+    decisions, targets = (task.rules.targets(found, task.labels) for found in (answers, [one.label for one in shared]))
+    return Outcome(task, np.zeros((len(shared), max(1, len(task.labels)))), decisions, targets)
 
 
-def _answers_as_logits(trained: Trained, examples: Sequence[Example], task: Task) -> tuple[np.ndarray, float]:
-    """The run's answers in the form of logits over the labels of all runs, and its texts a second."""
-    runner, items = Runner(trained.model.backbone, trained.model.network, trained.weights), [*map(parts_of, examples)]
-    runner.logits(items[:1])  # builds the graph
+def _answers(trained: Trained, examples: Sequence[Example]) -> tuple[list[Any], float]:
+    """The model's best guesses, and its texts a second."""
+    predictor, items, task = (
+        TensorFlowPredictor.of(trained, knows_pairs=False),
+        [*map(parts_of, examples)],
+        trained.model.task,
+    )
+    predictor.logits(items[:1])  # builds the graph
     began = time.perf_counter()
-    logits = runner.logits(items)
-    speed = len(items) / (time.perf_counter() - began)
-    if not task.labels:
-        return logits, speed
-    chosen = task.rules.targets(trained.answers(logits), task.labels)
-    return (chosen if task.rules.several_labels else chosen[:, None] == np.arange(len(task.labels))) - 0.5, speed
+    logits = predictor.logits(items)
+    return task.rules.answers(trained.guesses(logits), task.labels), len(items) / (time.perf_counter() - began)
 
 
 def _sizes(run: _Run) -> dict[str, Any]:
     parameters = parameter_count(run.trained.model.network.specs.values())
-    export = description_in(files.join(run.folder, "export"), run.trained.fingerprint)
+    export = description_in(files.join(run.folder, "export"), run.trained.logits_fingerprint)
     portable = {"portable_megabytes": export["megabytes"]} if export else {}
     return {"parameters": parameters, "megabytes": 4 * parameters / 1e6, **portable}
 

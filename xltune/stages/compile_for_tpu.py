@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from xltune.settings.groups import HardwareFlags
+from xltune.stages import Call
 from xltune.training.engines.tpu_slices import GIB, Slice, named_slice
+from xltune.training.masked_job import pretraining_job
 from xltune.training.model_fn import Compute
 from xltune.training.scorer import Evaluation
 from xltune.training.state import Job
@@ -12,7 +14,17 @@ if TYPE_CHECKING:
     from xltune.training.engines.tpu_memory import Need
 
 
-def compile_for_tpu(hardware: HardwareFlags, title: str, job: Job, evaluation: Evaluation | None) -> dict[str, Any]:
+def compile_for_tpu(call: Call) -> dict[str, Any]:
+    hardware, training, found = call.settings.hardware, call.training, {}
+    if call.origin and call.settings.stages.do_pretrain:
+        job, evaluation = pretraining_job(call.plan, call.origin, call.texts, call.scorer)
+        found["pretraining_memory"] = memory_of(hardware, "Pretraining", job, evaluation)
+    if training:
+        found["training_memory"] = memory_of(hardware, "Training", training.job(training.all_rows), training.evaluation)
+    return found
+
+
+def memory_of(hardware: HardwareFlags, title: str, job: Job, evaluation: Evaluation | None) -> dict[str, Any]:
     """Prints the memory that a chip needs for the job, and what to change if that is too much. Returns the same."""
     from xltune.training.engines import tpu_memory  # it imports JAX
 

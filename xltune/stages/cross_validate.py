@@ -1,87 +1,138 @@
-"""`--folds`: trains the run again without each part of its rows, and scores it on that part."""
+"""`--folds`: for each training row, the outputs of a model that was trained like the run's, but without that row."""
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from xltune import console
-from xltune.linear.folds import fold_numbers
-from xltune.predictor.kinds.task_kind import Threshold
-from xltune.processors import Example, Task, UserError, files
-from xltune.runs.clearing import clear_run
-from xltune.runs.plan.call_plan import Plan
-from xltune.runs.texts import Texts
-from xltune.settings import groups
-from xltune.settings.parsing import FLAGS, parse_flags
+from xltune.linear.out_of_fold import ONLY_TEACHES, fold_numbers, out_of_fold, sides
+from xltune.linear.regions import fit_region
+from xltune.model.opening import Origin
+from xltune.model.trained import Trained
+from xltune.model.untrained import untrained_encoder
+from xltune.processors import UserError, files
+from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import RunRecord, read_record
+from xltune.runs.trained_rows import row_digests, rows_trained_on
+from xltune.scoring.held_out import HeldOut
+from xltune.stages import Call
+from xltune.training.fine_tuning import FineTuning
+from xltune.training.finishing import Folded, Tested, known_rows, region_of, region_rows
+from xltune.training.fit import Run, fit
 
 log = logging.getLogger("xltune")
-FOLDS = "folds.json"
-# Makes a call with these flags, and gives the logits of its --predict_file and the thresholds that they are judged by.
-Call = Callable[[dict[str, Any]], tuple[np.ndarray, Threshold]]
-_NOT_REPEATED = (groups.Folders, groups.DataFlags, groups.TableFlags, groups.PredictionColumnFlags)
+
+_MOST_SEEN = 0.2  # if the starting model has learnt a larger share of the rows, the rest would make a poor test
 
 
-def cross_validate(plan: Plan, call: Call) -> dict[str, Any]:
-    """Writes `folds.json`, and returns its content. A fold's rows have no say in its checkpoint or its calibration."""
-    settings, texts, count = plan.settings, Texts(plan.data), plan.settings.iterating.folds or 0
-    if plan.run_flags.get("do_pretrain") or files.is_folder(settings.pretrained_dir):
+def check_folds(call: Call) -> None:
+    if call.settings.iterating.folds and call.training and call.origin:
+        _start_and_folds(call, call.training, call.origin)
+
+
+def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -> Folded | None:
+    if not (call.settings.iterating.folds and call.training and origin and trained) or call.summary.is_unfinished:
+        return None
+    training, record = call.training, read_record(call.settings.model_dir)
+    assert record
+    start, folds = _start_and_folds(call, training, origin)
+    known = known_rows(trained, training.labelled.targets, call.settings.decision)
+    made_from = [record.identity, record.steps, record.select_checkpoint, folds.tolist(), len(known)]
+    made_from.append(call.settings.has_familiarity)
+    found: dict[str, np.ndarray] = {
+        "logits": np.zeros((len(folds), training.model.head.outputs), np.float32),
+        "signs": np.zeros((len(folds), 2)),
+    }
+    for number, (outside, inside) in enumerate(sides(folds), 1):
+        path = kept_path(call.settings.output_dir, f"fold-{number}", made_from)
+        if not (outputs := read_arrays(path)):
+            with console.quiet():
+                of_fold = _linear_fold if training.is_linear else _trained_fold
+                outputs = of_fold(call, training, start, outside, inside, np.intersect1d(outside, known))
+            write_arrays(path, outputs)
+            if not training.is_linear:
+                log.info("Trained fold %d of %d", number, folds.max() + 1)
+        for name, values in outputs.items():
+            found[name][inside] = values
+    rows = np.flatnonzero(folds != ONLY_TEACHES)
+    held = HeldOut(
+        data=training.split.store.fingerprint,
+        rows=rows,
+        digests=row_digests(training.split)[rows],
+        folds=folds[rows],
+        targets=training.labelled.targets[rows],
+        logits=found["logits"][rows],
+        guesses=trained.guesses(found["logits"][rows]),
+    )
+    return Folded(start, folds, Tested(held=held, signs=found["signs"][rows]))
+
+
+def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[Origin, np.ndarray]:
+    """No fold may be tested on rows that its starting weights have learnt."""
+    settings, split, count = call.settings, training.split, call.settings.iterating.folds or 0
+    if call.plan.run_flags.get("do_pretrain") or files.is_folder(settings.pretrained_dir):
         raise UserError(
             "This run was pretrained on its own texts, so --folds could not keep rows from it. Leave it out."
         )
-    with console.quiet():  # the run itself says what it finds in the data
-        examples, task = texts.all_labelled(), plan.task or texts.task
-        needs_dev = settings.calibrates or settings.control.judges_checkpoints
-        dev = list(texts.stream("dev")()) if needs_dev and not texts.held_out else None
-    assert task
-    numbers = fold_numbers(examples, count, settings.training.seed)
-    if numbers.max() + 1 < count:
-        raise UserError(f"--folds={count} is more than the {numbers.max() + 1} different texts. Give fewer.")
-    flags = {
-        name: value for name, value in parse_flags(plan.run_flags).items() if FLAGS[name].group not in _NOT_REPEATED
-    }
-    flags |= {"do_train": True, "do_predict": True, "top_k": 0, **_table_flags(task)}
-    share = texts.source_of("train").valid_fraction if needs_dev else 0.0
-    flags |= {"dev_file": _frame(dev, task)} if dev else {"valid_fraction": share}
-
-    scores, folder = [], files.join(settings.output_dir, ".fold")
-    for number in range(count):
-        inside, outside = (
-            [examples[row] for row in np.flatnonzero(side)] for side in (numbers == number, numbers != number)
-        )
-        clear_run(folder)
+    if not split.examples:
+        raise UserError("--folds needs texts, and ready records hold none. Give --train_file.")
+    is_seen = np.isin(row_digests(split), rows_trained_on(origin.weights))
+    if is_seen.mean() > _MOST_SEEN:
         try:
-            with console.quiet():
-                data = {"train_file": _frame(outside, task), "predict_file": _frame(inside, task)}
-                logits, threshold = call(flags | data | {"output_dir": folder})
-        finally:
-            clear_run(folder)
-        scores.append(
-            task.rules.score(logits, task.rules.targets([one.label for one in inside], task.labels), threshold)
+            origin = _encoder_like(origin, untrained_encoder(call.plan.run_flags))
+            is_seen = np.isin(row_digests(split), rows_trained_on(origin.weights))
+        except UserError as error:
+            log.info("The folds can test only the %s rows that are new. %s", f"{(~is_seen).sum():,}", error)
+    folds = np.full(len(is_seen), ONLY_TEACHES)
+    folds[~is_seen] = fold_numbers(
+        (one for one, seen in zip(split.examples(), is_seen, strict=True) if not seen), count, training.flags.seed
+    )
+    if folds.max() + 1 < count:
+        raise UserError(
+            f"--folds={count} is more than the {folds.max() + 1} different texts that the starting model has not been "
+            "trained on. Give fewer folds, more rows or a --dev_file."
         )
-        found = scores[-1].get(task.metric, np.nan)
-        log.info("Fold %d of %d: %s %.4f", number + 1, count, task.metric.removeprefix("eval_"), found)
-    columns = {name: [one[name] for one in scores] for name in scores[0] if all(name in one for one in scores)}
-    results = {
-        "metric": task.metric,
-        "mean": {name: float(np.mean(values)) for name, values in columns.items()},
-        "deviation": {name: float(np.std(values, ddof=1)) for name, values in columns.items()},
-        "folds": scores,
-    }
-    files.write_json(files.join(settings.output_dir, FOLDS), results)
-    return results
+    return origin, folds
 
 
-def _table_flags(task: Task) -> dict[str, Any]:
-    columns = {"text_column": "text_a", "label_column": "label", "id_column": "id", "weight_column": "weight"}
-    columns |= {"text_b_column": "text_b"} if task.pairs else {}
-    return columns | {"is_regression": not task.labels} | ({"labels": task.labels} if task.labels else {})
+def _encoder_like(origin: Origin, other: Origin) -> Origin:
+    return dataclasses.replace(other, backbone=origin.backbone)
 
 
-def _frame(examples: Sequence[Example], task: Task) -> Any:
-    import pandas
+def _linear_fold(
+    call: Call, training: FineTuning, start: Origin, outside: np.ndarray, inside: np.ndarray, known: np.ndarray
+) -> dict[str, np.ndarray]:
+    block, store = training.probe_block(start, training.all_rows), training.split.store
+    folds = np.where(np.isin(training.all_rows, inside), 0, ONLY_TEACHES)
+    region = fit_region(block.values[region_rows(start.backbone, store, known, are_at_hand=True)])
+    logits = out_of_fold(block, training.labelled, folds, training.probed_rows)
+    return {"logits": logits, "signs": region.signs(block.values[inside])}
 
-    frame = pandas.DataFrame(map(dataclasses.asdict, examples))
-    return frame.fillna({"text_b": ""}) if task.pairs else frame.drop(columns="text_b")
+
+def _trained_fold(
+    call: Call, training: FineTuning, start: Origin, outside: np.ndarray, inside: np.ndarray, known: np.ndarray
+) -> dict[str, np.ndarray]:
+    model, store, control = training.model, training.split.store, call.settings.control
+    evaluation = training.evaluation if control.judges_checkpoints else None
+    control = dataclasses.replace(control, stop_after_steps=None, max_save=1)
+    with files.scratch_folder(call.settings.model_dir) as scratch, files.guarded_by(None):
+        record = RunRecord(model=model.describe(), identity=training.identity(), select_metric=training.select_metric)
+        run = Run(
+            "Training",
+            training.job(outside),
+            model.backbone,
+            record,
+            lambda: training.start(start, outside),
+            evaluation,
+        )
+        fit(run, folder := RunFolder(scratch), control, call.engine, call.scorer)
+        weights = folder.selected()
+        assert weights
+        trained = Trained(model, weights)
+        outputs = call.scorer.of_model(trained, store.subset(inside), "predict_batch_size", "pooled")
+        signs = np.zeros((len(inside), 2))
+        if call.settings.has_familiarity:
+            signs = region_of(trained, store, known, call.scorer).signs(outputs["pooled"])
+    return {"logits": outputs["logits"], "signs": signs}

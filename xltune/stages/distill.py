@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -13,77 +13,75 @@ from xltune.data.store import Store
 from xltune.distillation import dump_files as dumps
 from xltune.distillation import schedules as recipes
 from xltune.distillation import transfer
+from xltune.distillation.finished_student import finished_student
 from xltune.distillation.ngram_student import NGramStudent, solve_ngram_student
 from xltune.distillation.sequence_student import student_of
 from xltune.distillation.teacher import Teacher
-from xltune.distillation.teacher_and_student import Comparison, compare_with_teacher
-from xltune.distillation.transformer_student import lowest_layers, starting_layers
+from xltune.distillation.teacher_and_student import Distilled, compare_with_teacher
+from xltune.distillation.transformer_student import lowest_layers, starting_layers, with_own_ngrams
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
+from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder
-from xltune.runs.run_record import RunRecord, versions
+from xltune.runs.run_record import RunRecord, read_record, versions
 from xltune.runs.score_files import write_scores
+from xltune.scoring.goals import GOALS
 from xltune.settings.metric_names import checked_metric
-from xltune.settings.parsing import Settings
-from xltune.training.engine import Engine
-from xltune.training.evaluation import CALIBRATED_ON_DEV, Scored, choice_notes, evaluation_of, score
+from xltune.settings.parsing import Settings, with_fallback
+from xltune.stages import Call
+from xltune.training.evaluation import evaluation_of, score
 from xltune.training.fit import Run, check_same_run, fit
 from xltune.training.job import as_identity, build_job, check_batch
 from xltune.training.scorer import Scorer
-from xltune.training.state import write_checkpoint
 
 log = logging.getLogger("xltune")
 
 
-@dataclass(frozen=True)
-class Student:
-    folder: str
-    scored: Scored
-    record: RunRecord
-    comparison: Comparison | None  # only the chief measures it
-
-
-def check_student(
-    settings: Settings, path: str, engine: Engine, *, teacher_changes: bool, teacher: Trained | None
-) -> None:
-    """`teacher` is the one about to be dumped, if that is already known."""
-    flags, folder = recipes.with_defaults(settings.distillation), RunFolder(path)
+def check_distill(call: Call) -> None:
+    settings, training, run = call.settings, call.training, call.plan.source_run
+    if not settings.stages.do_distill:
+        return
+    flags, folder = recipes.with_defaults(settings.distillation), RunFolder(call.plan.student_dir)
     if flags.student != "ngram":
-        check_batch("distill_batch_size", flags.distill_batch_size or 1, engine, settings.control.grad_accum_steps)
+        check_batch("distill_batch_size", flags.distill_batch_size or 1, call.engine, settings.control.grad_accum_steps)
+    if flags.student_layers and call.model and not call.model.backbone.is_student:
+        lowest_layers(call.model, flags.student_layers)
     check_same_run(folder, _identity(settings), flags.distill_steps)
-    if folder.record and teacher_changes:
+    if (
+        folder.record
+        and training
+        and not (run and training.job(training.all_rows).optimizer.schedule.steps <= run.steps)
+    ):
         raise UserError(
             f"{folder.path} learned from the teacher as it is now, which this call would train further. "
             "Move or delete that folder, or leave out --do_distill."
         )
-    if teacher and teacher.model.backbone.is_student:
+    if call.trained and call.trained.model.backbone.is_student and call.plan.dump.may_dump:
         raise UserError(f"{settings.model_dir} holds a student. Give --do_distill its teacher's folder.")
-    if teacher:
-        check_same_run(folder, {"teacher": teacher.fingerprint})
+    dump = call.plan.dump
+    if call.trained and (dump.always or dump.if_teacher_changed) and not settings.prediction.eval_all_ckpt:
+        check_same_run(folder, {"teacher": call.trained.logits_fingerprint})
+    if not dump.may_dump and "valid" not in dumps.open_dump(settings.result_dir)[0]["counts"]:
+        raise UserError(
+            f"The dump in {settings.result_dir} has no dev split to score a student on. Dump with --dev_file."
+        )
 
 
-def check_dump_has_dev(folder: str) -> None:
-    if "valid" not in dumps.open_dump(folder)[0]["counts"]:
-        raise UserError(f"The dump in {folder} has no dev split to score a student on. Dump with --dev_file.")
-
-
-def check_layers(settings: Settings, teacher: TextModel) -> None:
-    if settings.distillation.student_layers and not teacher.backbone.is_student:
-        lowest_layers(teacher, settings.distillation.student_layers)
-
-
-def distill(settings: Settings, path: str, trained: Trained | None, engine: Engine, scorer: Scorer) -> Student:
+def distill(call: Call, trained: Trained | None) -> Distilled | None:
     """`trained` is the call's model, if it has one."""
+    settings, scorer, path = call.settings, call.scorer, call.plan.student_dir
+    if not settings.stages.do_distill or call.summary.is_unfinished:
+        return None
     teacher = Teacher.dumped_in(settings.result_dir, settings.model_dir, trained)
     manifest, workers = teacher.manifest, scorer.workers
-    threshold = settings.given.get("predict_threshold", manifest["flags"].get("predict_threshold", 0.0))
     check_same_run(folder := RunFolder(path), {"teacher": teacher.fingerprint})
-    train, dev = _transfer_set(settings, teacher, scorer), transfer.dev_rows(teacher)
+    dev = transfer.dev_rows(teacher)
+    train = _transfer_set(settings, teacher, scorer)
     record = RunRecord(
         model={},
-        flags=manifest["flags"] | {"predict_threshold": threshold},
+        flags=_flags(call, manifest),
         columns=manifest["columns"],
         held_out=manifest.get("held_out"),
         identity={"teacher": teacher.fingerprint, "training data": train.fingerprint, **_identity(settings)},
@@ -95,17 +93,14 @@ def distill(settings: Settings, path: str, trained: Trained | None, engine: Engi
         _write_solved(folder, solved, record)
     workers.wait()
     folder = RunFolder(path)
-    is_solved = bool(folder.record and not folder.record.steps)  # an n-gram student takes no training steps
-    if not is_solved:
-        run = _run(settings, teacher, train, dev, record, scorer)
-        fit(run, folder, settings.control, engine, scorer)
-
-    weights = folder.selected()
-    assert weights and folder.record
-    student, comparison = Trained(TextModel.read(path, folder.record.model), weights, threshold), None
-    notes = choice_notes(folder, student, dev) + manifest.get("notes", [])
-    notes += [CALIBRATED_ON_DEV] if is_solved else []
-    scored = score(student, Split(dev, dev.lengths), scorer, notes)
+    is_finished = bool(folder.record and not folder.record.steps)  # an n-gram student takes no training steps
+    if not is_finished:
+        is_finished = fit(
+            _run(settings, teacher, train, dev, record, scorer), folder, settings.control, call.engine, scorer
+        )
+    assert folder.record
+    student, held = finished_student(folder, record.flags, teacher, train, dev, scorer, stores=is_finished)
+    scored = score(student, Split(dev, dev.lengths), held, scorer, record.flags.get("positive_label"))
     if workers.is_chief:
         for note in scored.notes:
             log.warning("Student: %s", note)
@@ -115,7 +110,18 @@ def distill(settings: Settings, path: str, trained: Trained | None, engine: Engi
         write_scores(path, scored.results)
         comparison.write(path)
     workers.wait()
-    return Student(path, scored, folder.record, comparison)
+    call.summary.results["student"] = scored.results
+    call.summary.wrote("Student", path, of_model=False)
+    return Distilled(path, scored, folder.record, train)
+
+
+def _flags(call: Call, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """The teacher's, with its goals as they are now, since they may have changed after the dump."""
+    run = read_record(call.settings.model_dir) if call.trained else None
+    flags = {name: value for name, value in manifest["flags"].items() if not (run and name in GOALS)}
+    flags |= {name: value for name, value in (run.flags if run else {}).items() if name in GOALS}
+    given = {name: value for name, value in call.settings.given.items() if name in ("predict_threshold", *GOALS)}
+    return {"predict_threshold": 0.0} | with_fallback(given, flags)
 
 
 def _identity(settings: Settings) -> dict[str, Any]:
@@ -171,8 +177,11 @@ def _write_solved(folder: RunFolder, solved: NGramStudent, record: RunRecord) ->
 def _run(settings: Settings, teacher: Teacher, train: Store, dev: Store, record: RunRecord, scorer: Scorer) -> Run:
     flags, seed = recipes.with_defaults(settings.distillation), settings.training.seed
     if flags.student in ("transformer", "auto"):
-        student = lowest_layers(teacher.model, flags.student_layers)
-        start = partial(starting_layers, student, teacher.needed_for("--student=transformer"), train, seed, scorer)
+        source = teacher.needed_for("--student=transformer")
+        if teacher.manifest.get("valid_is_out_of_fold"):
+            source = with_own_ngrams(source, transfer.training_rows(teacher, []), teacher.manifest["ngram_share"], seed)
+        student = lowest_layers(source.model, flags.student_layers)
+        start = partial(starting_layers, student, source, train, seed, scorer)
     else:
         student = student_of(teacher.model, teacher.manifest["shapes"]["embed_table"], flags)
         start = partial(_starting_table, student, teacher, seed)

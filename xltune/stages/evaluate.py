@@ -1,85 +1,174 @@
-"""`--do_eval`: scores over every dev example."""
+"""`--do_eval`: scores on every dev row or, for a run that has none, on the folds of its training rows."""
 
 import dataclasses
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from xltune.data.cache import Split
-from xltune.data.store import Store
-from xltune.model.calibrated import as_trained
+from xltune.model.model_folder import as_trained
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
-from xltune.processors import files
-from xltune.report import Baseline
-from xltune.runs.plan.call_plan import Plan
+from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder, best_of
 from xltune.runs.run_record import AUTO
-from xltune.runs.score_files import SCORES, write_scores
-from xltune.scoring.verdict import losing_notes, unfinished_notes
+from xltune.runs.score_files import FOLDS, SCORES, write_scores
+from xltune.scoring import sentences
+from xltune.scoring.goals import label_named
+from xltune.scoring.held_out import HeldOut
+from xltune.scoring.outcome import Outcome
+from xltune.scoring.verdict import losing_notes, unfinished_notes, verdict
 from xltune.settings.metric_names import checked_metric
+from xltune.stages import Call
+from xltune.training.baselines import Start, baselines
 from xltune.training.evaluation import Scored, evaluation_of, score
-from xltune.training.scorer import Scorer
+from xltune.training.finishing import Folded, stored_held_out
 
 log = logging.getLogger("xltune")
 
 
-def evaluate(
-    trained: Trained,
-    split: Split,
-    scorer: Scorer,
-    baselines: Sequence[Baseline],
-    *,
-    notes: list[str],
-    folders: Sequence[str],
-    run: RunFolder | None,
-) -> Scored:
-    """`run` is the folder of the model's run, if that is finished."""
-    scored = score(trained, split, scorer, notes)
-    is_auto = bool(run and files.file_in(run.path, AUTO))
-    scored.notes.extend(losing_notes(baselines, scored.results, trained.model.task.metric, is_auto=is_auto))
-    if baselines and run and run.record:
-        scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))
-    for note in scored.notes:
-        log.warning(note)
-    if scorer.workers.is_chief:
-        scored.results.update(_known_agreement(folders[0], scored.results))
-        _say_what_is_replaced(folders[0], scored.results, trained.model.task.metric)
-        for folder in files.distinct(folders):
-            write_scores(folder, scored.results)
-    return scored
+def check_evaluate(call: Call) -> None:
+    if call.settings.stages.do_eval and not (call.training and _scores_folds(call)):
+        _rows_to_score(call, call.trained)
 
 
-def best_checkpoint(
-    plan: Plan, trained: Trained, folder: RunFolder, store: Store, scorer: Scorer, *, just_trained: bool
-) -> Trained:
+def best_checkpoint(call: Call, trained: Trained | None) -> Trained | None:
     """`--eval_all_ckpt`. Scores from this call's own training are not computed again."""
-    model, record, output_dir = trained.model, folder.record, plan.settings.output_dir
-    metric = checked_metric(plan.settings.control.select_metric, model.task)
+    settings, folder = call.settings, RunFolder(call.settings.model_dir)
+    is_asked = settings.stages.do_eval and settings.prediction.eval_all_ckpt
+    if not (is_asked and trained and call.splits and len(folder.checkpoints.steps()) > 1):
+        return trained
+    model, record, threshold = trained.model, folder.record, trained.threshold
+    store = call.splits.known(call.splits.for_scoring(may_lack_labels=settings.stages.do_predict)).store
+    metric = checked_metric(settings.control.select_metric, model.task)
 
     def at(step: int) -> Trained:
-        return as_trained(
-            model, Origin(model.backbone, folder.checkpoints.read(step), record=record), trained.threshold
-        )
+        return as_trained(model, Origin(model.backbone, folder.checkpoints.read(step), record=record), threshold)
 
     known = {}
-    if record and just_trained and record.dev_fingerprint == store.fingerprint:
+    if record and call.training and record.dev_fingerprint == store.fingerprint:
         known = {scores["global_step"]: scores for scores in record.history}
     history = []
     for step in folder.checkpoints.steps():
         one = at(step)
-        evaluation = evaluation_of(one.model, store, trained.threshold, scorer)
-        scores = known.get(step) or scorer.scores(one.model.network, one.weights, evaluation)
+        evaluation = evaluation_of(one.model, store, threshold, call.scorer)
+        scores = known.get(step) or call.scorer.scores(one.model.network, one.weights, evaluation)
         history.append({"global_step": step, **scores})
         log.info("Checkpoint %d: %s %.4f", step, metric, scores.get(metric, math.nan))
-    if scorer.workers.is_chief:
-        files.write_json(files.join(output_dir, "eval_all_results.json"), history)
+    if call.is_chief:
+        files.write_json(files.join(settings.output_dir, "eval_all_results.json"), history)
     best = at(int((best_of(history, metric) or history[-1])["global_step"]))
     log.info("The best is %s", best.weights.path)
-    return dataclasses.replace(best, chosen_on=store.fingerprint)
+    if call.plan.selection.path and not call.training:
+        return trained
+    is_same = best.checkpoint_fingerprint == trained.checkpoint_fingerprint
+    return dataclasses.replace(trained if is_same else best, chosen_on=store.fingerprint)
 
 
-def _say_what_is_replaced(folder: str, scores: Mapping[str, float], metric: str) -> None:
+def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded: Folded | None) -> Scored | None:
+    settings, run, summary = call.settings, RunFolder(call.settings.model_dir), call.summary
+    if folded and trained and call.is_chief:
+        _write_folds(call, trained, stored_held_out(run.path, trained).get("train", folded.tested.held))
+    if not (settings.stages.do_eval and trained) or (summary.is_unfinished and _scores_folds(call)):
+        return None
+    split, stored = _rows_to_score(call, trained)
+    positive = settings.decision.positive_label or call.plan.run_flags.get("positive_label")
+    scored = score(trained, split, stored, call.scorer, label_named(positive, trained.model.task))
+    in_folds, metric = _scores_folds(call), trained.model.task.metric
+    if call.plan.has_baselines or trained.rule.describe():
+        scored.results.update(
+            sentences.further_results(scored.outcome, scored.held, trained.decider, settings.training.seed)
+        )
+        scored.sentences.append(
+            sentences.method(scored.results, metric, scored.held, len(split.store) if in_folds else None)
+        )
+    if call.plan.has_baselines and not trained.model.backbone.is_student:
+        _add_baselines(call, scored, folded.start if folded else origin, run)
+    scored.sentences.append(sentences.handing_over(scored.results, trained.decider))
+    if run.record and run.record.calibration.get("dev") == split.store.fingerprint and not stored:
+        scored.notes.append(
+            "An earlier release calibrated the model on these rows, so the score is a little optimistic."
+        )
+    for note in scored.notes:
+        log.warning(note)
+    if call.is_chief:
+        scored.results.update(_known_agreement(settings.output_dir, scored.results))
+        _say_what_is_replaced(settings.output_dir, scored.results, metric)
+        for folder in files.distinct([settings.output_dir, run.path] if call.training else [settings.output_dir]):
+            write_scores(folder, scored.results)
+    summary.results |= scored.results
+    summary.lines += _lines(scored, "Folds" if in_folds else "Dev")
+    summary.wrote("Scores", files.join(settings.output_dir, SCORES))
+    return scored
+
+
+def _scores_folds(call: Call) -> bool:
+    """Whether the run has folds to be scored on, and no other rows."""
+    has_folds = "folds" in call.plan.run_flags and call.settings.data.eval_split != "test"
+    return has_folds and not call.texts.has("dev")
+
+
+def _rows_to_score(call: Call, trained: Trained | None) -> tuple[Split, HeldOut | None]:
+    """The split, and the finished model's own outputs on it if that model has learnt from these rows."""
+    assert call.splits
+    stored = stored_held_out(call.settings.model_dir, trained) if trained else {}
+    if not _scores_folds(call):
+        split = call.splits.for_scoring(may_lack_labels=call.settings.stages.do_predict)
+        return split, stored["dev"] if "dev" in stored and stored["dev"].data == split.store.fingerprint else None
+    split = call.splits.for_training()
+    if "train" not in stored or stored["train"].data != split.store.fingerprint:
+        raise UserError(
+            "The run has learnt from all of its rows, so it can be scored only as it was trained, and with the same "
+            "training file. For other flags or rows, give a --dev_file of other texts."
+        )
+    return split, stored["train"]
+
+
+def _add_baselines(call: Call, scored: Scored, origin: Origin | None, run: RunFolder) -> None:
+    settings, training, start = call.settings, call.training, None
+    if training and origin and not (origin.record and origin.record.task):
+        encoder = dataclasses.replace(origin, backbone=training.model.backbone)
+        start = Start(origin=encoder, train=training.split, vectors=call.vectors, probe_rows=training.flags.probe_rows)
+    seed, workers = call.plan.run_flags.get("seed", 0), call.engine.workers
+    found = baselines(scored, call.texts, start, settings.output_dir, workers, seed, in_folds=_scores_folds(call))
+    is_auto = bool(files.file_in(run.path, AUTO))
+    scored.baselines.extend(found)
+    scored.sentences.append(verdict(found))
+    scored.notes.extend(losing_notes(found, is_auto=is_auto))
+    if found and run.record and not call.summary.is_unfinished:
+        scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))
+
+
+def _lines(scored: Scored, title: str) -> list[str]:
+    task = scored.outcome.task
+    names = sorted({"eval_loss", *task.rules.metric_names(len(task.labels))} & set(scored.results))
+    of_label = f' for "{task.labels[scored.outcome.positive]}"' if "eval_f1" in names else ""
+    scores = [f"{name[5:]}{of_label * (name == 'eval_f1')} {scored.results[name]:.4f}" for name in names]
+    rivals = [f"{one.title} {one.scores[task.metric]:.4f}" for one in scored.baselines if task.metric in one.scores]
+    of_rivals = f"Baselines, {task.metric.removeprefix('eval_')}: {', '.join(rivals)}" if rivals else ""
+    return [*filter(None, [f"{title}: {', '.join(scores)}", of_rivals, *scored.sentences])]
+
+
+def _write_folds(call: Call, trained: Trained, held: HeldOut) -> None:
+    task = trained.model.task
+    outcome = Outcome(task, held.logits, held.guesses, held.targets)
+    scores = [outcome.at(held.folds == fold).scores() for fold in np.unique(held.folds)]
+    columns = {name: [one[name] for one in scores] for name in scores[0] if all(name in one for one in scores)}
+    found = call.summary.results["folds"] = {
+        "metric": task.metric,
+        "mean": {name: float(np.mean(values)) for name, values in columns.items()},
+        "deviation": {name: float(np.std(values, ddof=1)) for name, values in columns.items()},
+        "folds": scores,
+    }
+    files.write_json(files.join(call.settings.output_dir, FOLDS), found)
+    if not (_scores_folds(call) and call.settings.stages.do_eval):
+        call.summary.lines.append(sentences.of_folds(found))
+
+
+def _say_what_is_replaced(folder: str, scores: Mapping[str, Any], metric: str) -> None:
     before = files.read_stamp(path := files.join(folder, SCORES))
     is_same_step = before.get("global_step") == scores["global_step"]
     if is_same_step and not math.isclose(before.get(metric, 0), scores.get(metric, 0), abs_tol=1e-4):
@@ -87,8 +176,8 @@ def _say_what_is_replaced(folder: str, scores: Mapping[str, float], metric: str)
         log.info("This replaces the %s of %.4f in %s, which was of other dev rows or settings.", name, old, path)
 
 
-def _known_agreement(folder: str, scores: Mapping[str, float]) -> dict[str, float]:
-    """Only distillation can measure a student's agreement with its teacher, which holds while its scores do."""
+def _known_agreement(folder: str, scores: Mapping[str, Any]) -> dict[str, float]:
+    """Only distillation can measure a student's agreement with its teacher, which holds while its loss does."""
     before = files.read_stamp(files.join(folder, SCORES))
-    same = all(math.isclose(before.get(name, math.nan), value, abs_tol=1e-5) for name, value in scores.items())
-    return {name: before[name] for name in ("teacher_agreement",) if same and name in before}
+    is_same = math.isclose(before.get("eval_loss", math.nan), scores["eval_loss"], abs_tol=1e-5)
+    return {name: before[name] for name in ("teacher_agreement",) if is_same and name in before}

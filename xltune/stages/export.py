@@ -1,73 +1,87 @@
-"""`--do_export`: weights without optimiser slots, for xltune, ONNX Runtime, TensorFlow Serving and Transformers."""
+"""`--do_export`: the finished model, for xltune, ONNX Runtime, TensorFlow Serving and Transformers."""
 
 import logging
 
 import numpy as np
 
 from xltune.data.store import Store
+from xltune.distillation.teacher_and_student import Distilled
 from xltune.export.huggingface import export_classifier, export_encoder
 from xltune.export.saved_model import write_saved_model
-from xltune.model.text_model import Backbone
+from xltune.model.model_folder import MODEL_FILES, write_model
+from xltune.model.opening import Origin
 from xltune.model.trained import Trained
-from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError, files
-from xltune.runs import portable_files as portable
+from xltune.runs import portable_files
 from xltune.runs.plan.recall import PREDICTION_COLUMNS
 from xltune.runs.run_folder import RunFolder
-from xltune.runs.run_record import RECORD, RunRecord, versions
+from xltune.runs.run_record import RunRecord, read_record, text_columns
+from xltune.runs.trained_rows import rows_trained_on
 from xltune.runs.written import writing_together
-from xltune.training.state import write_checkpoint
+from xltune.stages import Call
 
 log = logging.getLogger("xltune")
-# What an export replaces, besides the config and vocabulary. A folder stands for all that it holds.
-EXPORT_FILES = [RECORD, "checkpoint", "model.ckpt-*.index", "model.ckpt-*.data-*", "saved_model", "huggingface"]
+
+# What an export writes, besides the config and vocabulary. A folder stands for all that it holds.
+EXPORT_FILES = [*MODEL_FILES, "saved_model", "huggingface"]
 # People work in this folder, so whatever else they and Python leave there stays.
-EXPORT_FILES += [f"{portable.NAME}/{name}" for name in portable.ALL_FILES]
+EXPORT_FILES += [f"{portable_files.NAME}/{name}" for name in (*portable_files.DATA, *portable_files.PROGRAMS)]
+_SAMPLE_TEXTS = 700  # to time the portable model on, and to compare int8 with
 
 
-def check_export(folder: str, model_dir: str) -> None:
-    target = RunFolder(folder)
-    holds_run = target.checkpoints.steps() and not (target.record and target.record.is_export)
-    if holds_run or len(files.distinct([folder, model_dir])) == 1:
+def check_export_folder(call: Call) -> None:
+    if not call.settings.stages.do_export:
+        return
+    target = RunFolder(folder := call.settings.export_dir)
+    holds_run = target.checkpoints.steps() and not (target.record and target.record.is_finished_model)
+    run = call.settings.model_dir
+    if holds_run or len(files.distinct([folder, run, files.join(run, "model")])) < 3:
         raise UserError(f"--export_dir={folder} is a run folder. Give the export a folder of its own.")
 
 
-def export(trained: Trained, run: RunRecord | None, path: str, dev: Store | None, *, quantize: bool) -> None:
-    """The export is itself a run folder, which `xltune.load` and `--do_predict` open. `dev` is to check int8 on."""
+def check_export(call: Call) -> None:
+    if not (call.settings.stages.do_export and call.splits):
+        return
+    if not call.splits.tokens_at_hand(_SAMPLE_TEXTS) and call.settings.export.quantize:
+        raise UserError("--quantize needs texts like those that the model will get. Give some as --unlabeled_file.")
+
+
+def export(call: Call, origin: Origin | None, trained: Trained | None, student: Distilled | None) -> None:
+    """The folder's model, and the student too if this call made one."""
+    settings, stages, quantize = call.settings, call.settings.stages, call.settings.export.quantize
+    if not (stages.do_export and call.is_chief):
+        return
+    if student:
+        path, model = files.join(student.folder, "export") if origin else settings.export_dir, student.scored.trained
+        _export(model, student.record, path, student.sample(_SAMPLE_TEXTS), quantize=quantize)
+        call.summary.wrote("Student's export", path, of_model=False)
+    if trained and call.splits and (stages.do_train or not stages.do_pretrain):
+        record = read_record(settings.model_dir) if stages.do_train else call.plan.source_run
+        _export(trained, record, settings.export_dir, call.splits.tokens_at_hand(_SAMPLE_TEXTS), quantize=quantize)
+    elif origin:
+        if origin.weights is None:
+            raise UserError("There are no weights to export. Give --init_checkpoint, or the folder of a run.")
+        log.info("%s has no trained head, so only its encoder is exported, for Transformers.", origin.weights.path)
+        export_encoder(files.join(settings.export_dir, "huggingface"), origin.backbone, origin.weights)
+    if origin:
+        call.summary.wrote("Export", settings.export_dir)
+
+
+def _export(trained: Trained, run: RunRecord | None, path: str, sample: Store | None, *, quantize: bool) -> None:
+    """The top of an export is a finished model, which `xltune.load` and `--do_predict` open."""
     from xltune.export.portable import write_portable  # ONNX is slow to import
 
-    values = {name: trained.weights[name] for name in trained.model.network.specs}
-    with writing_together(path, instead_of=[*EXPORT_FILES, "*.npz", portable.NAME]) as scratch:
-        _write_files(trained, values, run, scratch)
-        write_portable(files.join(scratch, portable.NAME), trained, values, dev, quantize=quantize)
-    if description := portable.description_in(path, trained.fingerprint):
-        log.info("%s: %s", files.join(path, portable.NAME), portable.summary_of(description))
-
-
-def _write_files(trained: Trained, values: dict[str, np.ndarray], run: RunRecord | None, path: str) -> None:
-    model, folder = trained.model, RunFolder(path)
-    folder.record = RunRecord(
-        model=model.describe(),
-        hub=run.hub if run else None,
-        versions=versions(),
-        flags={name: run.flags[name] for name in PREDICTION_COLUMNS if run and name in run.flags}
-        | ({"predict_threshold": trained.threshold} if trained.threshold else {}),
-        columns=run.columns if run else {},
-        held_out=run.held_out if run else None,
-    )
-    folder.write_record()
-    model.backbone.write_files(path)
-    with_step = values | {"global_step": np.array(trained.step, np.int64)}
-    folder.checkpoints.save(trained.step, lambda prefix: write_checkpoint(prefix, with_step))
-    with files.replacing(folder.file("saved_model")) as temporary:
-        write_saved_model(temporary, model, values, trained.threshold)
-    if not model.backbone.is_student:
-        export_classifier(folder.file("huggingface"), model, values, trained.threshold)
-
-
-def export_without_head(backbone: Backbone, weights: Weights | None, path: str) -> None:
-    """A pretrained encoder has no answers to serve, but can go to Transformers."""
-    if weights is None:
-        raise UserError("There are no weights to export. Give --init_checkpoint, or the folder of a run.")
-    log.info("%s has no trained head, so only its encoder is exported, for Transformers.", weights.path)
-    export_encoder(files.join(path, "huggingface"), backbone, weights)
+    model, run = trained.model, run or RunRecord(model={})
+    values: dict[str, np.ndarray] = {name: trained.weights[name] for name in model.network.specs}
+    flags = {name: run.flags[name] for name in PREDICTION_COLUMNS if name in run.flags}
+    record = RunRecord(model={}, hub=run.hub, flags=flags, columns=run.columns, held_out=run.held_out)
+    with writing_together(path, instead_of=[*EXPORT_FILES, portable_files.NAME]) as scratch:
+        write_model(scratch, trained, record, rows_trained_on(trained.weights))
+        with files.replacing(files.join(scratch, "saved_model")) as temporary:
+            write_saved_model(temporary, trained, values)
+        if not model.backbone.is_student:
+            export_classifier(files.join(scratch, "huggingface"), trained, values)
+        portable = files.join(scratch, portable_files.NAME)
+        write_portable(portable, trained, values, text_columns(run.columns), sample, quantize=quantize)
+    if description := portable_files.description_in(path, trained.logits_fingerprint):
+        log.info("%s: %s", files.join(path, portable_files.NAME), portable_files.summary_of(description))

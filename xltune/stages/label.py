@@ -1,5 +1,6 @@
 """`--do_label`: the teacher's logits for unlabelled text or records."""
 
+import dataclasses
 import itertools
 import logging
 import math
@@ -16,10 +17,10 @@ from xltune.data.store import Batch, Store
 from xltune.distillation.shards import Shard, check_shard, is_from_other_input, shard_names, write_shards
 from xltune.model.text_model import Backbone, TextModel
 from xltune.model.trained import Trained
+from xltune.predictor.decision import Rule
 from xltune.processors import Example, UserError, files
 from xltune.runs.texts import Texts
-from xltune.settings.groups import DistillationFlags
-from xltune.training.scorer import Scorer
+from xltune.stages import Call
 
 log = logging.getLogger("xltune")
 TEXTS_PER_SHARD = 10_000  # what a killed job loses at most, and the unit that workers share out
@@ -29,8 +30,16 @@ _ADDED = ("logit", "predicted_label", "predicted_label_ids", "embedding")
 Chunk = tuple[list[bytes], Batch]  # records, and their tokens
 
 
-def check_unlabelled(flags: DistillationFlags, backbone: Backbone, texts: Texts, folder: str) -> None:
+def check_label(call: Call) -> None:
     """Texts are read through once. Of records, which may be vast, the start of each shard is."""
+    if not (call.settings.stages.do_label and call.model):
+        return
+    flags, backbone, texts, folder = (
+        call.settings.distillation,
+        call.model.backbone,
+        call.texts,
+        call.settings.labeled_dir,
+    )
     if flags.label_records:
         paths = files.expand(flags.label_records, "--label_records")
         names = _record_names(paths, folder)
@@ -53,7 +62,12 @@ def check_unlabelled(flags: DistillationFlags, backbone: Backbone, texts: Texts,
         check_shard(folder, name)
 
 
-def label(trained: Trained, texts: Texts, flags: DistillationFlags, scorer: Scorer, folder: str) -> None:
+def label(call: Call, trained: Trained | None) -> None:
+    if not (call.settings.stages.do_label and trained) or call.summary.is_unfinished:
+        return
+    # A shard holds guesses for a student to learn from, so the model's cut-offs have no part in it.
+    trained = dataclasses.replace(trained, rule=Rule())
+    flags, texts, scorer, folder = call.settings.distillation, call.texts, call.scorer, call.settings.labeled_dir
     model, workers = trained.model, scorer.workers
     keys = ("logits", "pooled") if flags.label_embeddings else ("logits",)
 
@@ -61,10 +75,11 @@ def label(trained: Trained, texts: Texts, flags: DistillationFlags, scorer: Scor
         serialized, tokens = chunk
         outputs = scorer.outputs_on_this_worker(trained, Store([tokens], "the data to label"), keys)
         logits = outputs["logits"]
+        guesses = trained.guesses(logits)
         added = {
             "logit": logits,
-            "predicted_label": trained.answers(logits),
-            "predicted_label_ids": trained.decide(logits),
+            "predicted_label": model.task.rules.answers(guesses, model.task.labels),
+            "predicted_label_ids": guesses,
         }
         if flags.label_embeddings:
             added["embedding"] = outputs["pooled"]
@@ -76,13 +91,18 @@ def label(trained: Trained, texts: Texts, flags: DistillationFlags, scorer: Scor
         stem = _stem(texts, folder)
         shards, earlier = _text_shards(texts, model, stem), _shards_of(stem, folder)
     workers.wait()  # everyone has chosen the names before anyone writes
-    made_by = {"teacher": trained.fingerprint, "embeddings": flags.label_embeddings, "threshold": trained.threshold}
+    made_by = {
+        "teacher": trained.logits_fingerprint,
+        "embeddings": flags.label_embeddings,
+        "threshold": trained.threshold,
+    }
     names = write_shards(shards, folder, convert, made_by=made_by, share=workers.share)
     workers.wait()
     if workers.is_chief:
         for name in set(earlier) - set(names):  # the tail of a text file that has become shorter
             files.remove(files.join(folder, name))
     workers.wait()
+    call.summary.wrote("Labelled shards", folder, of_model=False)
 
 
 def _stem(texts: Texts, folder: str) -> str:

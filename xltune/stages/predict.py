@@ -2,69 +2,58 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from xltune.data.cache import Split
-from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
+from xltune.predictor.reading import is_blank
 from xltune.processors import UserError, files
-from xltune.processors.corpus import Cells
+from xltune.processors.corpus import Cells, parts_of
 from xltune.report.kept_columns import cells_of_examples, kept_cells
 from xltune.report.prediction_files import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
-from xltune.settings.groups import PredictionColumnFlags
-from xltune.training.explaining import words_behind
-from xltune.training.scorer import Scorer
-from xltune.training.splits import Splits
+from xltune.stages import Call
 
 log = logging.getLogger("xltune")
 
 
-@dataclass(frozen=True)
-class ToPredict:
-    split: Split
-    kept: Cells
-    label_separator: str
+def check_predict(call: Call) -> None:
+    if call.settings.stages.do_predict:
+        _rows_to_predict(call)
 
 
-@dataclass(frozen=True)
-class Predicted:
-    path: str
-    trained: Trained
-    logits: np.ndarray
-    answers: list[Any]  # None where the row is left for a person
+def predict(call: Call, trained: Trained | None) -> None:
+    if not (call.settings.stages.do_predict and trained):
+        return
+    (split, kept), folder = _rows_to_predict(call), call.settings.predict_dir
+    store, examples = split.store, split.examples
+    log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
+    outputs = call.scorer.of_model(trained, store)
+    blank = np.array([is_blank(parts_of(one)) for one in examples()] if examples else [False] * len(store))
+    answers = trained.decider.answers(outputs["logits"], outputs.get("pooled"), blank)
+    if blank.any():
+        log.warning("%s of the rows have no text, so they get no prediction.", f"{blank.sum():,}")
+    if trained.decider.hands_over:
+        log.info("%s of them need review by a person.", f"{answers.columns['needs_review'].sum():,}")
+    if call.is_chief:
+        separator = call.texts.columns.get("label_separator", ",")
+        table = PredictionTable(trained.decider, call.settings.prediction_columns, separator)
+        words: Iterator[list[str]] = call.scorer.words_behind(trained, examples()) if examples else iter(())
+        write_predictions(folder, trained, table, kept, outputs["logits"], answers, words)
+    call.summary.results["predictions"] = answers.predictions
+    call.summary.wrote("Predictions", files.join(folder, PREDICTIONS))
 
 
-def prepare_prediction(flags: PredictionColumnFlags, model: TextModel, splits: Splits) -> ToPredict:
-    check_flags_fit(flags, model.task)
-    split, name, texts = splits.for_prediction(), splits.predicted_split(), splits.texts
+def _rows_to_predict(call: Call) -> tuple[Split, Cells]:
+    """With the columns of the input that are to be copied."""
+    assert call.model and call.splits
+    flags, split = call.settings.prediction_columns, call.splits.for_prediction()
+    check_flags_fit(flags, call.model.task)
     if split.examples:
-        table = texts.cells(name) or cells_of_examples(split.examples, pairs=model.task.pairs)
+        name = call.splits.predicted_split()
+        table = call.texts.cells(name) or cells_of_examples(split.examples, pairs=call.model.task.pairs)
     elif flags.explain:
         raise UserError("--explain needs texts, and ready records hold none. Give --predict_file.")
     else:
         table = Cells(("id",), lambda: ([one] for one in split.ids()))
-    kept = kept_cells(flags.keep_columns, table, split.ids, split.store.name)
-    return ToPredict(split, kept, texts.columns.get("label_separator", ","))
-
-
-def predict(
-    trained: Trained, work: ToPredict, flags: PredictionColumnFlags, scorer: Scorer, *, folder: str
-) -> Predicted:
-    store, examples = work.split.store, work.split.examples
-    log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
-    logits, table = scorer.logits(trained, store), PredictionTable(trained, flags, work.label_separator)
-    answers = table.answers(logits)
-    if empty := int((store.lengths <= len(trained.model.backbone.tokenizer.single.special_ids)).sum()):
-        log.warning("%s of the rows have no text, so their predictions mean nothing.", f"{empty:,}")
-    if flags.min_confidence is not None:
-        unsure = sum(answer is None for answer in answers)
-        log.info(
-            "%s of them are below --min_confidence=%g, and left for a person.", f"{unsure:,}", flags.min_confidence
-        )
-    if scorer.workers.is_chief:
-        words: Iterator[list[str]] = words_behind(trained, examples(), scorer) if examples else iter(())
-        write_predictions(folder, table, work.kept, logits, words)
-    return Predicted(files.join(folder, PREDICTIONS), trained, logits, answers)
+    return split, kept_cells(flags.keep_columns, table, split.ids, split.store.name)

@@ -2,84 +2,105 @@
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xltune import console
-from xltune.distillation.teacher_and_student import Comparison, student_title
-from xltune.pipeline.summary import Summary
+from xltune.distillation.teacher_and_student import Comparison, Distilled, student_title
 from xltune.processors import files
-from xltune.report import Report, render
-from xltune.runs.run_record import RunRecord
+from xltune.processors.corpus import parts_of
+from xltune.report import Report, Suspect, render
+from xltune.runs.plan.recall import repeating_commands
+from xltune.runs.run_record import RunRecord, read_record
+from xltune.runs.student_folders import student_folders
+from xltune.scoring import sentences
+from xltune.scoring.goals import coverage_of
 from xltune.settings.parsing import command
+from xltune.stages import Call
 from xltune.training.evaluation import Scored
-from xltune.training.explaining import words_behind
-from xltune.training.scorer import Scorer
 
 _EXPLAINING_WORK = 4e11  # tokens times parameters: a few seconds on two cores
 _TRIALS = 48  # about the most texts that explaining one takes
 
 
-@dataclass(frozen=True)
-class Explaining:
-    scorer: Scorer
-    every_mistake: bool  # or else as many as are cheap
+def report(call: Call, scored: Scored | None, student: Distilled | None, suspects: list[Suspect] | None) -> None:
+    settings = call.settings
+    if not call.is_chief:
+        return
+    if student:
+        comparison = _students_of(call, student.record.identity["teacher"])
+        call.summary.lines += [comparison.as_table()] if comparison else []
+        commands = repeating_commands(settings, student.record)
+        _write(student.folder, call, student.scored, student.record, comparison, commands)
+    if scored:
+        record, folds = read_record(settings.model_dir), call.summary.results.get("folds")
+        commands = repeating_commands(settings, None if record and record.is_distilled else record)
+        path = _write(
+            settings.output_dir,
+            call,
+            scored,
+            record,
+            _students_of(call, scored.trained.logits_fingerprint),
+            commands,
+            suspects=suspects,
+            cross_validation=sentences.of_folds(folds) if folds and not scored.held.folds.any() else "",
+            words=lambda rows: _words(call, scored, rows),
+        )
+        call.summary.wrote("Report", path)
+        _show_in_notebook(path)
 
 
-def report(
+def _write(
+    folder: str,
+    call: Call,
     scored: Scored,
     record: RunRecord | None,
     comparison: Comparison | None,
-    summary: Summary,
-    *,
-    explains: Explaining | None = None,
-    folder: str,
     commands: Sequence[dict[str, Any]],
-    seed: int,
+    **more: Any,
 ) -> str:
     """`commands` are the flags of the calls that repeat the result. Returns the page's path."""
-    backbone, task, split = scored.trained.model.backbone, scored.trained.model.task, scored.split
+    trained, split = scored.trained, scored.split
+    backbone, task = trained.model.backbone, trained.model.task
     flags = {name: value for one in commands for name, value in one.items()}
     source = flags.get("train_file") or flags.get("dev_file")
     same_dev = record is not None and (record.is_distilled or record.dev_fingerprint == split.store.fingerprint)
-    history = record.history if record and same_dev else []
     start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
-    ngrams = ", with n-grams, which the training curves leave out" if scored.trained.model.head.ngrams else ""
-    page = render(
-        Report(
-            title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
-            model=(student_title(backbone) if record and record.is_distilled else backbone.title) + start + ngrams,
-            kind=task.kind,
-            labels=task.labels,
-            metric=task.metric,
-            results=scored.results,
-            logits=scored.logits,
-            targets=scored.targets,
-            threshold=scored.trained.thresholds,
-            baselines=summary.baselines,
-            suspects=summary.suspects,
-            cross_validation=summary.cross_validation(),
-            words=lambda rows: _words(scored, rows, explains) if explains else {},
-            lengths=split.full_lengths,
-            max_seq_length=backbone.record_length,
-            length_flag=backbone.length_flag,
-            texts=lambda rows: _texts(scored, rows),
-            ids=list(split.ids()),
-            train_loss=[(int(step), loss) for step, loss in record.train_loss] if record else [],
-            dev_history=[(int(scores["global_step"]), scores) for scores in history],
-            notes=scored.notes,
-            comparison=comparison.models if comparison else [],
-            command="\n".join(map(command, commands)),
-            seed=seed,
-        )
+    ngrams = ", with n-grams, which the training curves leave out" if trained.model.head.ngrams else ""
+    contents = Report(
+        title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
+        model=(student_title(backbone) if record and record.is_distilled else backbone.title) + start + ngrams,
+        fingerprint=trained.fingerprint,
+        outcome=scored.outcome,
+        unknown_label=trained.rule.unknown_label,
+        results=scored.results,
+        threshold=trained.thresholds,
+        sentences=[*filter(None, scored.sentences)],
+        coverage=coverage_of(trained.decider, scored.held) if "handover" in task.rules.sections else None,
+        baselines=scored.baselines,
+        lengths=split.full_lengths,
+        max_seq_length=backbone.record_length,
+        length_flag=backbone.length_flag,
+        texts=lambda rows: _texts(scored, rows),
+        ids=list(split.ids()),
+        train_loss=[(int(step), loss) for step, loss in record.train_loss] if record else [],
+        dev_history=[(int(one["global_step"]), one) for one in record.history] if record and same_dev else [],
+        notes=scored.notes,
+        comparison=comparison.models if comparison else [],
+        command="\n".join(map(command, commands)),
+        seed=call.settings.training.seed,
+        **more,
     )
-    files.write_text(path := files.join(folder, "report.html"), page)
+    files.write_text(path := files.join(folder, "report.html"), render(contents))
     return path
 
 
-def show_in_notebook(path: str) -> None:
+def _students_of(call: Call, teacher: str) -> Comparison | None:
+    return Comparison.of_students(student_folders(call.settings.output_dir), teacher, call.settings.export_dir)
+
+
+def _show_in_notebook(path: str) -> None:
     if console.in_notebook():
         from IPython.display import display
 
@@ -88,23 +109,25 @@ def show_in_notebook(path: str) -> None:
         display({"text/html": frame, "text/plain": path}, raw=True)
 
 
-def _words(scored: Scored, rows: Sequence[int], how: Explaining) -> dict[int, list[str]]:
-    backbone, split = scored.trained.model.backbone, scored.split
+def _words(call: Call, scored: Scored, rows: Sequence[int]) -> dict[int, list[str]]:
+    """For every row with --explain, and else for as many as are cheap."""
+    backbone, split, is_asked = scored.trained.model.backbone, scored.split, call.settings.prediction_columns.explain
+    # The original scripts' commands do no work that they did not ask for.
+    is_usual = call.plan.has_baselines and not call.settings.hardware.uses_tpu
+    if not (is_asked or is_usual) or scored.held.folds.any():  # a fold's model, which made the mistake, is gone
+        return {}
     lengths = backbone.read_lengths(split.store.lengths[list(rows)]).astype(np.float64)
     work = np.cumsum(lengths * np.minimum(lengths, _TRIALS)) * backbone.token_work
-    wanted = {row for row, spent in zip(rows, work, strict=True) if how.every_mistake or spent <= _EXPLAINING_WORK}
+    wanted = {row for row, spent in zip(rows, work, strict=True) if is_asked or spent <= _EXPLAINING_WORK}
     found = {row: one for row, one in enumerate(split.examples()) if row in wanted} if split.examples else {}
-    return dict(zip(found, words_behind(scored.trained, found.values(), how.scorer), strict=True))
+    return dict(zip(found, call.scorer.words_behind(scored.trained, found.values()), strict=True))
 
 
 def _texts(scored: Scored, rows: Sequence[int]) -> list[str]:
     """The texts of some rows, in rising order. Records hold none, so their tokens are joined up again."""
     split, wanted = scored.split, set(rows)
     if split.examples:
-        found = (example for row, example in enumerate(split.examples()) if row in wanted)
-        return [
-            example.text_a if example.text_b is None else f"{example.text_a}\n\n{example.text_b}" for example in found
-        ]
+        return ["\n\n".join(parts_of(example)) for row, example in enumerate(split.examples()) if row in wanted]
     tokenizer = scored.trained.model.backbone.tokenizer
     batch = split.store.rows(np.array(rows), int(split.store.lengths.max()))
     return [tokenizer.decode(ids[:length]) for ids, length in zip(batch["input_ids"], batch["lengths"], strict=True)]

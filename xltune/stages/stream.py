@@ -4,34 +4,37 @@ import dataclasses
 import os
 import sys
 
-from xltune.explanation import explain, leading_words, parts_of
-from xltune.model.in_process import Runner
+from xltune.model.in_process import TensorFlowPredictor
 from xltune.model.trained import Trained
-from xltune.processors import TableOptions
+from xltune.predictor.explanation import leading_words
+from xltune.processors import TableOptions, UserError
+from xltune.processors.corpus import parts_of
 from xltune.processors.standard_input import SOURCE, chunks_of_input
 from xltune.report.kept_columns import kept_cells
-from xltune.report.prediction_files import PredictionTable, csv_lines
+from xltune.report.prediction_files import PredictionTable, check_flags_fit, csv_lines
 from xltune.runs.plan.call_plan import Plan
 
 
 def stream(plan: Plan, trained: Trained) -> None:
     task, flags, columns = trained.model.task, plan.settings.prediction_columns, plan.data.columns or {}
-    table = PredictionTable(trained, flags, columns.get("label_separator", ","))
-    runner = Runner(trained.model.backbone, trained.model.network, trained.weights)
+    check_flags_fit(flags, task)
+    table = PredictionTable(trained.decider, flags, columns.get("label_separator", ","), guards_labels=False)
+    predictor = TensorFlowPredictor.of(trained, knows_pairs=False)
     options = TableOptions(**dataclasses.asdict(plan.settings.table))
     for number, chunk in enumerate(chunks_of_input(options, task, columns)):
         kept = kept_cells(flags.keep_columns, chunk.cells, [one.id for one in chunk.examples].__iter__, SOURCE)
         items = [*map(parts_of, chunk.examples)]
-        trained.check_finite(logits := runner.logits(items))
-        words = (
-            leading_words(one, task.rules) for one in explain(items, runner.logits, task.rules, trained.thresholds)
-        )
-        header = [] if number else [table.header(kept.names)]
+        answers = predictor.answers(items)
+        words = (leading_words(one, task.rules) for one in (predictor.explain(items) if flags.explain else ()))
+        header = [] if number else [table.header(kept.names, answers)]
         try:
-            sys.stdout.buffer.write(
-                "".join(csv_lines([*header, *table.rows(kept, logits, words)])).encode(errors="replace")
-            )
+            lines = csv_lines([*header, *table.rows(kept, answers, words)])
+            sys.stdout.buffer.write("".join(lines).encode(errors="replace"))
             sys.stdout.buffer.flush()
-        except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again as it exits
+            if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has all that it wants
+                return
+            raise UserError(
+                f"Could not write the answers: {error.strerror}. If the disk is full, free some space."
+            ) from None

@@ -1,6 +1,7 @@
-"""The scores of a classifier on a labelled split, with what a reader should know about them."""
+"""The scores of a model on a labelled split, with what a reader should know about them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,63 +10,58 @@ from xltune.data.store import Batch, Store
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
-from xltune.processors import files
-from xltune.runs.run_folder import RunFolder
-from xltune.scoring.guessing import model_warnings
+from xltune.scoring.goals import decisions_without_own_part
+from xltune.scoring.guessing import guessing_notes
+from xltune.scoring.held_out import HeldOut
+from xltune.scoring.outcome import Outcome
+from xltune.scoring.verdict import Baseline
+from xltune.training.finishing import tested_on
 from xltune.training.scorer import CLASSIFIER_OUTPUTS, Evaluation, Scorer
 
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
-CALIBRATED_ON_DEV = "This dev split also calibrated the model, so the score is a little optimistic."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Scored:
     trained: Trained
-    split: Split
-    logits: np.ndarray
-    targets: np.ndarray
-    results: dict[str, float]
+    split: Split  # the rows that were scored
+    held: HeldOut
+    outcome: Outcome
+    results: dict[str, Any]
     notes: list[str]
+    baselines: list[Baseline] = field(default_factory=list)
+    sentences: list[str] = field(default_factory=list)  # how the score was got, and what follows from it
 
 
 def evaluation_of(model: TextModel, store: Store, threshold: float, scorer: Scorer) -> Evaluation:
+    """For the checkpoints of a run."""
     targets = store.columns()["label_ids"]
 
     def scores(outputs: Batch) -> dict[str, float]:
-        loss = {"eval_loss": float(outputs["loss"].mean(dtype=np.float64))}
-        finite = np.isfinite(outputs["logits"]).all()
-        return loss | (
-            model.task.rules.score(outputs["logits"], targets, model.thresholds(threshold)) if finite else {}
-        )
+        logits, loss = outputs["logits"], {"eval_loss": float(outputs["loss"].mean(dtype=np.float64))}
+        if not np.isfinite(logits).all():
+            return loss
+        decisions = model.task.rules.decide(logits, model.thresholds(threshold))
+        return loss | Outcome(model.task, logits, decisions, targets).scores()
 
     return Evaluation(scorer.batches(store, model.backbone, "eval_batch_size"), CLASSIFIER_OUTPUTS, scores)
 
 
-def score(trained: Trained, split: Split, scorer: Scorer, notes: list[str]) -> Scored:
-    model, task = trained.model, trained.model.task
-    evaluation = evaluation_of(model, split.store, trained.threshold, scorer)
-    outputs = scorer.outputs(model.network, trained.weights, evaluation.batches, evaluation.keys)
-    logits, targets = outputs["logits"], split.store.columns()["label_ids"]
-    trained.check_finite(logits)
-    unreadable = vocabulary_warnings(model.backbone, split.store, "dev")
-    notes = [*notes, *unreadable, *model_warnings(task.kind, logits, targets, task.labels, trained.thresholds)]
-    return Scored(trained, split, logits, targets, evaluation.score(outputs) | {"global_step": trained.step}, notes)
-
-
-def choice_notes(folder: RunFolder, trained: Trained, store: Store, how: str | None = None) -> list[str]:
-    """A note if the checkpoint is the best of several on these very rows, or was calibrated on them."""
-    record = folder.record
-    is_own = len(files.distinct([files.folder_of(trained.weights.path), folder.path])) == 1
-    chosen_on = [trained.chosen_on]
-    if record and is_own and record.choice.get("step") == trained.step:
-        chosen_on.append(record.choice["chosen_on"])
-    if record and is_own and len(record.history) > 1 and (how or record.select_checkpoint) == "best":
-        chosen_on.append(record.dev_fingerprint)
-    if store.fingerprint in chosen_on:
-        return [CHOSEN_ON_DEV]
-    calibration = record.calibration if record and is_own else {}
-    return (
-        [CALIBRATED_ON_DEV]
-        if (calibration.get("step"), calibration.get("dev")) == (trained.step, store.fingerprint)
-        else []
-    )
+def score(trained: Trained, split: Split, stored: HeldOut | None, scorer: Scorer, positive_label: str | None) -> Scored:
+    """`stored` has the outputs on these rows if the model, or its calibration, has learnt from them."""
+    task, decider = trained.model.task, trained.decider
+    held = stored or tested_on(trained, split.store, None, scorer).held
+    held = held.under(decider)
+    if stored and trained.rule.unknown_label is not None:
+        decisions = decisions_without_own_part(decider, task, held)
+    else:
+        decisions = decider.judged(held.logits, held.guesses, held.familiarity)[0]
+    outcome = Outcome(task, held.logits, decisions, held.targets, positive_label)
+    loss = outcome.loss()
+    if not stored and outcome.is_known.all():  # as the original scripts compute it, to the last digit
+        loss = float(scorer.of_model(trained, split.store, "eval_batch_size")["loss"].mean(dtype=np.float64))
+    rows = split.where(np.isin(np.arange(len(split.store)), held.rows))
+    notes = [CHOSEN_ON_DEV] if trained.chosen_on == split.store.fingerprint else []
+    notes += vocabulary_warnings(trained.model.backbone, rows.store, "scored") + guessing_notes(outcome)
+    results = {"eval_loss": loss, **outcome.scores(), "global_step": trained.step}
+    return Scored(trained=trained, split=rows, held=held, outcome=outcome, results=results, notes=notes)

@@ -126,7 +126,8 @@ def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | 
         return
     if not earlier.identity:
         raise UserError(
-            f"{folder.path} is an export. To train on from it, give it as --init_checkpoint and use a new folder."
+            f"{folder.path} is a finished model or an export. To train on from it, give it as --init_checkpoint "
+            "and use a new folder."
         )
     before = {name: None for name in identity if name.startswith("--")} | earlier.identity  # a flag newer than the run
     differences = list(_differences(before, {**before, **identity}))

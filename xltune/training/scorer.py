@@ -10,11 +10,15 @@ import numpy as np
 
 from xltune.console import Progress
 from xltune.data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
+from xltune.data.cache import store_of
 from xltune.data.store import Batch, Store
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
 from xltune.modeling.protocols import InferenceModel, Model
+from xltune.predictor.explanation import explain, leading_words
+from xltune.predictor.reading import Parts, tidied
+from xltune.processors.corpus import Example, parts_of
 from xltune.settings.groups import HardwareFlags, PredictionFlags
 from xltune.training.workers import Workers
 
@@ -74,11 +78,13 @@ class Scorer:
     def scores(self, model: Model, weights: Weights, evaluation: Evaluation) -> dict[str, float]:
         return evaluation.score(self.outputs(model, weights, evaluation.batches, evaluation.keys))
 
-    def logits(self, trained: Trained, store: Store) -> np.ndarray:
-        batches = self.batches(store, trained.model.backbone, "predict_batch_size")
-        logits = self.outputs(trained.model.network, trained.weights, batches, CLASSIFIER_OUTPUTS)["logits"]
-        trained.check_finite(logits)
-        return logits
+    def of_model(self, trained: Trained, store: Store, size_flag: str = "predict_batch_size", *more: str) -> Batch:
+        """The logits, the loss, the vectors if the model's decisions need them, and any `more` outputs."""
+        keys = dict.fromkeys((*CLASSIFIER_OUTPUTS, *(("pooled",) if trained.familiarity else ()), *more))
+        batches = self.batches(store, trained.model.backbone, size_flag)
+        outputs = self.outputs(trained.model.network, trained.weights, batches, tuple(keys))
+        trained.check_finite(outputs["logits"])
+        return outputs
 
     def outputs_on_this_worker(self, trained: Trained, store: Store, keys: tuple[str, ...]) -> Batch:
         batches = self.batches(store, trained.model.backbone, "predict_batch_size").batches(self._engine.local_replicas)
@@ -87,6 +93,20 @@ class Scorer:
         )
         trained.check_finite(outputs["logits"])
         return outputs
+
+    def words_behind(self, trained: Trained, examples: Iterable[Example]) -> Iterator[list[str]]:
+        """For each example, the few words that moved its prediction most. No other worker takes part."""
+
+        def logits_of(items: list[Parts]) -> np.ndarray:
+            store = store_of(
+                (Example("", tidied(a), tidied(b[0]) if b else None) for a, *b in items),
+                trained.model.backbone.featurizer,
+            )
+            return self.outputs_on_this_worker(trained, store, ("logits",))["logits"]
+
+        kind = trained.model.task.rules
+        explained = explain(map(parts_of, examples), logits_of, kind, trained.thresholds)
+        return (leading_words(words, kind) for words in explained)
 
     def remember(self, model: Model, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:
         """Takes the outputs that an engine has computed by itself."""

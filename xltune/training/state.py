@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from xltune.data.batching import TrainingBatches
+from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.modeling.protocols import Model
 from xltune.training.optimizer import Optimizer
 from xltune.training.variables import assign
@@ -100,11 +101,3 @@ class TrainState:
             if moment in self._values:
                 rows = np.union1d(rows, np.flatnonzero(self._values[moment].any(1)))
         return rows
-
-
-def write_checkpoint(prefix: tf.Tensor | str, tensors: Mapping[str, tf.Tensor]) -> tf.Operation:
-    names = sorted(tensors)
-    with tf.device("CPU:0"):
-        return tf.raw_ops.SaveV2(
-            prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=[tensors[n] for n in names]
-        )

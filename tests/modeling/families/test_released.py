@@ -10,8 +10,8 @@ import xltune
 from tests.support import read_json
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.checkpoints import locate, read_checkpoint
+from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.modeling.objectives.masked_lm import MaskedLM
-from xltune.training.state import write_checkpoint
 
 XLNET = "xlnet_cased_L-12_H-768_A-12"
 RELEASED = pytest.mark.parametrize("name", ["chinese_L-12_H-768_A-12", "uncased_L-24_H-1024_A-16", XLNET])

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder, best_of
 from xltune.runs.saved_steps import Checkpoints, step_of
-from xltune.training.state import write_checkpoint
 
 
 def save(checkpoints, step):

@@ -1,10 +1,18 @@
-"""The kinds of task. A new kind is one module here and one entry in `KINDS`."""
+"""The kinds of task. Each is one module here, which has the kind's name and defines `KIND`."""
 
-from xltune.predictor.kinds.classification import Classification
-from xltune.predictor.kinds.multilabel import MultiLabel
-from xltune.predictor.kinds.regression import Regression
-from xltune.predictor.kinds.task_kind import TaskKind
+import functools
+import importlib
+import pkgutil
 
-KINDS: dict[str, TaskKind] = {kind.name: kind for kind in (Classification(), Regression(), MultiLabel())}
+from .task_kind import TaskKind, Threshold
 
-__all__ = ["KINDS", "TaskKind"]
+__all__ = ["TaskKind", "Threshold", "kind_named", "kind_names"]
+
+
+@functools.cache
+def kind_named(name: str) -> TaskKind:
+    return importlib.import_module(f".{name}", __name__).KIND
+
+
+def kind_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if module.name != "task_kind"]

@@ -1,5 +1,6 @@
 """The plan of a call: every choice between a flag, a stored run and a default, made once."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -27,9 +28,10 @@ _PRETRAINING_FLAGS = {
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     settings: Settings  # the flags as given, with those that the folder supplies
+    flags_of_call: Mapping[str, Any]  # without those that the folder supplies
     source: ModelSource | None  # None: a student is distilled from a dump alone
     selection: Selection
-    keeps_choice: bool  # the call's checkpoint, tokenising and threshold become the folder's
+    decides: bool  # the call gives a finished run a new goal, such as --target_accuracy
     head: Literal["needed", "optional", "unused"]  # an export does without one; pretraining has no use for it
     stored_head: Mapping[str, Any] | None
     task: Task | None  # None: the data says
@@ -59,12 +61,16 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
     data = plan_data(settings, builds_on, trained, columns)
+    # A plain run that starts takes its labels from the dev file too, as the original scripts would list them.
+    keeps_unseen = not settings.starts_training or bool(settings.decision.unknown_label) or settings.calibrates
+    data = dataclasses.replace(data, keeps_unseen_labels=keeps_unseen)
     is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,
+        flags_of_call=given.given,
         source=source,
         selection=selection,
-        keeps_choice=_keeps_choice(settings, dump),
+        decides=given.decision.has_goal and not settings.stages.do_train,
         head=head,
         stored_head=builds_on.model.get("head") if builds_on else None,
         task=known_task(settings, builds_on, trained),
@@ -74,7 +80,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
         fine_tuning=build_settings(with_fallback(settings.given, checkpoint.defaults)).training,
         pretraining=_pretraining_flags(settings, checkpoint.defaults),
         has_baselines=settings.stages.do_eval
-        and (is_own_table or settings.calibrates or bool(stored.run and stored.run.calibration)),
+        and (is_own_table or settings.calibrates or bool(stored.run and stored.run.flags.get("calibrate"))),
         dump=dump,
         student_dir=stored.student_dir,
         warnings=tuple(_warnings(settings, stored, source, dump)),
@@ -95,13 +101,6 @@ def _check_stages(settings: Settings, stored: Stored) -> None:
     names_both = settings.distillation.label_records and settings.data.unlabeled_file is not None
     if stages.do_label and names_both and not stages.do_pretrain:
         raise UserError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
-
-
-def _keeps_choice(settings: Settings, dump: DumpPlan) -> bool:
-    """A call that only predicts, or that names a checkpoint, is a trial and leaves the folder's model as it is."""
-    stages = settings.stages
-    lasts = stages.do_train or stages.do_eval or stages.do_label or stages.do_export or dump.may_dump
-    return lasts and not settings.prediction.predict_ckpt
 
 
 def _use_of_head(settings: Settings, stored: Stored, dump: DumpPlan) -> Literal["needed", "optional", "unused"]:

@@ -13,7 +13,7 @@ def named_task(data: DataFlags, table: TableFlags) -> Task | None:
     if not (name := data.task_name):
         return None
     task = task_named(name) or open_task(name, None).task  # which fails with the list of tasks
-    if table.is_regression and task.rules.has_labels:
+    if table.is_regression and task.labels:
         raise UserError(f"--is_regression does not fit --task_name={name}, which has classes.")
     return task
 
@@ -46,5 +46,5 @@ def _described(task: Task) -> str:
 
 
 def check_trainable(task: Task) -> None:
-    if len(task.labels) == 1 and not task.rules.several_labels:
+    if task.rules.target_form(len(task.labels)) == ((), 1):
         raise UserError(f"The training data has one label, '{task.labels[0]}'. Check --label_column, or give --labels.")

@@ -10,10 +10,11 @@ from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings, build_settings, parse_flags, storable, with_fallback
 
 _ONE_CALL = (
-    *("stop_after_steps", "overwrite_data", "overwrite", "folds", "compile_for_tpu"),
-    *("predict_file", "predict_ckpt", "min_confidence", "explain"),
+    *("stop_after_steps", "overwrite_data", "overwrite", "compile_for_tpu"),
+    *("predict_file", "predict_ckpt", "explain"),
 )
 PREDICTION_COLUMNS = ("keep_columns", "top_k")
+_FINISHING = ("select_metric", "calibrate", "ngrams")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
 
@@ -28,13 +29,19 @@ def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | No
         settings = _after_pretraining(settings, stored.pretraining.flags)
     if stages.do_pretrain and not (stages.do_train or stored.has_checkpoints):
         settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
-    if stages.do_train and stored.run:  # or the model that the run had settled on would be lost
-        selection = {"select_metric": stored.run.flags.get("select_metric")}
-        selection |= {name: stored.run.flags.get(name) for name in ("calibrate", "ngrams")}
+    if stages.do_train and stored.run:  # or finishing the run again would make another model
+        selection = {name: stored.run.flags.get(name) for name in (*_FINISHING, *_names(groups.DecisionFlags))}
+        if selection["calibrate"] or selection["ngrams"] or stored.run.flags.get("valid_fraction") == 0:
+            selection["folds"] = stored.run.flags.get("folds")
         if stored.run.select_checkpoint == "best":
             selection["select_checkpoint"] = "best"
         settings = _completed(settings, selection, set(selection))
-    if stages.do_audit and stored.run and stored.run.dev_fingerprint and not settings.names_training_data:
+    if (
+        stages.do_audit
+        and stored.run
+        and (stored.run.dev_fingerprint or "folds" in stored.run.flags)
+        and not settings.names_training_data
+    ):
         settings = _completed(settings, {"do_eval": True}, {"do_eval"})  # so that the report shows the suspects
     starts_own_run = (stages.do_train and settings.names_training_data) or settings.only_pretrains
     if starts_own_run or not stored.run:

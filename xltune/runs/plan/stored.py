@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from xltune.processors import files
-from xltune.runs.run_record import MANIFEST, RunRecord, checkpoint_steps, has_lost_its_record, read_record
+from xltune.runs.run_record import MANIFEST, MODEL, RunRecord, checkpoint_steps, has_lost_its_record, read_record
 from xltune.runs.student_folders import student_folder, student_folders
 from xltune.settings.parsing import Settings
 
@@ -11,6 +11,7 @@ from xltune.settings.parsing import Settings
 @dataclass(frozen=True, kw_only=True)
 class Stored:
     run: RunRecord | None = None
+    finished: RunRecord | None = None  # of the run's finished model
     has_checkpoints: bool = False  # a folder of the original scripts has these, but no record
     has_lost_record: bool = False
     pretraining: RunRecord | None = None
@@ -28,6 +29,7 @@ def read_stored(settings: Settings) -> Stored:
     newest = files.checksum(files.join(settings.model_dir, f"model.ckpt-{steps[-1]}.index")) if steps else None
     return Stored(
         run=read_record(settings.model_dir),
+        finished=read_record(files.join(settings.model_dir, MODEL)),
         has_checkpoints=bool(steps),
         has_lost_record=has_lost_its_record(settings.model_dir),
         pretraining=read_record(settings.pretrained_dir),

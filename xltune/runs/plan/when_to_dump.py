@@ -23,20 +23,20 @@ class DumpPlan:
 
 
 def plan_dump(settings: Settings, stored: Stored) -> DumpPlan:
-    stages, prediction = settings.stages, settings.prediction
+    stages = settings.stages
     if stages.do_dump or not stages.do_distill:
         return DumpPlan(always=stages.do_dump)
     if stages.do_train or not stored.has_dump:
         return DumpPlan(always=stages.do_train or stored.has_checkpoints or settings.model.names_model)
     is_teachers_own = may_dump_again(settings, stored)
     names_data = is_teachers_own and any(name in settings.given for name in DUMP_FLAGS)
-    names_teacher = any(name in settings.given for name in _TEACHER_FLAGS) or bool(
-        stored.run and (stored.run.choice or stored.run.calibration)
+    is_more_than_checkpoint = (stored.run and (stored.run.choice or stored.run.calibration)) or (
+        stored.finished and (stored.finished.decision or stored.finished.chosen_on)
     )
+    names_teacher = is_more_than_checkpoint or any(name in settings.given for name in _TEACHER_FLAGS)
     # The shards, the scores, the export and the dump of one call come from one teacher.
     if stages.do_label or (is_teachers_own and (names_teacher or stages.do_eval or stages.do_export)):
-        chooses_teacher = stages.do_eval and prediction.eval_all_ckpt
-        return DumpPlan(always=chooses_teacher, if_data_changed=names_data, if_teacher_changed=True)
+        return DumpPlan(if_data_changed=names_data, if_teacher_changed=True)
     return DumpPlan(always=stored.dump_is_behind and not settings.folders.result_dir, if_data_changed=names_data)
 
 

@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from xltune.data.store import Batch
 from xltune.modeling.checkpoints import Weights
+from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.modeling.protocols import InferenceModel
 from xltune.training.engines.jax_steps import Arrays, Placement, predict_program, state_shapes, train_program
 from xltune.training.model_fn import Compute
 from xltune.training.optimizer import Optimizer
-from xltune.training.state import STEP, write_checkpoint
+from xltune.training.state import STEP
 from xltune.training.supervisor import Supervisor
 from xltune.training.workers import Workers
 

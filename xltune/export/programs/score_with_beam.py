@@ -9,15 +9,16 @@ Further flags go to Beam. Without --runner, the pipeline runs in this process.
 """
 
 import argparse
+import importlib
 import json
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
-import predictor
-from apache_beam.internal.cloudpickle import cloudpickle
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -89,13 +90,22 @@ class Score(beam.DoFn):
     def setup(self) -> None:
         self._model = self._shared.acquire(self._load)  # once for all the threads of a worker
 
-    def _load(self) -> predictor.Predictor:
-        return predictor.Predictor.from_contents({name: read(self._folder, name) for name in predictor.FILES})
+    def _load(self) -> Any:
+        """The predictor's code comes from --model too, so that workers need only the packages of requirements.txt."""
+        copy = Path(tempfile.mkdtemp())
+        description = json.loads(read(self._folder, "model.json"))
+        for name in ("model.json", "model.onnx", *description["checksums"], *description["programs"]):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).write_bytes(read(self._folder, name))
+        sys.path.insert(0, str(copy))
+        model = importlib.import_module("predictor").Predictor(copy)
+        shutil.rmtree(copy)
+        return model
 
     def process(self, rows: list[Row]) -> Iterator[str]:
-        logits = self._model.logits([(row["text"], row["text_b"]) if "text_b" in row else row["text"] for row in rows])
-        for row, result in zip(rows, self._model.results(logits), strict=True):
-            yield json.dumps(row | result, ensure_ascii=False)
+        texts = [(row["text"], row["text_b"]) if "text_b" in row else row["text"] for row in rows]
+        for row, record in zip(rows, self._model.predict_records(texts), strict=True):
+            yield json.dumps(row | record, ensure_ascii=False)
 
 
 def read(folder: str, name: str) -> bytes:
@@ -116,10 +126,13 @@ def main() -> None:
     parser.add_argument(
         "--format", choices=("text", "tfrecord"), help="needed unless the files end in .txt or .tfrecord"
     )
-    parser.add_argument(
-        "--model", default=str(Path(__file__).absolute().parent), help="a copy of this folder that workers can read"
-    )
+    parser.add_argument("--model", help="a copy of this folder that all workers can read. Needed with --runner")
     flags, others = parser.parse_known_args()
+    options = PipelineOptions(others, pickle_library="cloudpickle")
+    named_runner = options.view_as(StandardOptions).runner
+    if named_runner and not flags.model and not named_runner.lower().startswith(("direct", "fnapi")):
+        sys.exit(f"The workers of {named_runner} cannot read this folder. Copy it to shared storage, and give --model.")
+    flags.model = flags.model or str(Path(__file__).absolute().parent)
     if not (paths := matches(flags.input)):
         sys.exit(f"No file matches --input={flags.input}.")
     if taken := matches(f"{flags.output}-*-of-*.jsonl"):
@@ -132,11 +145,7 @@ def main() -> None:
         )
     pairs = json.loads(read(flags.model, "model.json"))["pairs"]
 
-    # The module travels with the pipeline, so that workers need only the packages of requirements.txt.
-    cloudpickle.register_pickle_by_value(predictor)
-    options = PipelineOptions(others, pickle_library="cloudpickle")
-    # Beam's own default runner downloads a program.
-    runner = None if options.view_as(StandardOptions).runner else FnApiRunner()
+    runner = None if named_runner else FnApiRunner()  # Beam's own default runner downloads a program
     with beam.Pipeline(runner, options) as pipeline:
         if (flags.format or endings.pop()) == "tfrecord":
             rows = pipeline | beam.io.ReadFromTFRecord(flags.input) | beam.ParDo(ReadRecord(pairs))

@@ -1,0 +1,118 @@
+"""Records in, answers out, whichever runtime computes the network."""
+
+import abc
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .decision import Answers, Decider
+from .explanation import Word, explain
+from .reading import Batch, Parts, Reader, is_blank, joined, tidied
+from .refusals import BadArgument
+
+Texts = Iterable[Any]  # texts, (first, second) pairs, dicts with the columns of the training table, or a DataFrame
+
+_CHUNK_TEXTS, _CHUNK_TOKENS = 8192, 4_000_000  # the most that are tokenised, and sorted by length, together
+
+
+class TextPredictor(abc.ABC):
+    """Each method takes a list of texts, of (first, second) pairs or of records, and keeps their order.
+
+    A record is a dict with the text columns of the training table. A DataFrame counts as a list of records.
+    """
+
+    fingerprint: str | None  # of all that decides an answer
+    reader: Reader
+    _decider: Decider | None  # None: an encoder without a head
+    _pairs: bool | None  # None: it reads texts and pairs alike
+    _text_columns: Sequence[Sequence[str]]  # those of the text, and of a pair's second text
+    _batch_tokens: int
+
+    @abc.abstractmethod
+    def _run(self, batch: Batch) -> Batch:
+        """The `embedding` of each row, and its `logits` if the network has a head."""
+
+    @property
+    def labels(self) -> list[str]:
+        """In the order of the columns of `predict_proba`. Empty for regression, and for a plain encoder."""
+        return list(self._decider.labels) if self._decider else []
+
+    @property
+    def decider(self) -> Decider:
+        if self._decider is None:
+            raise BadArgument("This model has no trained head, so it can only `embed`. Load a run or an export.")
+        return self._decider
+
+    def predict(self, texts: Texts) -> list[Any]:
+        """For each text a label, a score or a list of labels. None if it is empty, or below the model's cut-off."""
+        return self.answers(texts).predictions
+
+    def predict_records(self, texts: Texts) -> list[dict[str, Any]]:
+        """For each text its `prediction`, `needs_review`, and if the model has them `confidence` and `familiarity`."""
+        return self.answers(texts).records()
+
+    def predict_proba(self, texts: Texts) -> np.ndarray:
+        """[texts, labels]."""
+        if not self.decider.labels:
+            raise BadArgument("This model predicts scores, so it has no probabilities. Use predict.")
+        return self.decider.kind.probabilities(self.logits(texts))
+
+    def logits(self, texts: Texts) -> np.ndarray:
+        """[texts, labels], or [texts, 1] for regression."""
+        return self._outputs(self.items(texts), "logits")["logits"]
+
+    def embed(self, texts: Texts) -> np.ndarray:
+        """[texts, width]: the vector that the model's last layer reads. A plain encoder pools as it was made to."""
+        return self._outputs(self.items(texts), "embedding")["embedding"]
+
+    def explain(self, texts: Texts) -> list[list[Word]]:
+        """For each text (word, weight) pairs, the weightiest first. Of a long text, only the words that matter most.
+
+        A weight is how far the log odds of the prediction, or the predicted score, fall when the word is deleted.
+        """
+        return list(explain(self.items(texts), self.logits, self.decider.kind, self.decider.threshold))
+
+    def answers(self, texts: Texts) -> Answers:
+        items, decider = list(self.items(texts)), self.decider
+        outputs = self._outputs(iter(items), "logits", *(["embedding"] if decider.familiarity else []))
+        return decider.answers(outputs["logits"], outputs.get("embedding"), np.array([*map(is_blank, items)], bool))
+
+    def items(self, texts: Any) -> Iterator[Parts]:
+        """The text, or the two texts, of each item."""
+        if isinstance(texts, str | Mapping):
+            raise BadArgument("Pass a list of texts, such as [text] or a DataFrame's column, or a list of pairs.")
+        if hasattr(texts, "columns"):
+            texts = texts.astype(object).where(texts.notna(), None).to_dict("records")
+        return itertools.starmap(self._parts, enumerate(texts))
+
+    def _parts(self, number: int, item: Any) -> Parts:
+        if isinstance(item, Mapping) and self._text_columns:
+            if missing := [name for names in self._text_columns for name in names if name not in item]:
+                raise BadArgument(f"Item {number} has no {missing[0]!r}, which this model was trained on. Add it.")
+            cells = (["" if item[name] is None else str(item[name]) for name in names] for names in self._text_columns)
+            return [joined(map(tidied, of_text)) for of_text in cells]
+        parts: list[Any] = list(item) if isinstance(item, tuple | list | np.ndarray) else [item]
+        allowed = (1, 2) if self._pairs is None else (1 + self._pairs,)
+        if len(parts) not in allowed or not all(isinstance(part, str) for part in parts):
+            wanted = "pairs of texts" if self._pairs else "texts"
+            raise BadArgument(f"Item {number} is {item!r:.60}, but this model takes {wanted}.")
+        return [*map(tidied, parts)]
+
+    def _outputs(self, items: Iterator[Parts], *names: str) -> Batch:
+        if "logits" in names:
+            self.decider  # noqa: B018 - refuses an encoder without a head
+        size, found = max(1, min(_CHUNK_TEXTS, _CHUNK_TOKENS // self.reader.length)), []
+        while chunk := list(itertools.islice(items, size)):
+            found.append(self._of_chunk(chunk, names))
+        if not found:  # the widths are those of any other text's outputs
+            return {name: values[:0] for name, values in self._of_chunk([[""]], names).items()}
+        return {name: np.concatenate([outputs[name] for outputs in found]) for name in names}
+
+    def _of_chunk(self, chunk: Sequence[Parts], names: Sequence[str]) -> Batch:
+        rows = self.reader.read([parts[0] for parts in chunk], [parts[1] if parts[1:] else None for parts in chunk])
+        found = {name: values for name, values in rows.outputs(self._run, self._batch_tokens).items() if name in names}
+        if not all(np.isfinite(values).all() for values in found.values()):
+            raise BadArgument("This model gives NaN or infinite outputs. Use an earlier checkpoint, or train again.")
+        return found

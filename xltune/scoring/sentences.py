@@ -1,0 +1,85 @@
+"""What a score means, in the words that the terminal and the report share, and the figures behind those words."""
+
+from typing import Any
+
+import numpy as np
+
+from xltune.predictor.decision import Decider
+from xltune.scoring import bootstrap
+from xltune.scoring.held_out import HeldOut
+from xltune.scoring.outcome import Outcome
+
+# The models of different folds share most of their rows, so their errors are not independent, and the usual interval
+# is too narrow (Bates, Hastie and Tibshirani 2023).
+_WIDER_FOR_FOLDS = 1.2
+
+
+def further_results(outcome: Outcome, held: HeldOut, decider: Decider, seed: int) -> dict[str, Any]:
+    """The intervals, the class that F1 is about, and what the model's rule does with these rows."""
+    task, scores, found = outcome.task, outcome.scores(), dict[str, Any]()
+    factor = _WIDER_FOR_FOLDS if held.folds.any() else 1.0
+    for name in dict.fromkeys((task.metric, "eval_accuracy")):
+        if name in scores and (ends := bootstrap.interval(outcome, name, seed)):
+            widened = scores[name] + factor * (np.array(ends) - scores[name])
+            lowest = -1 if min(ends) < 0 else 0
+            found[f"{name}_interval"] = np.clip(widened, lowest, None if max(ends) > 1 else 1).tolist()
+    if "eval_f1" in scores:
+        found["eval_f1_label"] = task.labels[outcome.positive]
+    if not decider.rule.describe():
+        return found
+    needs_review = decider.judged(held.logits, held.guesses, held.familiarity)[1]["needs_review"]
+    found["eval_review_share"] = float(needs_review.mean())
+    if decider.rule.review_label is not None:
+        label = task.labels.index(decider.rule.review_label)
+        if (is_wanted := outcome.kind.has_label(outcome.targets, label)).any():
+            found["eval_recall"] = float(outcome.kind.has_label(outcome.decisions, label)[is_wanted].mean())
+    elif not needs_review.all():
+        found["eval_answered_accuracy"] = float(outcome.kind.is_right(held.guesses, held.targets)[~needs_review].mean())
+    return found
+
+
+def method(results: dict[str, Any], metric: str, held: HeldOut, training_rows: int | None) -> str:
+    """How the score was got, with its interval. `training_rows` is given if the score is from folds of them."""
+    if metric not in results:
+        return ""
+    name = metric.removeprefix("eval_").replace("_", " ").replace("f1", "F1")
+    name += f' for "{results["eval_f1_label"]}"' if metric == "eval_f1" and "eval_f1_label" in results else ""
+    ends = results.get(f"{metric}_interval")
+    figure = f"{name[0].upper()}{name[1:]} is {results[metric]:.3f}"
+    figure += f" (95% interval {ends[0]:.3f} to {ends[1]:.3f})" if ends else ""
+    if training_rows is None:
+        return f"{figure}, on {len(held.rows):,} rows that the model did not learn from."
+    rows = (
+        f"all {training_rows:,}" if len(held.rows) == training_rows else f"{len(held.rows):,} of the {training_rows:,}"
+    )
+    return (
+        f"{figure}: {rows} rows were answered by models that had not learnt from them, in {held.folds.max() + 1} "
+        "folds, and the final model has learnt from every row."
+    )
+
+
+def of_folds(found: dict[str, Any]) -> str:
+    """From the content of folds.json."""
+    if (metric := found["metric"]) not in found["mean"]:
+        return ""
+    name, mean, deviation = metric.removeprefix("eval_"), found["mean"][metric], found["deviation"][metric]
+    return f"Over {len(found['folds'])} folds: {name} {mean:.4f}, standard deviation {deviation:.4f}"
+
+
+def handing_over(results: dict[str, Any], decider: Decider) -> str:
+    """What the model's rule leaves to a person. Empty if it has no rule."""
+    if "eval_review_share" not in results:
+        return ""
+    rule, share = decider.rule, results["eval_review_share"]
+    if "eval_recall" in results:
+        return (
+            f"A person must read {share:.0%} of the rows, or {round(1000 * share):,} in 1,000. Here those held "
+            f'{results["eval_recall"]:.0%} of the "{rule.review_label}" rows.'
+        )
+    if "eval_answered_accuracy" not in results:
+        return "The model hands every row over to a person."
+    unknown = f', those that it calls "{rule.unknown_label}" among them' if rule.unknown_label else ""
+    return (
+        f"The model answers {1 - share:.0%} of the rows, and was right on {results['eval_answered_accuracy']:.1%} of "
+        f"those. It hands the other {share:.0%} over to a person{unknown}."
+    )

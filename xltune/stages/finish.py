@@ -1,0 +1,109 @@
+"""The end of training: n-grams, calibration, familiarity and the decision rule join the weights in one model folder."""
+
+import dataclasses
+import logging
+
+import numpy as np
+
+from xltune.data.store import Store
+from xltune.linear.ngram_block import NGrams, affordable_rows
+from xltune.linear.out_of_fold import out_of_fold
+from xltune.linear.regions import fit_region
+from xltune.model.model_folder import classifier_of, open_folder
+from xltune.model.trained import Trained
+from xltune.predictor.decision import Rule
+from xltune.predictor.familiarity import Region
+from xltune.processors import files
+from xltune.runs.run_folder import RunFolder
+from xltune.scoring.goals import check_goals
+from xltune.scoring.held_out import HeldOut
+from xltune.stages import Call
+from xltune.training import finishing
+from xltune.training.fine_tuning import FineTuning
+from xltune.training.finishing import FittedNGrams, Folded
+
+log = logging.getLogger("xltune")
+
+
+def check_finish(call: Call) -> None:
+    settings = call.settings
+    if call.model:
+        check_goals(settings.decision, call.model.task, settings.prediction.predict_threshold)
+    if call.training and call.splits and settings.has_familiarity and not settings.iterating.folds:
+        call.splits.dev()  # which says how to get such rows, if there are none
+
+
+def finish(call: Call, checkpoint: Trained | None, folded: Folded | None) -> Trained | None:
+    """The run's finished model. If this call's flags have made it before, it stays as it is."""
+    if not (checkpoint and call.training and call.splits) or call.summary.is_unfinished:
+        return checkpoint
+    settings, run = call.settings, RunFolder(call.settings.model_dir)
+    assert run.record
+    dev = call.splits.dev_with_unknown().store if settings.has_familiarity and call.texts.has("dev") else None
+    flags = [
+        settings.calibrates,
+        settings.model.ngrams,
+        dataclasses.asdict(settings.decision),
+        call.training.model.task.metric,
+    ]
+    inputs = [checkpoint.fingerprint, checkpoint.chosen_on, dev and dev.fingerprint, folded and folded.folds.tolist()]
+    made_from, earlier = files.fingerprint(flags, inputs), run.finished
+    is_made = bool(earlier and earlier.record and earlier.record.made_from == made_from)
+    call.engine.workers.wait()  # everyone has looked before the chief writes
+    if is_made:
+        return classifier_of(open_folder(run.path))
+
+    trained = dataclasses.replace(checkpoint, rule=Rule(min_confidence=settings.decision.min_confidence))
+    held, ngram_share = {"train": folded.tested.held} if folded else {}, 0.0
+    if settings.has_familiarity:
+        trained, held, ngram_share = _from_held_out_rows(call, call.training, trained, folded)
+    if call.is_chief:
+        record = finishing.model_record(run.record, made_from=made_from, ngram_share=ngram_share)
+        finishing.store_model(run.path, trained, record, held, call.splits.trained_rows)
+    call.engine.workers.wait()
+    return trained
+
+
+def _from_held_out_rows(
+    call: Call, training: FineTuning, trained: Trained, folded: Folded | None
+) -> tuple[Trained, dict[str, HeldOut], float]:
+    """The folds calibrate if there are any. Dev rows, which are the more like later traffic, give the cut-offs."""
+    assert call.splits
+    settings, region, ngram_share = call.settings, _region(call, training, trained), 0.0
+    dev = call.splits.dev_with_unknown().store if call.texts.has("dev") else None
+    if folded:
+        split, tested = "train", folded.tested
+    else:
+        assert dev
+        split, tested = "dev", finishing.tested_on(trained, dev, region, call.scorer)
+    if settings.calibrates:
+        ngrams = _ngrams(training, folded, dev) if settings.model.ngrams else None
+        fits_thresholds = "predict_threshold" not in settings.given
+        trained, tested, ngram_share = finishing.calibrated(trained, tested, ngrams, fits_thresholds=fits_thresholds)
+    trained, rows = finishing.familiar(trained, tested, region, settings.decision)
+    held = {split: rows}
+    if folded and dev:
+        held["dev"] = finishing.tested_on(trained, dev, None, call.scorer).held
+    return finishing.with_goals(trained, held.get("dev", rows), settings.decision, must_be_met=False), held, ngram_share
+
+
+def _region(call: Call, training: FineTuning, trained: Trained) -> Region:
+    store = training.split.store
+    known = finishing.known_rows(trained, training.labelled.targets, call.settings.decision)
+    if not (training.is_linear and call.origin and not call.plan.source_run):
+        return finishing.region_of(trained, store, known, call.scorer)
+    rows = finishing.region_rows(
+        trained.model.backbone, store, np.intersect1d(known, training.probed_rows), are_at_hand=True
+    )
+    return fit_region(training.probe_block(call.origin, rows).values)
+
+
+def _ngrams(training: FineTuning, folded: Folded | None, dev: Store | None) -> FittedNGrams:
+    store, labelled = training.split.store, training.labelled
+    rows = affordable_rows(store, labelled.task, training.flags.seed)
+    block = NGrams.of(store if folded else store.subset(rows))
+    lexicon, linear = block.fit(rows if folded else np.arange(len(rows)), labelled.at(rows))
+    if folded:
+        return FittedNGrams(lexicon, linear, out_of_fold(block, labelled, folded.folds, rows))
+    assert dev
+    return FittedNGrams(lexicon, linear, linear.logits(lexicon.features(NGrams.of(dev).texts)))
