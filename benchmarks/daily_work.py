@@ -1,24 +1,23 @@
-"""Measures the audit, the advised cut-off, a new class and explanations, on Banking77 and CLINC150.
+"""Measures the audit, a new class and explanations, on Banking77.
 
     pip install cleanlab
-    python -m benchmarks.daily_work --data=DATA --keep=FOLDER [--parts audit cut_off new_class explain]
+    python -m benchmarks.daily_work --data=DATA --keep=FOLDER [--parts audit new_class explain]
 
 FOLDER keeps the `--auto` runs, and can be that of `benchmarks.students`.
 """
 
 import argparse
-import re
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 import xltune
 from benchmarks.measuring import MINILM, measure, xltune_command
-from xltune.explanation import WORD
+from xltune.predictor.explanation import WORD
+from xltune.predictor.kinds import kind_named
 
 
 def auto_run(data: Path, keep: Path, name: str) -> Path:
@@ -30,42 +29,22 @@ def auto_run(data: Path, keep: Path, name: str) -> Path:
 def audit(data: Path, keep: Path) -> None:
     from cleanlab.rank import get_label_quality_scores
 
-    xltune.runtime.tensorflow()
-    from xltune.stages import audit as stage
-
+    kind = kind_named("classification")
     table, found = pd.read_csv(data / "banking77" / "train.csv"), []
     names = sorted(set(table.label))
     for seed in range(5):
         rng, noisy = np.random.default_rng(seed), table.copy()
         changed = rng.permutation(len(table))[: round(0.05 * len(table))]
         noisy.loc[changed, "label"] = [rng.choice([n for n in names if n != own]) for own in table.label[changed]]
-        with tempfile.TemporaryDirectory() as out, mock.patch.object(stage, "doubts", wraps=stage.doubts) as doubts:
+        with tempfile.TemporaryDirectory() as out, mock.patch.object(kind, "doubts", wraps=kind.doubts) as doubts:
             xltune.run(train_file=noisy, output_dir=out, do_audit=True)
             ours = pd.read_csv(Path(out, "suspect_labels.csv")).id
-        task, logits, targets = doubts.call_args.args
-        theirs = np.argsort(get_label_quality_scores(targets, task.rules.probabilities(logits)))
+        logits, targets = doubts.call_args.args
+        theirs = np.argsort(get_label_quality_scores(targets, kind.probabilities(logits)))
         found.append([np.isin(ranked[: len(changed)], changed).mean() for ranked in (ours, theirs)])
     print(
         "Changed labels among as many top suspects, by seed: xltune, cleanlab", np.round(found, 3).T, np.mean(found, 0)
     )
-
-
-def cut_off(data: Path, keep: Path) -> None:
-    out = auto_run(data, keep, "clinc150")
-    measure(xltune_command(output_dir=out, do_eval=True))
-    least = float(
-        re.search(r"95%</b>.*?--min_confidence=([\d.]+)", (out / "report.html").read_text("utf-8"), re.DOTALL)[1]
-    )
-    model, test = xltune.load(out), pd.read_csv(data / "clinc150" / "test.csv")
-    inside, outside = (
-        model.predict_proba(test.text),
-        model.predict_proba(pd.read_csv(data / "clinc150" / "out_of_scope.csv").text),
-    )
-    is_right, answered = np.array(model.labels)[inside.argmax(1)] == test.label, inside.max(1) >= least
-    area = roc_auc_score([1] * len(inside) + [0] * len(outside), [*inside.max(1), *outside.max(1)])
-    print(f"All rows: {is_right.mean():.3f}")
-    print(f"At {least}: {answered.mean():.3f} answered, at {is_right[answered].mean():.3f}")
-    print(f"Out of scope: {np.mean(outside.max(1) < least):.3f} handed over; AUC {area:.3f}")
 
 
 def new_class(data: Path, keep: Path) -> None:
@@ -99,7 +78,7 @@ def explain(data: Path, keep: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (audit, cut_off, new_class, explain)}
+    parts = {part.__name__: part for part in (audit, new_class, explain)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--keep", type=Path, required=True)

@@ -19,14 +19,14 @@ from tests.support.serving import serving
 from xltune.auto import encoders, recipe
 from xltune.cli.command_line import read_flags
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 INSTALLS = ("pip install .", "pip install -r second/export/portable/requirements.txt")  # .ci/run makes both
 
 
 def run_page(page, folder, monkeypatch):
     """Returns what the commands that went through a shell printed."""
     tiny = encoders.Candidate(str(GOLDEN / "bert/pretrained"), 1)
-    monkeypatch.setattr(encoders, "first_candidate", lambda *_: tiny)
+    monkeypatch.setattr(encoders, "first_english", lambda *_: tiny)
     monkeypatch.setattr(encoders, "rivals_of", lambda *_: [])
     monkeypatch.setattr(recipe, "_MOST_EPOCHS", 0.2)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -58,7 +58,14 @@ def test_the_readme(tmp_path, monkeypatch):
     shutil.copytree(GOLDEN / "bert/data/mrpc", tmp_path / "glue/MRPC")
     shutil.copytree(GOLDEN / "bert/pretrained", tmp_path / "uncased_L-12_H-768_A-12")
     run_page(ROOT / "README.md", tmp_path, monkeypatch)
-    assert list(pd.read_csv("out/predictions.csv")) == ["id", "text", "prediction", "confidence"]
+    assert list(pd.read_csv("out/predictions.csv")) == [
+        "id",
+        "text",
+        "prediction",
+        "confidence",
+        "familiarity",
+        "needs_review",
+    ]
     assert read_json("out/export/portable/model.json")["labels"] == ["account", "billing", "delivery", "product"]
     assert "eval_accuracy" in read_json("mrpc/eval_results.json")
 

@@ -17,6 +17,11 @@ def stored(tmp_path):
     return shutil.copytree(ROOT / "tests" / "stored" / "format_1", tmp_path / "stored")
 
 
+def assert_holds(found, stored):
+    """Every score that was stored. A later release may give more."""
+    assert {name: found[name] for name in stored} == pytest.approx(stored, abs=1e-5)
+
+
 def dev_split(stored):
     tokens = (stored / "run" / "vocab.txt").read_text().split()
     records = read_records(stored / "run" / "result" / "valid_res.tfrecord")
@@ -61,7 +66,7 @@ def test_the_run_goes_on_with_its_cache_and_its_labelled_shard(stored, engine, c
 def test_the_run_knows_the_rows_that_it_held_out(stored, capsys):
     before = read_json(stored / "run" / "eval_results.json")
     found = xltune.run(output_dir=stored / "run", train_file=stored / "reviews.csv", do_eval=True)
-    assert found == pytest.approx(before, abs=1e-5)
+    assert_holds(found, before)
     assert "Warning" not in capsys.readouterr().err
 
 
@@ -73,7 +78,7 @@ def test_a_run_of_format_2_gives_its_dump_and_its_scores(name, tmp_path, capsys)
     np.testing.assert_allclose(model.logits(dev.text), np.stack(dumped.logit), atol=1e-4)
     assert model.predict(dev.text) == dumped.prediction.tolist()
     data = {"train_file": stored / f"{name}_train.csv", "dev_file": stored / f"{name}_dev.csv"}
-    assert xltune.run(output_dir=stored / name, **data, do_eval=True, do_dump=True) == pytest.approx(before, abs=1e-4)
+    assert_holds(xltune.run(output_dir=stored / name, **data, do_eval=True, do_dump=True), before)
     log = capsys.readouterr().err
     assert "is up to date" in log and "Cached" not in log and "Not of the run's model" not in log
 
@@ -82,7 +87,7 @@ def test_a_half_finished_run_ends_where_its_own_release_ended(stored, capsys):
     flags = {"train_file": stored / "reviews.csv", "train_steps": 8, "train_batch_size": 8, "learning_rate": 3e-3}
     results = xltune.run(output_dir=stored / "halfway", **flags, engine="strategy", do_train=True, do_eval=True)
     assert "model.ckpt-3" in capsys.readouterr().err
-    assert results == pytest.approx(read_json(stored / "halfway_finished.json"), abs=1e-5)
+    assert_holds(results, read_json(stored / "halfway_finished.json"))
 
 
 @pytest.mark.parametrize(

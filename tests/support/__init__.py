@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests" / "golden"
 HAS_ESTIMATOR = importlib.util.find_spec("tensorflow_estimator") is not None
@@ -18,6 +20,11 @@ _OUTPUTS = ("output_dir", "model_dir", "predict_dir")
 
 def read_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def about(scores, tolerance=1e-6):
+    """Equal to a call's results if those are nearly these. Some of them are lists."""
+    return {name: pytest.approx(value, abs=tolerance) for name, value in scores.items()}
 
 
 def golden_flags(family, case, folder, name="flags.json"):

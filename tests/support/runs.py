@@ -1,19 +1,20 @@
 """Short runs of the golden BERT, in this process or in others. As a program, it makes the calls in a JSON file."""
 
 import contextlib
+import io
 import json
 import os
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pytest
 
 import xltune
-from tests.support import GOLDEN, ROOT, read_json, read_variables
+from tests.support import GOLDEN, ROOT, about, read_json, read_variables
 
 BERT = GOLDEN / "bert"
 NO_DROPOUT = {"dropout": 0, "dropatt": 0, "head_dropout": 0}
@@ -57,7 +58,7 @@ def assert_same_results(ours, theirs, tolerance):
     """Of two calls: the same predictions, and nearly the same scores."""
     ours, theirs = dict(ours), dict(theirs)
     assert ours.pop("predictions", None) == theirs.pop("predictions", None)
-    assert ours == pytest.approx(theirs, abs=tolerance)
+    assert ours == about(theirs, tolerance)
 
 
 @contextlib.contextmanager
@@ -114,6 +115,16 @@ def two_workers(folder, calls, *, second=None, **environment):
             )
             for index, own in enumerate([calls, calls | (second or {})])
         ]
+
+
+def piped_through(folder, content, **flags):
+    """What `--predict_file=-` writes for this standard input."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as source, io.TextIOWrapper(io.BytesIO(), "utf-8") as sink:
+        source.write(content)
+        source.seek(0)
+        with mock.patch.multiple(sys, stdin=source, stdout=sink):
+            xltune.run(output_dir=folder, predict_file="-", **flags)
+        return sink.buffer.getvalue().decode()
 
 
 def outcomes(path):

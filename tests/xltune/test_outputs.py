@@ -83,7 +83,7 @@ def out(finished, tmp_path):
 @pytest.fixture
 def without_work(monkeypatch):
     """A call ends when all is checked and prepared."""
-    monkeypatch.setattr(pipeline, "_run", lambda *_: None)
+    monkeypatch.setattr(pipeline, "_stages", lambda *_: None)
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -237,9 +237,12 @@ def test_every_file_of_a_stored_run_is_known_without_its_lists(name, tmp_path):
 
 def test_a_copy_without_lists_keeps_its_model_and_vectors_apart_from_the_users_files(out):
     arrays = (ROOT / "tests/stored/format_2/auto/ngrams.npz").read_bytes()
-    for name in ("run.json", "vocab.txt", "bert_config.json", "model.ckpt-2.index"):
-        put(out / "model" / name, (out / name).read_bytes())
-    for name in ("model/linear.npz", f"vectors/{'0f' * 8}.npz", "export/ngrams.npz", "export/portable/familiarity.npz"):
+    for name in (
+        "model/familiarity.npz",
+        f"vectors/{'0f' * 8}.npz",
+        "export/ngrams.npz",
+        "export/portable/familiarity.npz",
+    ):
         put(out / name, arrays)
     put(out / "export/portable/predictor/kinds/regression.py", Path(regression.__file__).read_bytes())
     mine = [put(out / name, arrays) for name in ("mine.npz", "vectors/mine.npz", "export/mine.npz")]
@@ -250,7 +253,7 @@ def test_a_copy_without_lists_keeps_its_model_and_vectors_apart_from_the_users_f
 
 
 def test_a_new_output_is_guarded_without_being_declared(out, monkeypatch):
-    monkeypatch.setattr(pipeline, "_run", lambda *_: files.write_text(f"{out}/new", "ours"))
+    monkeypatch.setattr(pipeline, "_stages", lambda *_: files.write_text(f"{out}/new", "ours"))
     for _ in range(2):
         run(output_dir=out, do_export=True)
     refused(put(out / "new"), "has changed since", output_dir=out, do_export=True)
@@ -316,7 +319,7 @@ def test_any_call_clears_what_a_killed_one_left_but_not_what_a_running_one_write
     ("stage", "folder"), [("do_distill", "student"), ("do_dump", "result"), ("do_export", "export")]
 )
 def test_a_stages_own_folder_is_locked_while_it_runs(stage, folder, out, monkeypatch):
-    monkeypatch.setattr(pipeline, "_run", lambda *_: locked(str(out / folder)).__enter__())
+    monkeypatch.setattr(pipeline, "_stages", lambda *_: locked(str(out / folder)).__enter__())
     refused(out / folder, "in use by another run", output_dir=out, **{stage: True})
 
 

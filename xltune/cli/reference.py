@@ -20,7 +20,8 @@ _EXAMPLES = """xltune trains a text classifier on your table of labelled texts.
 """
 _COMMON = (
     *("train_file", "output_dir", "auto", "time_budget", "text_column", "label_column", "overwrite"),
-    *("do_inspect", "do_audit", "do_predict", "predict_file", "min_confidence", "do_distill", "do_export"),
+    *("do_inspect", "do_audit", "do_predict", "predict_file", "do_distill", "do_export"),
+    *("target_accuracy", "target_recall", "positive_label", "unknown_label"),
 )
 _THE_REST = "--helpfull lists all flags, those of the original XLNet and BERT scripts among them."
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Table: "path"}

@@ -9,6 +9,7 @@ _NEIGHBOURS = 3  # rows in a prototype, so that no one text's vector is stored
 _MOST_DIRECTIONS = 256
 _QUANTILES = 200
 _MANY_CLASSES = 20
+_LEAST_SPREAD = 1e-3  # of a sign. Less would let rounding, which differs between runtimes, decide.
 
 
 def fit_region(vectors: np.ndarray) -> Region:
@@ -34,6 +35,6 @@ def fit_familiarity(region: Region, of_region: np.ndarray, logits: np.ndarray, k
     """
     signs = all_signs(of_region, logits, known)
     shares = [1.0, 0.5, min(1.0, np.log(known.sum()) / np.log(_MANY_CLASSES))]
-    weights = shares / np.maximum(signs.std(0), 1e-6)
+    weights = shares / np.maximum(signs.std(0), _LEAST_SPREAD)
     count = min(_QUANTILES, len(signs))
     return Familiarity(region, known, weights, np.quantile(signs @ weights, (np.arange(count) + 0.5) / count))

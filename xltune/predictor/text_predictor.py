@@ -79,6 +79,10 @@ class TextPredictor(abc.ABC):
         outputs = self._outputs(iter(items), "logits", *(["embedding"] if decider.familiarity else []))
         return decider.answers(outputs["logits"], outputs.get("embedding"), np.array([*map(is_blank, items)], bool))
 
+    def outputs(self, texts: Texts) -> Batch:
+        """The `logits` and the `embedding`, from one pass."""
+        return self._outputs(self.items(texts), "logits", "embedding")
+
     def items(self, texts: Any) -> Iterator[Parts]:
         """The text, or the two texts, of each item."""
         if isinstance(texts, str | Mapping):

@@ -12,7 +12,9 @@ SCORE_FILES = (SCORES, _SCORE_LINES)
 
 
 def write_scores(folder: str, scores: Mapping[str, Any]) -> None:
+    """The text file is the original scripts', whose readers expect a number on each line."""
     ordered = dict(sorted(scores.items()))
     files.write_json(files.join(folder, SCORES), ordered)
-    lines = (f"{name} = {round(value, 8) if isinstance(value, float) else value}\n" for name, value in ordered.items())
+    numbers = {name: value for name, value in ordered.items() if not isinstance(value, list | str)}
+    lines = (f"{name} = {round(value, 8)}\n" for name, value in numbers.items())
     files.write_text(files.join(folder, _SCORE_LINES), "".join(lines))

@@ -25,16 +25,23 @@ def further_results(outcome: Outcome, held: HeldOut, decider: Decider, seed: int
             found[f"{name}_interval"] = np.clip(widened, lowest, None if max(ends) > 1 else 1).tolist()
     if "eval_f1" in scores:
         found["eval_f1_label"] = task.labels[outcome.positive]
+    return found | of_rule(held, decider)
+
+
+def of_rule(held: HeldOut, decider: Decider) -> dict[str, float]:
+    """What the model's rule does with these rows. Empty if it has none."""
     if not decider.rule.describe():
-        return found
-    needs_review = decider.judged(held.logits, held.guesses, held.familiarity)[1]["needs_review"]
-    found["eval_review_share"] = float(needs_review.mean())
+        return {}
+    kind, held = decider.kind, held.under(decider)
+    decisions, columns, _ = decider.judged(held.logits, held.guesses, held.familiarity)
+    needs_review = columns["needs_review"]
+    found = {"eval_review_share": float(needs_review.mean())}
     if decider.rule.review_label is not None:
-        label = task.labels.index(decider.rule.review_label)
-        if (is_wanted := outcome.kind.has_label(outcome.targets, label)).any():
-            found["eval_recall"] = float(outcome.kind.has_label(outcome.decisions, label)[is_wanted].mean())
+        label = decider.labels.index(decider.rule.review_label)
+        if (is_wanted := kind.has_label(held.targets, label)).any():
+            found["eval_recall"] = float(kind.has_label(decisions, label)[is_wanted].mean())
     elif not needs_review.all():
-        found["eval_answered_accuracy"] = float(outcome.kind.is_right(held.guesses, held.targets)[~needs_review].mean())
+        found["eval_answered_accuracy"] = float(kind.is_right(decisions, held.targets)[~needs_review].mean())
     return found
 
 

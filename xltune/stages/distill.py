@@ -27,6 +27,7 @@ from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, read_record, versions
 from xltune.runs.score_files import write_scores
+from xltune.scoring import sentences
 from xltune.scoring.goals import GOALS
 from xltune.settings.metric_names import checked_metric
 from xltune.settings.parsing import Settings, with_fallback
@@ -101,6 +102,10 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
     assert folder.record
     student, held = finished_student(folder, record.flags, teacher, train, dev, scorer, stores=is_finished)
     scored = score(student, Split(dev, dev.lengths), held, scorer, record.flags.get("positive_label"))
+    scored.results.update(
+        sentences.further_results(scored.outcome, scored.held, student.decider, settings.training.seed)
+    )
+    scored.sentences.append(sentences.handing_over(scored.results, student.decider))
     if workers.is_chief:
         for note in scored.notes:
             log.warning("Student: %s", note)

@@ -31,7 +31,7 @@ log = logging.getLogger("xltune")
 
 
 def check_evaluate(call: Call) -> None:
-    if call.settings.stages.do_eval and not (call.training and _scores_folds(call)):
+    if call.settings.stages.do_eval and not (call.training and _scores_folds(call)) and not call.plan.decides:
         _rows_to_score(call, call.trained)
 
 
@@ -74,7 +74,15 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
         _write_folds(call, trained, stored_held_out(run.path, trained).get("train", folded.tested.held))
     if not (settings.stages.do_eval and trained) or (summary.is_unfinished and _scores_folds(call)):
         return None
-    split, stored = _rows_to_score(call, trained)
+    try:
+        split, stored = _rows_to_score(call, trained)
+    except UserError as error:
+        if not call.plan.decides:
+            raise
+        log.info("The scores and the report are not made again. %s", error)  # a goal needs only the model's own rows
+        summary.results |= sentences.of_rule([*stored_held_out(run.path, trained).values()][-1], trained.decider)
+        summary.lines.append(sentences.handing_over(summary.results, trained.decider))
+        return None
     positive = settings.decision.positive_label or call.plan.run_flags.get("positive_label")
     scored = score(trained, split, stored, call.scorer, label_named(positive, trained.model.task))
     in_folds, metric = _scores_folds(call), trained.model.task.metric

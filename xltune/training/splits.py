@@ -101,13 +101,13 @@ class Splits:
         return np.concatenate([earlier, row_digests(self.for_training())]) if self._trains else earlier
 
     def _testable(self, name: str) -> Split:
-        """Without the rows that were trained on. A named task keeps them, since its published scores do."""
+        """Without the rows that were trained on. Named tasks and their records keep them, as published scores do."""
         if (name, "testable") in self._opened:
             return self._opened[name, "testable"]
         split, source = self._open(name, "eval"), self.texts.source_of(name)
         is_seen = np.isin(row_digests(split), self.trained_rows)
         seen = f"{is_seen.sum():,} of the {len(is_seen):,} rows of {split.store.name}"
-        if is_seen.any() and not (source.tables or source.records(name)):
+        if is_seen.any() and not source.tables:
             log.info("The training data has %s too. They are scored, as the task is defined.", seen)
         elif is_seen.all():
             raise UserError(

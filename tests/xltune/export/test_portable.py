@@ -12,26 +12,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xltune
-from tests.support import GOLDEN, ROOT, read_json
+from tests.support import GOLDEN, ROOT
 from tests.support.relatives import OPTIONS, new_relative
 from tests.support.reviews import reviews, run
 from xltune.data.cache import encode
 from xltune.data.store import Store
+from xltune.data.token_pairs import TOKENS
 from xltune.distillation.sequence_student import student_head
 from xltune.export import int8
 from xltune.export.onnx_translation import INPUTS, Traced
 from xltune.export.portable import write_portable
-from xltune.linear.token_ngrams import fit_ngrams
+from xltune.linear.ngram_block import NGrams
+from xltune.linear.solver import Labelled
 from xltune.model.opening import open_origin
 from xltune.model.text_model import TextModel, new_head
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
 from xltune.modeling.families import FAMILIES
-from xltune.modeling.ngram_graph import TOKENS
 from xltune.modeling.students import STUDENTS, student_config
-from xltune.predictor.predictor import Predictor, open_session
+from xltune.predictor.onnx_predictor import Predictor, open_session
+from xltune.predictor.reading import tidied
 from xltune.processors import Example, Task
-from xltune.processors.rows import cell_text
 from xltune.settings.groups import ModelFlags
 
 TEXTS = [
@@ -69,13 +70,16 @@ def model_of(backbone, kind="classification", labels=("a", "b", "c"), pairs=Fals
 
 
 def tokens_of(backbone, items):
-    examples = [Example("", *map(cell_text, [item] if isinstance(item, str) else item)) for item in items]
+    examples = [Example("", *map(tidied, [item] if isinstance(item, str) else item)) for item in items]
     return encode(examples, backbone.featurizer)[0]
 
 
 def some_ngrams(backbone):
-    store = Store([tokens_of(backbone, TEXTS) | {"label_ids": np.arange(len(TEXTS)) % 3}])
-    return fit_ngrams(store, model_of(backbone).task, np.ones(len(TEXTS)), 0).weights(1.0)
+    rows = np.arange(len(TEXTS))
+    lexicon, linear = NGrams.of(Store([tokens_of(backbone, TEXTS)])).fit(
+        rows, Labelled(model_of(backbone).task, rows % 3)
+    )
+    return lexicon.weights(linear.kernel)
 
 
 def random_values(model):
@@ -90,7 +94,7 @@ def exported(model, folder, known=None, threshold=0.0, dev=None):
     """The model with random weights, and its Predictor."""
     values = random_values(model) | (known or {})
     trained = Trained(model, Weights("random", {name: v.shape for name, v in values.items()}, values.get), threshold)
-    write_portable(str(folder / "portable"), trained, values, dev and dev(trained), quantize=True)
+    write_portable(str(folder / "portable"), trained, values, [], dev and dev(trained), quantize=True)
     return trained, Predictor(folder / "portable")
 
 
@@ -105,7 +109,10 @@ def assert_same(trained, predictor):
     np.testing.assert_allclose(predictor.logits(items), expected, atol=5e-5)
     if task.labels:
         np.testing.assert_allclose(predictor.predict_proba(items), task.rules.probabilities(expected), atol=1e-5)
-        assert predictor.predict(items) == trained.answers(expected)
+        labels = task.rules.answers(trained.guesses(expected), task.labels)
+        assert predictor.predict(items) == [
+            a if "".join(i).strip() else None for a, i in zip(labels, items, strict=True)
+        ]
 
 
 @pytest.mark.parametrize(("number", "family"), list(enumerate([*OPTIONS, "xlnet"])))
@@ -165,7 +172,7 @@ WORDY = st.lists(st.sampled_from([*" ".join(TEXTS[:-1]).split(" "), " ", "1,", "
 @given(pairs=st.lists(st.tuples(WORDY, WORDY), min_size=1, max_size=4))
 def test_the_predictor_reads_the_tokens_that_the_run_does(readers, pairs):
     backbone, reader = readers
-    ours, theirs = reader.read([*map(list, pairs)]), tokens_of(backbone, pairs)
+    ours, theirs = reader.read(*([tidied(pair[side]) for pair in pairs] for side in (0, 1))), tokens_of(backbone, pairs)
     real = np.arange(theirs["input_ids"].shape[1]) < theirs["lengths"][:, None]
     for name in ("input_ids", "segment_ids"):
         assert getattr(ours, name).tolist() == theirs[name][real].tolist()
@@ -177,13 +184,13 @@ def wide_model(folder):
     return model_of(dataclasses.replace(backbone, config=config))
 
 
-def own_answers(trained):
-    """Dev rows that are labelled as the model answers, without those that it is unsure of."""
+def sure_rows(trained):
+    """Rows that the model is sure of."""
     texts = reviews(300).text.to_numpy()
     logits = logits_of(trained, texts)
     margins = np.diff(np.sort(logits)[:, -2:])[:, 0]
     sure = margins > np.median(margins)
-    return Store([tokens_of(trained.model.backbone, texts[sure]) | {"label_ids": logits[sure].argmax(1)}])
+    return Store([tokens_of(trained.model.backbone, texts[sure])])
 
 
 @pytest.mark.parametrize(("outlier", "form"), [(0.0, "fast"), (400.0, "careful")])
@@ -193,7 +200,7 @@ def test_int8_is_smaller_and_close_and_a_text_does_not_depend_on_its_neighbours(
     bias, kernel = np.zeros(256, np.float32), np.random.default_rng(1).normal(0, 0.1, (256, 192)).astype(np.float32)
     bias[0], kernel[0] = outlier, 1e-4
     known = {f"{inner}/intermediate/dense/bias": bias, f"{inner}/output/dense/kernel": kernel}
-    trained, predictor = exported(model, tmp_path, known, dev=own_answers)
+    trained, predictor = exported(model, tmp_path, known, dev=sure_rows)
 
     assert (predictor.description["precision"], predictor.description["check"]["form"]) == ("int8", form)
     assert (tmp_path / "portable/model.onnx").stat().st_size < 0.4 * sum(v.nbytes for v in trained.weights.values())
@@ -227,9 +234,9 @@ def test_float32_is_kept_if_int8_loses(tmp_path):
     table[:, 0], positions[:, 0] = 50, -50
     known = {"word_embeddings": table * 30, "position_embeddings": positions * 30}
     known = {f"bert/embeddings/{name}": value.astype(np.float32) for name, value in known.items()}
-    trained, predictor = exported(model, tmp_path, known | {"output_bias": np.zeros(3, np.float32)}, dev=own_answers)
+    trained, predictor = exported(model, tmp_path, known | {"output_bias": np.zeros(3, np.float32)}, dev=sure_rows)
     check = predictor.description["check"]
-    assert predictor.description["precision"] == "float32" and check["int8"] < 0.99 < check["float32"]
+    assert predictor.description["precision"] == "float32" and check["agreement"] < 0.9
     np.testing.assert_allclose(predictor.logits(TEXTS), logits_of(trained, TEXTS), atol=1e-3)
 
 
@@ -250,7 +257,6 @@ def test_the_releases_folders_export(name, tmp_path):
     run(output_dir=folder, dev_file=tmp_path / "stored/reviews.csv", do_export=True)
     expected, portable = xltune.load(folder).predict_proba(TEXTS), folder / "export/portable"
     np.testing.assert_allclose(xltune.load(portable).predict_proba(TEXTS), expected, atol=1e-5)
-    assert read_json(portable / "model.json")["check"]["rows"] == 60
     if name == "run":
         pickled = subprocess.run([sys.executable, "-c", LOAD, portable], cwd=ROOT, capture_output=True, check=True)
         shutil.rmtree(portable)

@@ -8,16 +8,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 
 from tests.support.reviews import reviews
 from xltune.data.store import Store
-from xltune.linear.probe import fit_probe, probe_loss
-from xltune.linear.solver import fit_linear
-from xltune.linear.tfidf import tfidf_logits
-from xltune.linear.token_ngrams import fit_ngrams
-from xltune.modeling.ngram_graph import KERNEL, SCALES, TOKENS, ngram_logits
+from xltune.data.token_pairs import KERNEL, SCALES, TOKENS
+from xltune.linear.blocks import Features, Vectors, tfidf
+from xltune.linear.ngram_block import NGrams
+from xltune.linear.out_of_fold import out_of_fold, with_dev
+from xltune.linear.solver import Labelled, fit_linear
+from xltune.modeling.ngram_graph import ngram_logits
 from xltune.processors import Example, Task
 from xltune.processors.sampling import sample_by_size
 
@@ -41,15 +44,46 @@ def test_probabilities_are_scikit_learns(features, kind, labels):
     else:
         targets = rng.integers(labels, size=80)
         theirs.fit(features, targets, weights)
-    ours = task.rules.probabilities(fit_linear(features, targets, task, 3, weights).logits(features))
+    ours = task.rules.probabilities(fit_linear(features, Labelled(task, targets, weights), 1.5 if labels == 2 else 3).logits(features))
     np.testing.assert_allclose(ours, theirs.predict_proba(features), atol=3e-3)
 
 
 @pytest.mark.parametrize("features", [DENSE, WIDE], ids=["dense", "wide and sparse"])
 def test_scores_of_any_size_are_ridges(features):
     scores = np.random.default_rng(2).normal(5e6, 1e6, 80)
-    ours = fit_linear(features, scores, task_of("regression"), 2).logits(features)[:, 0]
-    np.testing.assert_allclose(ours, Ridge(0.5, tol=1e-9).fit(features, scores).predict(features), rtol=2e-3)
+    ours = fit_linear(features, Labelled(task_of("regression"), scores), 2).logits(features)[:, 0]
+    np.testing.assert_allclose(ours, Ridge(0.25, tol=1e-9).fit(features, scores).predict(features), rtol=2e-3)
+
+
+def fit_probe(vectors, targets, task):
+    return Vectors(vectors).fit(np.arange(len(vectors)), Labelled(task, targets))
+
+
+def tfidf_logits(train, dev, task):
+    labelled = Labelled(task, task.rules.targets([one.label for one in train], task.labels))
+    return out_of_fold(tfidf(train, dev, task), labelled, with_dev(len(train), len(dev)))
+
+
+def test_outputs_out_of_fold_are_scikit_learns():
+    task, targets, folds = task_of("classification", 3), DENSE[:, :3].argmax(1), np.arange(80) % 4
+    theirs = LogisticRegression(C=20, tol=1e-9, max_iter=1000)
+    expected = cross_val_predict(theirs, WIDE, targets, cv=PredefinedSplit(folds), method="predict_proba")
+    ours = out_of_fold(Features(WIDE), Labelled(task, targets), folds)
+    np.testing.assert_allclose(task.rules.probabilities(ours), expected, atol=5e-3)
+
+
+def test_tfidf_with_2000_classes_is_as_good_as_a_nearest_neighbour():
+    rng, task = np.random.default_rng(0), task_of("classification", 2000)
+    words = rng.integers(30_000, size=(2000, 6))
+
+    def rows(labels):
+        return [Example("", " ".join(f"w{n}" for n in rng.choice(words[k], 3)), label=str(k)) for k in labels]
+
+    train, dev = rows([*range(2000)] * 3), rows(range(200))
+    nearest = make_pipeline(TfidfVectorizer(), KNeighborsClassifier(1))
+    nearest.fit([one.text_a for one in train], [int(one.label) for one in train])
+    theirs = nearest.score([one.text_a for one in dev], range(200))
+    assert np.mean(tfidf_logits(train, dev, task).argmax(1) == np.arange(200)) >= theirs - 0.05 > 0.5
 
 
 def test_a_probe_does_not_depend_on_where_the_vectors_lie_or_how_far_apart():
@@ -57,7 +91,6 @@ def test_a_probe_does_not_depend_on_where_the_vectors_lie_or_how_far_apart():
     moved = DENSE * 0.01 + 5
     expected = fit_probe(DENSE, targets, task).logits(DENSE)
     np.testing.assert_allclose(fit_probe(moved, targets, task).logits(moved), expected, atol=2e-2)
-    assert probe_loss(DENSE, targets, task) < 0.6 < 1 < probe_loss(DENSE[:, 3:], targets, task)
 
 
 def test_a_probe_for_thousands_of_classes_knows_each_of_them():
@@ -79,7 +112,7 @@ def test_tfidf_is_the_usual_pipeline():
     examples = [[Example("", row.text, label=row.label) for row in frame.itertuples()] for frame in (train, dev)]
     ours = task.rules.probabilities(tfidf_logits(*examples, task))
     np.testing.assert_allclose(ours, theirs.predict_proba(dev.text), atol=5e-3)
-    assert tfidf_logits([Example("", "", label="bad")], examples[1], task) is None
+    assert tfidf([Example("", "", label="bad")], examples[1], task) is None
 
 
 def batch_of(rows):
@@ -94,8 +127,8 @@ ROWS = st.lists(st.lists(st.sampled_from([0, 1, 2, 3, 250_001]), min_size=1, max
 def test_the_ngram_graph_the_fitted_model_and_plain_sets_agree(known, unknown):
     targets = np.arange(len(known), dtype=np.int32) % 3
     store = Store([batch_of(known) | {"label_ids": targets}])
-    model = fit_ngrams(store, task_of("classification", 3), np.ones(len(known)), seed=0)
-    weights = model.weights(2.0)
+    lexicon, linear = NGrams.of(store).fit(np.arange(len(known)), Labelled(task_of("classification", 3), targets))
+    weights = lexicon.weights(linear.kernel)
     table = {tuple(t for t in pair if t >= 0): row for row, pair in enumerate(weights[TOKENS].astype(int).tolist())}
     assert set(table) == {tuple(row[i : i + n]) for row in known for n in (1, 2) for i in range(len(row) - n + 1)}
     expected = []
@@ -107,7 +140,9 @@ def test_the_ngram_graph_the_fitted_model_and_plain_sets_agree(known, unknown):
         expected.append(scales @ weights[KERNEL][present] / max(np.linalg.norm(scales), 1e-6))
     tensors = [{name: tf.constant(value) for name, value in part.items()} for part in (weights, batch_of(unknown))]
     np.testing.assert_allclose(ngram_logits(*tensors), expected, atol=1e-4)
-    np.testing.assert_allclose(2 * (model.logits(Store([batch_of(unknown)])) - model.linear.bias), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        lexicon.features(NGrams.of(Store([batch_of(unknown)])).texts) @ linear.kernel, expected, atol=1e-4
+    )
 
 
 def test_a_sample_is_bounded_in_file_order_and_from_all_of_the_file():

@@ -93,10 +93,11 @@ def test_the_sample_spans_a_sorted_file():
 
 def test_inspection_training_and_the_report_all_warn(tmp_path, capsys):
     table = saved(pd.DataFrame({"text": ["😍", "😡😡"] * 10, "label": ["pleased", "angry"] * 10}), tmp_path / "a.csv")
-    results = train(tmp_path, train_file=table, dev_file=table, train_steps=1, do_inspect=True, do_eval=True)
+    dev = pd.DataFrame({"text": ["😀", "😠😠"] * 10, "label": ["pleased", "angry"] * 10})
+    results = train(tmp_path, train_file=table, dev_file=dev, train_steps=1, do_inspect=True, do_eval=True)
     warning = "cannot read the {} text: 100% of its tokens are [UNK]. Use a multilingual model, such as " + MULTILINGUAL
     assert warning.format("train") in " ".join(results["inspection"]["warnings"])
     assert warning.format("train") in capsys.readouterr().err
-    assert warning.format("dev") in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert warning.format("scored") in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     readable = saved(reviews(30), tmp_path / "b.csv")
     assert run(**new_bert(tmp_path), train_file=readable, do_inspect=True)["inspection"]["warnings"] == []

@@ -15,6 +15,7 @@ from xltune.data.masking import Masker
 from xltune.export.huggingface import export_classifier, export_encoder
 from xltune.model.opening import open_origin
 from xltune.model.text_model import TextModel, new_head
+from xltune.model.trained import Trained
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.ops.mode import Mode
 from xltune.processors import Task
@@ -53,7 +54,8 @@ def rows_of(backbone, texts, seconds=None):
 def classifier_export(folder, backbone):
     task = Task.of_kind("custom", "classification", ("a", "b"), pairs=False)
     model = TextModel(backbone, task, new_head(backbone, task))
-    export_classifier(str(folder), model, starting_weights(model.network.specs, None, 0), 0.0)
+    weights = starting_weights(model.network.specs, None, 0)
+    export_classifier(str(folder), Trained(model, weights), weights)
     return folder
 
 

@@ -1,8 +1,11 @@
 import json
+import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +15,7 @@ from tests.support import ROOT, read_json
 from tests.support.browser import needs_browser, shown, words
 from tests.support.reviews import reviews, run, write_examples
 from tests.support.serving import PORTABLE_PYTHON, ask, serving
+from xltune.predictor import onnx_predictor
 
 pytestmark = pytest.mark.slow
 MARKUP = '"><img src=x onerror=alert(1)><b>'
@@ -30,7 +34,7 @@ def folder(tmp_path_factory):
     (portable / "model.json").write_text(
         json.dumps(read_json(portable / "model.json") | {"labels": ["so-so", MARKUP, "bad"]})
     )
-    (portable / "page.html").write_text((portable / "page.html").read_text().replace("</body>", f"{TYPING}</body>"))
+    (page := portable / "predictor/page.html").write_text(page.read_text().replace("</body>", f"{TYPING}</body>"))
     return portable
 
 
@@ -75,7 +79,7 @@ def test_a_large_body_is_refused_before_it_is_sent(address):
 @needs_browser
 def test_the_page_classifies_a_text_and_markup_stays_text(address, tmp_path):
     elements = re.sub(r"<script>.*?</script>", "", shown(address, tmp_path), flags=re.DOTALL)
-    assert f"lovely {MARKUP} {MARKUP} {MARKUP}" in words(elements)  # the text, the answer and the likeliest label
+    assert words(elements).count(MARKUP) == 3  # the text, the answer and the likeliest label
     assert not re.search("<img|<b>", elements)
 
 
@@ -92,3 +96,51 @@ def test_beam_scores_every_text_of_every_file(folder, tmp_path, ending):
     rows = [json.loads(line) for path in (tmp_path / "scored").iterdir() for line in path.read_text().splitlines()]
     expected = zip(TEXTS, xltune.load(folder).predict(TEXTS), strict=True)
     assert sorted((row["text"], row["prediction"]) for row in rows) == sorted(expected)
+
+
+def test_a_stalled_upload_does_not_keep_the_server_from_ending(folder):
+    command = [PORTABLE_PYTHON or sys.executable, "serve.py", "--port=0"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as connection:
+                connection.sendall(b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 99\r\n\r\n{")
+                assert ask(f"{address}/health")[0] == 200
+                server.terminate()
+                assert server.wait(60) in (0, -signal.SIGTERM)
+        finally:
+            server.kill()
+
+
+@pytest.mark.skipif(not PORTABLE_PYTHON, reason="needs XLTUNE_PORTABLE_PYTHON, as `make portable` prints it")
+def test_beam_on_a_cluster_asks_for_a_shared_copy_of_the_model(folder, tmp_path):
+    flags = [f"--input={tmp_path}/a.txt", f"--output={tmp_path}/out", "--runner=NoSuchRunner"]
+    done = subprocess.run([PORTABLE_PYTHON, folder / "score_with_beam.py", *flags], capture_output=True, check=False)
+    assert done.returncode and b"give --model" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json"])
+def test_a_folder_with_a_file_of_another_export_is_refused(folder, tmp_path, name):
+    mixed = shutil.copytree(folder, tmp_path / "mixed")
+    (mixed / name).write_bytes((ROOT / "tests/stored/format_2/students/portable-ngram" / name).read_bytes() + b" ")
+    with pytest.raises(xltune.UserError, match=f"{name} is not the file that model.json describes"):
+        xltune.load(mixed)
+
+
+@pytest.mark.parametrize(
+    ("limits", "threads"),
+    [
+        ({}, 6),
+        ({"cpu.max": "max 100000\n"}, 6),
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+    ],
+)
+def test_onnx_runtime_gets_the_cores_that_the_process_may_use(folder, tmp_path, monkeypatch, limits, threads):
+    (tmp_path / "cpu").mkdir()
+    for name, content in limits.items():
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr(onnx_predictor, "_CPU_LIMITS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    assert onnx_predictor.open_session(folder / "model.onnx").get_session_options().intra_op_num_threads == threads

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from xltune.report.classes import class_scores, confusion, outcomes
+from xltune.report.classes import class_scores, confusion
 from xltune.report.heatmap import heatmap
+from xltune.scoring.outcome import hits_of
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_class_scores_leave_out_what_is_undefined(predictions, targets, expected
 def test_confusion_matches_scikit_learn_in_its_own_order(outputs, n, shown):
     logits, targets = outputs("classification", 2000, n)
     full = confusion_matrix(targets, logits.argmax(axis=1))
-    matrix = confusion(outcomes(logits.argmax(axis=1), targets, n), regroup=True)
+    matrix = confusion(hits_of(logits.argmax(axis=1), targets, n), regroup=True)
     assert len(set(matrix.classes)) == shown
     np.testing.assert_array_equal(matrix.counts, full[np.ix_(matrix.classes, matrix.classes)])
     np.fill_diagonal(full, 0)
@@ -35,12 +36,12 @@ def test_confusion_matches_scikit_learn_in_its_own_order(outputs, n, shown):
 
 
 def test_confused_classes_become_neighbours():
-    order = confusion(outcomes(np.array([3, 4, 5]), np.array([0, 1, 2]), 6), regroup=True).classes
+    order = confusion(hits_of(np.array([3, 4, 5]), np.array([0, 1, 2]), 6), regroup=True).classes
     assert [abs(order.index(i) - order.index(i + 3)) for i in range(3)] == [1, 1, 1]
 
 
 def test_multilabel_confusion_pairs_a_missed_label_with_a_spurious_one():
-    found = outcomes(np.array([[1, 0, 1], [0, 0, 0]]), np.array([[1, 1, 0], [0, 1, 0]]), 3)
+    found = hits_of(np.array([[1, 0, 1], [0, 0, 0]]), np.array([[1, 1, 0], [0, 1, 0]]), 3)
     matrix = confusion(found, regroup=False)
     assert matrix.counts.tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
     drawn = heatmap(matrix, "abc")

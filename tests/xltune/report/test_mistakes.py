@@ -2,7 +2,7 @@ from xltune.report.mistakes import worst_mistakes
 
 
 def ranked(report):
-    return worst_mistakes(report, report.rules.decide(report.logits, report.threshold))[0]
+    return worst_mistakes(report)[0]
 
 
 def test_mistakes_are_ranked_beyond_saturation_and_texts_are_read_once_in_order(report):
@@ -32,4 +32,4 @@ def test_multilabel_mistakes_rank_by_their_worst_wrong_label(report):
 
 def test_regression_mistakes_rank_by_absolute_error(report):
     found = ranked(report("regression", [[2], [0], [1]], [1.0, 3.0, 1.0]))
-    assert [(m.id, m.detail) for m in found] == [("row1", "off by 3.000"), ("row0", "off by 1.000")]
+    assert [(m.id, m.detail) for m in found] == [("row1", "off by 3"), ("row0", "off by 1")]

@@ -70,9 +70,9 @@ def plan_of(words, stored):
         (NEW, SELECTS_BEST, {"selection.how": None}),  # so a checkpoint that was chosen later still holds
         (f"{NEW} select_checkpoint=last", SELECTS_BEST, {"settings.control.selects_best": False}),
         # What becomes the folder's model
-        ("do_eval predict_threshold=1", TRAINED, {"keeps_choice": True}),
-        ("do_predict predict_threshold=1", TRAINED, {"keeps_choice": False}),
-        ("do_eval predict_ckpt=out/model.ckpt-1", TRAINED, {"keeps_choice": False}),
+        ("target_accuracy=0.9", TRAINED, {"decides": True}),
+        ("do_train target_accuracy=0.9", TRAINED, {"decides": False}),
+        ("do_eval min_confidence=0.9", TRAINED, {"decides": False}),
         # The data
         (NEW, EMPTY, {"data.own.valid_fraction": 0.1, "data.stored": None}),
         (f"{NEW} dev_file=/d.csv", EMPTY, {"data.own.valid_fraction": 0.0}),

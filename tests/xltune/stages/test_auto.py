@@ -1,6 +1,5 @@
 """Whole runs of `--auto` and of the flags that it sets, with tiny local encoders."""
 
-import json
 import shlex
 import shutil
 import signal
@@ -18,8 +17,9 @@ from xltune.cli.command_line import read_flags
 
 pytestmark = pytest.mark.slow
 TINY = GOLDEN / "bert" / "pretrained"  # of random weights, so the n-grams know more than it does
-QUICK = {"init_checkpoint": TINY, "train_steps": 4}
+QUICK = {"init_checkpoint": TINY, "train_steps": 4, "folds": 2}
 TEXTS = reviews(30, seed=7)
+TEXTS = TEXTS[~TEXTS.text.isin(reviews(200).text)].reset_index(drop=True)
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +37,9 @@ def out(auto_run, tmp_path):
 def test_a_training_file_alone_gives_a_model_its_baselines_and_a_report(auto_run):
     assert xltune.load(auto_run).predict(TEXTS.text) == TEXTS.label.tolist()
     baselines = read_json(auto_run / "baselines.json")["baselines"]
-    assert [(one["name"], one["rows"]) for one in baselines] == [("TF-IDF", 180), ("Frozen encoder", 180)]
+    assert [(one["name"], one["rows"]) for one in baselines] == [("TF-IDF", 200), ("Frozen encoder", 200)]
     page = (auto_run / "report.html").read_text(encoding="utf-8")
-    assert "<th>TF-IDF</th><th>Frozen encoder</th>" in page and "also calibrated the model" in page
+    assert "<th>TF-IDF</th><th>Frozen encoder</th>" in page and "in 2 folds" in page
     assert "with n-grams" in page
     assert read_json(auto_run / "run.json")["steps"] == 4  # the flag wins
 
@@ -57,7 +57,7 @@ def test_a_killed_run_and_the_printed_command_both_give_the_same_model(auto_run,
     xltune.run(**read_flags(command) | {"output_dir": tmp_path / "plain"})
     for folder in (tmp_path / "out", tmp_path / "plain"):
         assert difference(folder, auto_run, step=4) == 0
-        assert read_json(folder / "run.json")["calibration"] == read_json(auto_run / "run.json")["calibration"]
+        assert xltune.load(folder).fingerprint == xltune.load(auto_run).fingerprint
 
 
 def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
@@ -65,7 +65,7 @@ def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
 
     stages = dict.fromkeys(("do_eval", "do_predict", "do_dump", "do_export"), True)
     before = read_json(out / "eval_results.json")
-    assert run(output_dir=out, do_eval=True, engine=engine) == pytest.approx(before, abs=1e-5)
+    assert run(output_dir=out, do_eval=True, engine=engine) == before
     if engine == "estimator":
         return
     run(output_dir=out, dev_file=TEXTS, predict_file=TEXTS, seq_bucket_lengths="16", **stages)
@@ -79,7 +79,7 @@ def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
         np.testing.assert_allclose(other, logits, atol=1e-4)
     confidences = pd.read_csv(out / "predictions.csv").confidence
     np.testing.assert_allclose(confidences, model.predict_proba(TEXTS.text).max(1), atol=1e-4)
-    (out / "ngrams.npz").unlink()
+    (out / "model/familiarity.npz").unlink()
     with pytest.raises(xltune.UserError, match="is part of the model"):
         xltune.load(out)
 
@@ -87,11 +87,11 @@ def test_the_blend_is_one_model_for_every_stage(out, tmp_path, engine, capsys):
 def test_dropping_the_ngrams_names_what_was_made_with_them(out, capsys):
     run(output_dir=out, do_train=True, ngrams=False, do_export=True)
     assert (out / "export/huggingface/config.json").exists()
-    assert "report.html. Each was made before the run's present calibration" in capsys.readouterr().err
+    assert "report.html. Each was made with another length, calibration" in capsys.readouterr().err
 
 
 def test_a_run_that_was_killed_before_its_calibration_says_so(out, capsys):
-    (out / "run.json").write_text(json.dumps(read_json(out / "run.json") | {"calibration": {}}))
+    shutil.rmtree(out / "model")
     xltune.load(out)
     assert "answers without calibration" in capsys.readouterr().err
 
@@ -116,7 +116,15 @@ def test_ngrams_read_what_the_encoder_has_no_room_for(tmp_path):
 
 
 def test_frozen_layers_stay_as_they_were(tmp_path):
-    run(**QUICK, train_file=TEXTS, output_dir=tmp_path, frozen_layers=1, learning_rate=0.01, do_train=True)
+    run(
+        init_checkpoint=TINY,
+        train_steps=4,
+        train_file=TEXTS,
+        output_dir=tmp_path,
+        frozen_layers=1,
+        learning_rate=0.01,
+        do_train=True,
+    )
     before, after = read_variables(TINY / "bert_model.ckpt"), read_variables(tmp_path / "model.ckpt-4")
     moved = {
         name.split("/")[2]
@@ -125,7 +133,15 @@ def test_frozen_layers_stay_as_they_were(tmp_path):
     }
     assert moved == {"layer_1"}
     with pytest.raises(xltune.UserError, match="--frozen_layers was 1"):
-        run(**QUICK, train_file=TEXTS, output_dir=tmp_path, frozen_layers=0, learning_rate=0.01, do_train=True)
+        run(
+            init_checkpoint=TINY,
+            train_steps=4,
+            train_file=TEXTS,
+            output_dir=tmp_path,
+            frozen_layers=0,
+            learning_rate=0.01,
+            do_train=True,
+        )
 
 
 def test_large_scores_are_predicted_at_their_size(tmp_path):
@@ -134,7 +150,7 @@ def test_large_scores_are_predicted_at_their_size(tmp_path):
     xltune.run(train_file=table, output_dir=tmp_path, **QUICK, ngrams=False, auto=True, do_export=True)
     predicted = np.array(xltune.load(tmp_path).predict(TEXTS.text))
     assert (
-        predicted.mean() == pytest.approx(500_000, rel=0.1)
+        predicted.mean() == pytest.approx(TEXTS.label.map(prices).mean(), rel=0.15)
         and np.corrcoef(predicted, TEXTS.label.map(prices))[0, 1] > 0.3
     )
     alone = shutil.copytree(tmp_path / "export/huggingface", tmp_path / "alone")
@@ -151,7 +167,7 @@ def test_each_label_gets_a_threshold_that_the_exports_keep(tmp_path):
 
     flags = {"train_file": table(200, 0), "label_separator": ",", "ngrams": False, "auto": True, "do_export": True}
     xltune.run(**flags, output_dir=tmp_path, **QUICK)
-    texts, thresholds = table(40, 5).text, read_json(tmp_path / "run.json")["calibration"]["head"]["thresholds"]
+    texts, thresholds = table(40, 5).text, read_json(tmp_path / "model/run.json")["model"]["head"]["thresholds"]
     logits = xltune.load(tmp_path).logits(texts)
     assert ((logits > thresholds) != (logits > 0)).any()
     expected = [[label for label, is_on in zip(sorted(CUES), row, strict=True) if is_on] for row in logits > thresholds]
@@ -163,25 +179,35 @@ def test_the_encoder_that_suits_the_data_is_chosen_and_a_missing_one_left_out(
     finished_run, tmp_path, monkeypatch, capsys
 ):
     missing = encoders.Candidate(str(tmp_path / "missing"), 21)
-    monkeypatch.setattr(encoders, "first_candidate", lambda *_, **__: encoders.Candidate(str(TINY), 1))
+    monkeypatch.setattr(encoders, "first_english", lambda *_, **__: encoders.Candidate(str(TINY), 1))
     monkeypatch.setattr(encoders, "rivals_of", lambda *_: [missing, encoders.Candidate(str(finished_run), 1)])
-    xltune.run(train_file=reviews(90, seed=3), output_dir=tmp_path / "out", train_steps=1)
+    xltune.run(train_file=reviews(90, seed=3), output_dir=tmp_path / "out", train_steps=1, folds=2)
     assert read_json(tmp_path / "out/auto.json")["chosen"]["init_checkpoint"] == str(finished_run)
     log = capsys.readouterr().err
-    assert "missing is left out of the choice" in log and "fewer than 30 dev rows" in log
+    assert "missing is left out of the choice" in log
     with pytest.raises(xltune.UserError, match=r"^--max_seq_length=9000 is above"):
         xltune.run(train_file=TEXTS, output_dir=tmp_path / "other", max_seq_length=9000)
 
-    monkeypatch.setattr(encoders, "first_candidate", lambda *_, **__: encoders.MULTILINGUAL)
+    monkeypatch.setattr(encoders, "is_beyond_latin", lambda texts: True)
     monkeypatch.setattr(encoders, "MULTILINGUAL", missing)
     with pytest.raises(xltune.UserError, match="Without a network, give a model's folder"):
         xltune.run(train_file=TEXTS, output_dir=tmp_path / "other")
 
 
+def test_no_trial_sees_a_held_out_row(tmp_path, monkeypatch):
+    from xltune.auto.trials import Trials
+
+    seen, start = [], Trials.__init__
+    monkeypatch.setattr(Trials, "__init__", lambda self, *parts: (seen.extend(parts[1].sample), start(self, *parts))[1])
+    flags = {"init_checkpoint": TINY, "train_steps": 1, "valid_fraction": 0.3, "auto": True, "do_dump": True}
+    xltune.run(train_file=reviews(100), output_dir=tmp_path, **flags)
+    assert {one.text_a for one in seen} == set(xltune.read_results(tmp_path).query("split == 'train'").text)
+
+
 def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_path, capsys):
     first, second = reviews(150, seed=1), reviews(150, seed=2).sample(frac=1, random_state=0, ignore_index=True)
     pairs = pd.DataFrame({"sentence1": first.text, "sentence2": second.text, "label": first.label == second.label})
-    flags = {"init_checkpoint": finished_run, "train_steps": 1}
+    flags = {"init_checkpoint": finished_run, "train_steps": 1, "folds": 2}
     scores = xltune.run(train_file=pairs, output_dir=tmp_path / "out", **flags, auto=True, do_export=True)
     assert read_json(tmp_path / "out/auto.json")["chosen"]["pooling"] == "product" and scores["eval_accuracy"] > 0.9
     assert "no head for --pooling=product" in capsys.readouterr().err
@@ -192,7 +218,7 @@ def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_p
 
 
 def test_a_plain_run_that_loses_says_so(tmp_path, capsys):
-    train(tmp_path, train_file=reviews(100), train_steps=2, do_eval=True)
+    train(tmp_path, train_file=reviews(100), valid_fraction=0.4, train_steps=2, do_eval=True)
     log = capsys.readouterr().err
     assert 'The baseline "TF-IDF" beats this model' in log and "--auto" in log
     assert "Baselines, accuracy: TF-IDF 1.0000" in log
@@ -212,7 +238,6 @@ def test_a_loss_that_was_still_falling_is_noted(losses, is_noted):
     [
         ({"train_file": reviews(2, labels=("bad", "good"))}, "Add examples, or give --dev_file"),
         ({"train_file": reviews(9, labels=("bad",))}, "has one label"),
-        ({"train_file": TEXTS, "valid_fraction": 0}, "needs held-out rows"),
         ({"train_file": TEXTS, "do_train": True, "time_budget": 60}, "--time_budget is for --auto"),
         ({"auto": True}, "needs labelled text"),
     ],

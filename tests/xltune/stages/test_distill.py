@@ -41,6 +41,12 @@ def test_the_result_folder_alone_makes_a_student_that_predicts_and_exports(out, 
     np.testing.assert_allclose(xltune.load(student / "export").predict_proba(new.text), table.iloc[:, 2:], atol=1e-5)
 
 
+def test_a_student_does_not_learn_the_dev_texts_from_an_unlabelled_file(out, finished_run, capsys):
+    pool = pd.read_csv(finished_run.parent / "reviews.csv")[["text"]]
+    run(output_dir=out, unlabeled_file=pool, do_label=True, **STUDENT, distill_steps=1)
+    assert "on 540 examples" in capsys.readouterr().err  # the 270 training rows, and those among the 300 labelled
+
+
 def test_a_student_starts_from_the_teachers_table_and_is_not_mixed_up_with_another(out, capsys):
     run(
         output_dir=out,

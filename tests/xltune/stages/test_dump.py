@@ -57,22 +57,24 @@ def test_a_dump_is_reused_until_the_checkpoint_the_data_or_a_file_changes(out, c
         run(output_dir=out, do_dump=True, **flags)
         return "is up to date" not in capsys.readouterr().err
 
+    new = reviews(4).assign(text=lambda rows: rows.text + " today")
     assert not dumps_again()
     (result / "embed_table.npy").write_bytes(b"cut")
     with pytest.raises(xltune.UserError, match=r"embed_table\.npy is missing, or has changed"):
         xltune.read_results(out)
     assert dumps_again()
-    assert dumps_again(dev_file=reviews(4))
+    assert dumps_again(dev_file=new)
     assert len(read_records(result / "valid_res.tfrecord")) == 4
-    assert dumps_again(dev_file=reviews(4), predict_ckpt=out / "model.ckpt-60")
+    assert dumps_again(dev_file=new, predict_ckpt=out / "model.ckpt-60")
     assert read_json(result / "manifest.json")["global_step"] == 60
     np.testing.assert_array_equal(np.load(result / "embed_table.npy"), read_variables(out / "model.ckpt-60")[TABLE])
 
 
 def test_a_dump_that_training_has_left_behind_says_so_and_is_not_distilled(out, capsys):
     run(output_dir=out, do_train=True, train_steps=125)
+    assert "is of step 120, and the run's model is of step 125" in capsys.readouterr().err
     xltune.read_results(out)
-    assert capsys.readouterr().err.count("is of step 120, and the run has trained since") == 2
+    assert "is of step 120, and the run has trained since" in capsys.readouterr().err
     run(output_dir=out, do_distill=True, student="cnn", distill_steps=1)
     assert read_json(out / "result" / "manifest.json")["global_step"] == 125
 

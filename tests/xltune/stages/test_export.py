@@ -121,7 +121,7 @@ def test_a_loaded_model_answers_texts_and_outlives_its_folder(out):
     assert [model.labels[column] for column in probabilities.argmax(1)] == list(new.label)
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
     assert (model.embed(["", "soup"]).shape, model.predict([]), model.predict_proba([]).shape) == ((2, 32), [], (0, 3))
-    for wrong, message in (("soup", "Pass a list"), (new, "Pass a list"), (["a", None], "Item 1 is None")):
+    for wrong, message in (("soup", "Pass a list"), (new[["label"]], "has no 'text'"), (["a", None], "Item 1 is None")):
         with pytest.raises(xltune.UserError, match=message):
             model.predict(wrong)
     with pytest.raises(xltune.UserError, match=f"{out} does not exist"):

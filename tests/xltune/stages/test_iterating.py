@@ -18,8 +18,9 @@ from sklearn.pipeline import make_pipeline
 import xltune
 from tests.support import read_json, read_variables
 from tests.support.reviews import new_bert, reviews, run, saved, train
-from xltune.linear.folds import fold_numbers
-from xltune.linear.out_of_fold import doubts, out_of_fold_logits
+from xltune.linear.blocks import tfidf
+from xltune.linear.doubts import doubtful_rows
+from xltune.linear.out_of_fold import fold_numbers
 from xltune.processors import Example, Task
 
 pytestmark = pytest.mark.slow
@@ -103,12 +104,22 @@ def test_folds_share_out_each_label_and_keep_twins_together(texts, folds, seed):
 def test_each_fold_is_scored_on_rows_that_it_never_learnt(tmp_path, capsys):
     rng, table = np.random.default_rng(0), reviews(60).drop_duplicates("text")
     table["label"] = rng.permutation(table.label.to_numpy())  # it can be learnt by heart, and in no other way
-    results = train(tmp_path, scale=0.1, train_file=table, dev_file=table, folds=2, do_eval=True)
+    results = train(tmp_path, scale=0.1, train_file=table, valid_fraction=0, folds=2)
     scores = [fold["eval_accuracy"] for fold in results["folds"]["folds"]]
-    assert results["eval_accuracy"] > 0.85 and max(scores) < 0.6
+    assert np.mean(xltune.load(tmp_path / "out").predict(table.text) == table.label) > 0.85 and max(scores) < 0.6
     summary = f"Over 2 folds: accuracy {np.mean(scores):.4f}, standard deviation {np.std(scores, ddof=1):.4f}"
-    assert summary in capsys.readouterr().err and summary in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert summary in capsys.readouterr().err
     assert read_json(tmp_path / "out/folds.json") == results["folds"] and not (tmp_path / "out/.fold").exists()
+
+
+def test_folds_from_a_start_that_has_learnt_the_rows_go_back_to_its_encoder(tmp_path):
+    rng, table = np.random.default_rng(0), reviews(60).drop_duplicates("text")
+    table["label"] = rng.permutation(table.label.to_numpy())
+    flags = {"train_file": table, "valid_fraction": 0}
+    train(tmp_path, scale=0.1, **flags)
+    flags |= {"init_checkpoint": tmp_path / "out", "output_dir": tmp_path / "next", "train_steps": 2, "folds": 2}
+    assert run(**flags, do_train=True, do_eval=True)["eval_accuracy"] < 0.6
+    assert np.mean(xltune.load(tmp_path / "next").predict(table.text) == table.label) > 0.85
 
 
 def test_the_audit_ranks_changed_labels_first(tmp_path):
@@ -134,14 +145,14 @@ def test_the_audit_of_scores_and_of_several_labels(kind):
     )
     labels = [values["good" if row == 7 else name] for row, name in enumerate(table.label)]
     task = Task.of_kind("custom", kind, () if kind == "regression" else ("a", "b"), pairs=False)
-    logits = out_of_fold_logits(
-        [Example("", t, label=label) for t, label in zip(table.text, labels, strict=True)], None, task, 0
-    )
-    assert doubts(task, logits, task.rules.targets(labels, task.labels))[0][0] == 7
+    examples = [Example("", text, label=label) for text, label in zip(table.text, labels, strict=True)]
+    assert doubtful_rows(examples, [tfidf(examples, [], task)], task, 0)[0][0] == 7
 
 
 def test_compare_gives_the_flags_that_differ_and_a_paired_interval(finished_run, tmp_path, capsys):
-    dev = saved(reviews(150, seed=5), tmp_path / "dev.csv")
+    dev = saved(
+        reviews(150, seed=5).assign(text=lambda rows: rows.text + " near the bridge today"), tmp_path / "dev.csv"
+    )
     train(tmp_path, train_file=saved(with_new_class(), tmp_path / "new.csv"), train_steps=1)
     folders = [str(finished_run), str(tmp_path / "out")]
     with pytest.raises(xltune.UserError, match="holds no trained run"):

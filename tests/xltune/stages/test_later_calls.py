@@ -4,12 +4,13 @@ import pandas as pd
 import pytest
 
 import xltune
-from tests.support import read_json, read_records
+from tests.support import about, read_json, read_records
 from tests.support.reviews import new_bert, reviews, run, saved, train
 
 pytestmark = pytest.mark.slow
 STUDENT = {"do_distill": True, "student": "cnn", "student_hidden_size": 8, "distill_steps": 1}
-LEAK = "held-out rows are not those of training"
+NEW = reviews(21, 1).assign(text=lambda rows: rows.text + " today")
+LEAK = "so those are left out of its scores"
 
 
 def dev_size(folder):
@@ -17,15 +18,15 @@ def dev_size(folder):
 
 
 def test_naming_the_training_file_again_keeps_the_runs_dev_file(tmp_path, capsys):
-    data = {"train_file": saved(reviews(60), tmp_path / "a.csv"), "dev_file": saved(reviews(21, 1), tmp_path / "b.csv")}
+    data = {"train_file": saved(reviews(60), tmp_path / "a.csv"), "dev_file": saved(NEW, tmp_path / "b.csv")}
     train(tmp_path, **data, train_steps=1)
     run(output_dir=tmp_path / "out", train_file=saved(reviews(60), tmp_path / "moved.csv"), do_eval=True)
     assert dev_size(tmp_path / "out") == 21 and LEAK not in capsys.readouterr().err
-    run(output_dir=tmp_path / "out", valid_fraction=0.5, do_eval=True)
-    assert dev_size(tmp_path / "out") == 30 and LEAK in capsys.readouterr().err
+    with pytest.raises(xltune.UserError, match="trained on 30 of the 30 rows"):
+        run(output_dir=tmp_path / "out", valid_fraction=0.5, do_eval=True)
 
 
-def test_other_held_out_rows_are_reported_by_every_stage_that_scores_them(tmp_path, capsys):
+def test_held_out_rows_that_were_trained_on_are_left_out_by_every_stage(tmp_path, capsys):
     path, out = saved(reviews(60), tmp_path / "a.csv"), tmp_path / "out"
     train(tmp_path, train_file=path, train_steps=1)
     saved(reviews(60)[::-1], path)
@@ -33,10 +34,11 @@ def test_other_held_out_rows_are_reported_by_every_stage_that_scores_them(tmp_pa
     assert LEAK not in capsys.readouterr().err
 
     saved(pd.concat([reviews(60), reviews(40, seed=1)]), path)
+    half = {"train_file": path, "valid_fraction": 0.5}
     for flags in ({"do_eval": True}, {"do_dump": True}, STUDENT):
-        run(output_dir=out, **flags)
+        run(output_dir=out, **flags, **half)
         assert LEAK in capsys.readouterr().err
-    run(init_checkpoint=out, output_dir=tmp_path / "other", train_file=path, do_eval=True)
+    run(init_checkpoint=out, output_dir=tmp_path / "other", **half, do_eval=True)
     assert LEAK in capsys.readouterr().err
 
 
@@ -53,12 +55,13 @@ def test_a_run_is_extended_in_steps_or_epochs_and_with_another_dev_file(tmp_path
 
 def test_a_file_that_is_gone_stops_only_the_stages_that_need_it(tmp_path):
     paths = {
-        name: saved(reviews(30), tmp_path / f"{name}.csv") for name in ("train_file", "dev_file", "unlabeled_file")
+        name: saved(reviews(30, seed), tmp_path / f"{name}.csv")
+        for seed, name in enumerate(("train_file", "dev_file", "unlabeled_file"))
     }
     before = train(tmp_path, **paths, train_steps=1, do_eval=True)
     for name, stage in (("unlabeled_file", "do_label"), ("train_file", "do_dump")):
         paths[name].unlink()
-        assert run(output_dir=tmp_path / "out", do_eval=True) == pytest.approx(before)
+        assert run(output_dir=tmp_path / "out", do_eval=True) == about(before)
         with pytest.raises(xltune.UserError, match=f"--{name}=.* is gone"):
             run(output_dir=tmp_path / "out", **{stage: True})
 
@@ -106,7 +109,7 @@ def test_repeated_data_flags_leave_the_dumped_checkpoint(out):
 
 def test_a_student_keeps_its_agreement_and_is_not_left_behind_by_its_teacher(out, capsys):
     scores = run(output_dir=out, **STUDENT)["student"]
-    assert run(output_dir=out / "student", do_eval=True) == pytest.approx(scores, abs=1e-5)
+    assert run(output_dir=out / "student", do_eval=True) == about(scores, 1e-5)
     assert LEAK not in capsys.readouterr().err
     assert "teacher_agreement" not in run(output_dir=out / "student", dev_file=reviews(9, 1), do_eval=True)
     with pytest.raises(xltune.UserError, match="would train further"):

@@ -10,7 +10,7 @@ import pytest
 
 import xltune
 from tests.processors.tickets import class_parquet
-from tests.support import read_json, read_records, read_table, run_command
+from tests.support import about, read_json, read_records, read_table, run_command
 from tests.support.reviews import new_bert, reviews, run, saved, train
 from xltune.training.weighting import example_weights
 
@@ -39,7 +39,7 @@ def test_a_later_call_needs_only_the_folder_and_its_input(out, tmp_path):
 def test_a_later_evaluation_scores_the_same_held_out_rows(out, tmp_path, monkeypatch):
     before = read_json(out / "eval_results.json")
     monkeypatch.chdir(tmp_path)
-    assert run(output_dir="out", do_eval=True, seed=5) == pytest.approx(before)
+    assert run(output_dir="out", do_eval=True, seed=5) == about(before)
     commands = re.findall(r"<pre>(.*?)</pre>", (out / "report.html").read_text(encoding="utf-8"))
     assert ["--do_train" in command for command in commands] == [True, False]
 
@@ -101,7 +101,7 @@ def test_every_row_gets_one_prediction(out, tmp_path, name, content, labels):
 )
 def test_a_bad_row_in_any_split_is_named_before_training(tmp_path, flag, row, message):
     names = ("train_file", "dev_file", "predict_file", "unlabeled_file")
-    paths = {name: saved(reviews(30), tmp_path / f"{name}.csv") for name in names}
+    paths = {name: saved(reviews(30, seed), tmp_path / f"{name}.csv") for seed, name in enumerate(names)}
     paths[flag].write_text(paths[flag].read_text() + row + "\n")
     with pytest.raises(xltune.UserError, match=rf"{flag}\.csv, line 32: .*{message}"):
         train(tmp_path, **paths, do_eval=True, do_predict=True, do_label=True)
@@ -111,13 +111,17 @@ def test_a_bad_row_in_any_split_is_named_before_training(tmp_path, flag, row, me
 def test_skipped_rows_conflicts_and_a_single_class_are_reported_and_formulas_are_defused(tmp_path, capsys):
     table = pd.DataFrame({"text": ["soup", "soup", *reviews(37).text, "bread"], "label": ["@b", *["=1+1"] * 38, None]})
     new = pd.DataFrame({"id": ["=HYPERLINK(1)", "-5", "+cmd"], "text": "soup"})
-    paths = {"train_file": saved(table, tmp_path / "train.csv"), "dev_file": table[:6], "predict_file": new}
+    paths = {
+        "train_file": saved(table, tmp_path / "train.csv"),
+        "dev_file": table[:6].assign(text=table.text + " today"),
+        "predict_file": new,
+    }
     train(tmp_path, **paths, skip_bad_rows=True, train_steps=10, do_eval=True, do_predict=True)
 
     warnings = "\n".join(line for line in capsys.readouterr().err.splitlines() if line.startswith("Warning"))
     assert "Skipped 1 of 40 rows" in warnings
-    assert 'predicts "=1+1" for every dev example' in warnings
-    assert "majority class" in warnings
+    assert "predicts '=1+1' for every row" in warnings
+    assert "Majority class" in warnings
     header, *rows = read_table(tmp_path / "out" / "predictions.csv")
     assert header == ["id", "prediction", "'=1+1", "'@b"]
     assert [row[:2] for row in rows] == [[name, "'=1+1"] for name in ("'=HYPERLINK(1)", "-5", "'+cmd")]
@@ -177,7 +181,7 @@ def test_a_task_that_has_moved_needs_only_its_new_folder(golden, tmp_path):
     shutil.copytree(golden / "bert" / "data" / "cola", tmp_path / "here")
     before = train(tmp_path, task_name="cola", data_dir=tmp_path / "here", train_steps=1, do_eval=True)
     (tmp_path / "here").rename(tmp_path / "there")
-    assert run(output_dir=tmp_path / "out", data_dir=tmp_path / "there", do_eval=True) == pytest.approx(before)
+    assert run(output_dir=tmp_path / "out", data_dir=tmp_path / "there", do_eval=True) == about(before)
     with pytest.raises(xltune.UserError, match=r"trained on cola .* not on mnli"):
         run(output_dir=tmp_path / "out", task_name="mnli", do_eval=True)
 

@@ -60,12 +60,10 @@ def test_the_users_columns_come_back_as_they_were_beside_the_likeliest_labels(ou
         run(**flags, min_confidence=70)
 
 
-def test_rows_without_text_keep_their_place_and_are_counted(out, tmp_path, capsys):
+def test_rows_without_text_keep_their_place_and_get_no_label(out, tmp_path, capsys):
     (tmp_path / "new.csv").write_text("id,text\n1,lovely soup\n2,\n3,dreadful\n4, \n")
-    assert run(output_dir=out, predict_file=tmp_path / "new.csv", do_predict=True)["predictions"][::2] == [
-        "good",
-        "bad",
-    ]
+    found = run(output_dir=out, predict_file=tmp_path / "new.csv", do_predict=True)["predictions"]
+    assert found == xltune.load(out).predict(["lovely soup", "", "dreadful", " "]) == ["good", None, "bad", None]
     assert "2 of the rows have no text" in capsys.readouterr().err
 
 
@@ -100,6 +98,16 @@ def test_a_pipe_gets_each_answer_before_its_next_line_and_the_folder_is_untouche
         finally:
             tool.kill()
     assert sorted(finished_run.iterdir()) == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_pipe_to_a_full_disk_gets_one_message(finished_run, tmp_path, monkeypatch):
+    (tmp_path / "new.txt").write_text("lovely soup\n")
+    with (tmp_path / "new.txt").open() as source, open("/dev/full", "w") as sink, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", source)
+        patch.setattr(sys, "stdout", sink)
+        with pytest.raises(xltune.UserError, match="Could not write the answers: No space left"):
+            xltune.run(output_dir=finished_run, predict_file="-")
 
 
 def piped(content, pairs=False, columns=None, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import xltune
-from tests.support import read_json, read_table
+from tests.support import about, read_json, read_table
 from tests.support.reviews import reviews, run, token_record, train, write_examples
 
 pytestmark = pytest.mark.slow
@@ -72,4 +72,4 @@ def test_records_of_the_other_family_are_refused(golden, tmp_path):
 def test_a_corrupt_cache_is_made_again(out):
     before = read_json(out / "eval_results.json")
     (out / "eval.tf_record").write_bytes((out / "eval.tf_record").read_bytes()[:-20])
-    assert run(output_dir=out, do_eval=True) == pytest.approx(before)
+    assert run(output_dir=out, do_eval=True) == about(before)

@@ -27,7 +27,7 @@ def test_a_vocabulary_of_another_size(tmp_path):
 def test_another_vocabulary_of_the_same_size_than_the_runs(out, tmp_path):
     (tmp_path / "other.txt").write_text("\n".join(TOKENS[:-2] + TOKENS[:-3:-1]), encoding="utf-8")
     assert "is not the vocabulary" in refusal(tmp_path, init_checkpoint=out, vocab_file=tmp_path / "other.txt")
-    shutil.copy(tmp_path / "other.txt", out / "vocab.txt")
+    shutil.copy(tmp_path / "other.txt", out / "model/vocab.txt")
     assert "is not the vocabulary" in refusal(tmp_path, init_checkpoint=out)
 
 
@@ -64,7 +64,7 @@ def test_a_length_above_the_models_positions(tmp_path):
 
 def test_a_checkpoint_to_predict_with_that_read_text_otherwise(finished_run, tmp_path):
     flags = {"do_train": False, "do_eval": True, "predict_ckpt": finished_run / "model.ckpt-120"}
-    assert "another vocabulary or casing" in refusal(tmp_path, init_checkpoint=XLNET, **flags)
+    assert "another vocabulary, casing or prompt" in refusal(tmp_path, init_checkpoint=XLNET, **flags)
 
 
 @pytest.mark.parametrize("stage", ["do_eval", "do_predict", "do_dump", "do_label", "do_distill"])

@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 from sklearn.calibration import calibration_curve
 
-from xltune.predictor.kinds import KINDS
+from xltune.predictor.kinds import kind_named
 from xltune.report.reliability import calibration
 
 
@@ -15,7 +15,7 @@ def test_bins_match_scikit_learn(outputs, kind, n):
         true, stated = targets.ravel(), special.expit(logits.astype(float)).ravel()
     else:
         true, stated = (targets, softmax[:, 1]) if n == 2 else (logits.argmax(axis=1) == targets, softmax.max(axis=1))
-    bins = calibration(KINDS[kind], logits, targets)
+    bins = calibration(kind_named(kind), logits, targets)
     np.testing.assert_allclose(
         (bins.observed, bins.stated), calibration_curve(true, stated, n_bins=10, strategy="uniform")
     )
@@ -23,5 +23,5 @@ def test_bins_match_scikit_learn(outputs, kind, n):
 
 def test_error_weighs_bins_by_their_size():
     logits = np.log([[0.05, 0.95]] * 3 + [[0.75, 0.25]])
-    bins = calibration(KINDS["classification"], logits, np.array([1, 1, 0, 0]))
+    bins = calibration(kind_named("classification"), logits, np.array([1, 1, 0, 0]))
     assert bins.error == pytest.approx(3 / 4 * (0.95 - 2 / 3) + 1 / 4 * 0.25)

@@ -1,8 +1,11 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
-from xltune.predictor.kinds import KINDS
+from xltune.processors import Task
 from xltune.report import Report
+from xltune.scoring.outcome import Outcome
 
 
 @pytest.fixture
@@ -26,15 +29,26 @@ def outputs():
 
 
 @pytest.fixture
-def report():
-    def make(kind, logits, targets, **changes):
-        logits, targets = np.asarray(logits, np.float32), np.asarray(targets)
+def outcome():
+    def make(kind, logits, targets, labels=None, metric=None, threshold=0.0):
+        logits = np.asarray(logits, np.float32)
+        labels = () if kind == "regression" else labels or tuple(f"class{i}" for i in range(logits.shape[1]))
+        task = Task.of_kind("custom", kind, labels, pairs=False)
+        task = dataclasses.replace(task, metric=metric or task.metric)
+        return Outcome(task, logits, task.rules.decide(logits, threshold), np.asarray(targets))
+
+    return make
+
+
+@pytest.fixture
+def report(outcome):
+    def make(kind, logits, targets, labels=None, metric=None, **changes):
+        scored = outcome(kind, logits, targets, labels, metric)
         fields = {
             "title": "reviews.csv",
             "model": "tiny",
-            "labels": () if kind == "regression" else tuple(f"class{i}" for i in range(logits.shape[1])),
-            "metric": KINDS[kind].metric_names(logits.shape[1])[0],
-            "results": KINDS[kind].score(logits, targets) | {"eval_loss": 0.5, "global_step": 30},
+            "fingerprint": "0123456789abcdef",
+            "results": scored.scores() | {"eval_loss": 0.5, "global_step": 30},
             "lengths": 3 + np.arange(len(targets)) % 20,
             "max_seq_length": 16,
             "texts": lambda rows: [f"text {row}" for row in rows],
@@ -42,6 +56,6 @@ def report():
             "command": "xltune --do_eval",
             "seed": 1,
         }
-        return Report(kind=kind, logits=logits, targets=targets, **fields | changes)
+        return Report(outcome=scored, **fields | changes)
 
     return make

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from xltune.explanation import WORD, explain, leading_words
-from xltune.predictor.kinds import KINDS
+from xltune.predictor.explanation import WORD, explain, leading_words
+from xltune.predictor.kinds import kind_named
 
 WEIGHTS = {"refund": 3.0, "card": 1.0, "thanks": -0.5, "退": 2.0}
 
@@ -16,7 +16,7 @@ def total(parts):
 
 
 def explained(items, kind="classification", logits=lambda score: [0, score]):
-    return list(explain(items, lambda rows: np.array([logits(total(row)) for row in rows]), KINDS[kind], 0.0))
+    return list(explain(items, lambda rows: np.array([logits(total(row)) for row in rows]), kind_named(kind), 0.0))
 
 
 def test_weights_are_the_change_in_log_odds_of_the_prediction():
@@ -24,7 +24,7 @@ def test_weights_are_the_change_in_log_odds_of_the_prediction():
         [["Refund my card, thanks! refund"], ["thanks"], ["card", "我要退款"], ["?"]]
     )
     assert first == [("Refund", 3.0), ("card", 1.0), ("my", 0.0), ("thanks", -0.5)]
-    assert leading_words(first, KINDS["classification"]) == ["Refund", "card"]
+    assert leading_words(first, kind_named("classification")) == ["Refund", "card"]
     assert (second, pair[:2], empty) == ([("thanks", 0.5)], [("退", 2.0), ("card", 1.0)], [])
 
 
@@ -47,7 +47,7 @@ def test_the_words_that_matter_are_found_in_a_long_text_at_a_bounded_cost(size, 
         tried.extend(rows)
         return np.array([[0, total(row)] for row in rows])
 
-    (found,) = explain([[" ".join(words)]], logits_of, KINDS["classification"], 0.0)
+    (found,) = explain([[" ".join(words)]], logits_of, kind_named("classification"), 0.0)
     assert found[:2] == [("refund", 3.0), ("card", 1.0)] and len(tried) <= 1 + 3 * 32
 
 
