@@ -67,7 +67,8 @@ class TrainingBatches:
     """The whole set in a fresh order each epoch, cut into full batches that run on across epochs.
 
     With `by_bucket`, neighbouring batches swap rows so that those of one bucket go together. That saves padding, but a
-    batch is no longer a plain random sample.
+    batch is no longer a plain random sample. With `in_twos`, every second row gives way to a random one of the class of
+    the row before it.
     """
 
     def __init__(
@@ -79,16 +80,21 @@ class TrainingBatches:
         padding: Padding,
         finish: Finish | None = None,
         by_bucket: bool = False,
+        in_twos: bool = False,
     ) -> None:
         padding.check(store)
         self.store, self.size, self._seed, self._padding, self._finish = store, size, seed, padding, finish
         self._window = max(1, min(_WINDOW, len(store) // size)) if by_bucket and len(padding.buckets) > 1 else 1
         self._epoch_order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, 0, epoch]).permutation(len(store)))
         self._window_plan = lru_cache(1)(self._plan)
+        self._classes = store.columns()["label_ids"] if in_twos else None
 
     def at(self, step: int, share: Share) -> Batch:
         """The worker's rows of a step. `index` is each row's place in the whole batch."""
         rows, passes = (part[step % self._window] for part in self._window_plan(step // self._window))
+        if (classes := self._classes) is not None:
+            rng, rows = np.random.default_rng([self._seed, 2, step]), rows.copy()
+            rows[1::2] = [rng.choice(np.flatnonzero(classes == classes[row])) for row in rows[:-1:2]]
         return self._batch(rows, passes, share)
 
     def longest(self) -> Batch:

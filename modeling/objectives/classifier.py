@@ -14,6 +14,8 @@ from xltune.modeling.specs import Specs, bias_spec, marked
 from xltune.modeling.windows import Windows
 from xltune.predictor.kinds import TaskKind, kind_named
 
+_CONTRASTIVE_TEMPERATURE = 0.1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Head:
@@ -54,8 +56,9 @@ class Classifier:
 
     config: Network
     head: Head
-    # These two matter only in training, so a model that differs in them can reuse this one's graphs and outputs.
+    # These three matter only in training, so a model that differs in them can reuse this one's graphs and outputs.
     distillation: Distillation | None = field(default=None, compare=False)
+    contrastive: bool = field(default=False, compare=False)
     frozen: frozenset[str] = field(default=frozenset(), compare=False)  # the names of weights that do not train
     parts: Windows | Product | None = None  # how an example is divided, if the network does not read it whole
 
@@ -96,9 +99,19 @@ class Classifier:
             alpha = self.distillation.alpha
             soft = self.distillation.soft_loss(kind_named(self.head.kind), outputs["logits"], batch["logit"])
             loss = alpha * batch["has_label"] * loss + (1 - alpha) * soft
+        if self.contrastive:
+            loss += contrastive_loss(outputs["pooled"], batch["label_ids"])
         if (unit := kind_named(self.head.kind).loss_unit(self.head.scale)) != 1:
             loss /= unit
         return tf.reduce_sum(loss * batch["weight"] * batch["is_real_example"])[None]
 
     def loss_counts(self, batch: Tensors) -> tf.Tensor:
         return tf.reduce_sum(batch["is_real_example"])[None]
+
+
+def contrastive_loss(vectors: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
+    """For each row, how badly the cosines pick the rows of its own class out of the batch (Khosla et al. 2020)."""
+    unit, itself = tf.math.l2_normalize(vectors, 1), tf.eye(tf.shape(vectors)[0])
+    log_shares = tf.nn.log_softmax(tf.matmul(unit, unit, transpose_b=True) / _CONTRASTIVE_TEMPERATURE - 1e4 * itself)
+    is_partner = tf.cast(tf.equal(classes[:, None], classes[None, :]), tf.float32) - itself
+    return -tf.math.divide_no_nan(tf.reduce_sum(is_partner * log_shares, 1), tf.reduce_sum(is_partner, 1))

@@ -2,16 +2,27 @@
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xltune import console
 from xltune.auto import encoders
 from xltune.auto.encoders import Candidate
 from xltune.auto.fetching import Opener
-from xltune.auto.recipe import Recipe, Workload, folded_recipe, frozen_recipe, single_recipe, with_steps
+from xltune.auto.recipe import (
+    Recipe,
+    Workload,
+    contrastive_recipe,
+    folded_recipe,
+    frozen_recipe,
+    single_recipe,
+    with_steps,
+)
 from xltune.auto.survey import Survey
 from xltune.auto.trials import Speed, Trials, is_better
 from xltune.linear.solver import MOST_KERNEL_ROWS
@@ -27,10 +38,8 @@ _TRIAL_TIME, _LARGE_TRIAL_TIME = 0.06, 0.15  # the share of the budget for tryin
 _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
 _LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
-_FEW_ROWS_A_CLASS = 30  # with no more, and many classes, fine-tuning gains nothing on a probe
-_LEAST_NGRAM_GAIN = (
-    0.04  # the share of a probe's loss that n-grams must remove, for fine-tuning to be worth more than size
-)
+_FEW_ROWS_A_CLASS = 30  # with no more, and many classes, plain fine-tuning gains nothing on a probe
+_LEAST_NGRAM_GAIN = 0.1  # if n-grams remove this share of a probe's loss, fine-tuning gains more than size does
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 7, 9, 4e-6, 6.0
 
@@ -98,37 +107,39 @@ class Chooser:
         )
 
     def _encoder_and_planner(self, encoder: Encoder) -> tuple[Encoder, Planner]:
-        data, task = self._data, self._data.task
+        """The time goes either to fine-tuning a small encoder, or to a large one that stays frozen."""
+        data, labels = self._data, len(self._data.task.labels)
         tuning: Planner = folded_recipe if data.dev_rows is None else single_recipe
-        may_freeze = data.dev_rows is None or (
-            data.is_whole
-            and self._settings.iterating.folds is None
-            and self._hold_out is None
-            and self._trials.is_local
-        )
-        is_asked = {"train_steps", "num_train_epochs", "learning_rate", "frozen_layers"} & set(self._fixed)
-        if is_asked or task.pairs or not may_freeze or not self._recipe(frozen_recipe, encoder).fits:
+        if not self._may_stay_frozen(encoder):
             return self._largest(self._best_of_rivals(encoder, _TRIAL_TIME), tuning), tuning
-        if len(task.labels) >= encoders.MANY_LABELS and data.rows <= _FEW_ROWS_A_CLASS * len(task.labels):
-            return self._best_frozen(encoder), frozen_recipe
+        if data.task.rules.classes(np.zeros(0)) is not None and labels >= max(
+            encoders.MANY_LABELS, data.rows / _FEW_ROWS_A_CLASS
+        ):
+            encoder = self._best_frozen(encoder)
+            may_train = self._fixed.get("calibrate", True) and self._timed(contrastive_recipe, encoder).fits
+            return encoder, contrastive_recipe if may_train else frozen_recipe
         encoder = self._best_of_rivals(encoder, _TRIAL_TIME)
-        can_tune = self._timed(tuning, encoder).fits
-        if can_tune and (larger := self._largest(encoder, tuning)) is not encoder:
-            return larger, tuning
-        if can_tune and not (self._has_time(encoder, frozen_recipe) and self._probe_suffices(encoder)):
-            return encoder, tuning
-        if not can_tune and tuning is single_recipe and not self._probe_suffices(encoder):
+        if self._has_time(encoder, tuning):
+            return self._largest(encoder, tuning), tuning
+        prefers_size = self._has_time(encoder, frozen_recipe) and self._probe_suffices(encoder)
+        if not prefers_size and (tuning is single_recipe or self._timed(tuning, encoder).fits):
             return encoder, tuning
         return self._largest(encoder, frozen_recipe), frozen_recipe
+
+    def _may_stay_frozen(self, encoder: Encoder) -> bool:
+        """Not if the user's flags ask for fine-tuning, nor for pairs or a table too large to encode whole."""
+        is_asked = {"train_steps", "num_train_epochs", "learning_rate", "frozen_layers"} & set(self._fixed)
+        is_small = self._data.is_whole and self._trials.is_local
+        return is_small and not (is_asked or self._data.task.pairs) and self._recipe(frozen_recipe, encoder).fits
 
     def _best_frozen(self, small: Encoder) -> Encoder:
         """The small relatives do not always rank as the large ones do, so those are tried if that is cheap."""
         work, candidate = self._workload(small), small.candidate
-        pass_seconds = work.rows * work.lengths.mean() * work.token_seconds / work.size
-        if candidate and candidate.larger and pass_seconds * candidate.larger.size <= _LARGE_TRIAL_TIME * self._budget:
-            if (large := self._largest(small, frozen_recipe)) is not small:
-                rivals = encoders.rivals_of(candidate, self._data.task, self._budget)
-                return self._best_of(large, [rival.larger for rival in rivals if rival.larger], 2 * _LARGE_TRIAL_TIME)
+        growth = candidate.larger.size / work.size if candidate and candidate.larger else math.inf
+        is_cheap = growth * work.rows * work.lengths.mean() * work.token_seconds <= _LARGE_TRIAL_TIME * self._budget
+        if candidate and is_cheap and (large := self._largest(small, frozen_recipe)) is not small:
+            rivals = encoders.rivals_of(candidate, self._data.task, self._budget)
+            return self._best_of(large, [rival.larger for rival in rivals if rival.larger], 2 * _LARGE_TRIAL_TIME)
         return self._largest(self._best_of_rivals(small, _TRIAL_TIME), frozen_recipe)
 
     def _best_of_rivals(self, first: Encoder, share: float) -> Encoder:
@@ -148,7 +159,7 @@ class Chooser:
         return best
 
     def _probe_suffices(self, encoder: Encoder) -> bool:
-        """If n-grams add little to a probe, the encoder has kept what matters, and a larger one gains more than tuning."""
+        """If n-grams add little to a probe, the encoder's vectors already hold what matters."""
         rows = self._trials.affordable_rows(encoder.origin, encoder.speed, _TRIAL_TIME * self._budget)
         if not self._trials.can_judge(rows):
             return True
@@ -207,12 +218,9 @@ class Chooser:
 
     def _timed(self, planner: Planner, encoder: Encoder) -> Recipe:
         """With the time of real steps, if they could change the plan and cost far less than they may win."""
-        recipe, runs = self._recipe(planner, encoder), 1
+        recipe = self._recipe(planner, encoder)
         runs = recipe.flags.get("folds", 1)
-        is_hopeless = (
-            planner is folded_recipe
-            and recipe.other_seconds + (recipe.needed_seconds - recipe.other_seconds) / 2 > recipe.seconds
-        )
+        is_hopeless = planner is not single_recipe and recipe.other_seconds + recipe.needed_seconds > 2 * recipe.seconds
         is_cheap = recipe.seconds - recipe.other_seconds > 40 * recipe.step_seconds / runs + 20
         is_best = recipe.fits and (planner is single_recipe or runs == 5)
         if is_best or is_hopeless or not is_cheap or self._step_factor != 1 or not self._trials.is_local:

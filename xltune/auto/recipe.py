@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xltune.auto.encoders import MANY_LABELS
+from xltune.linear.out_of_fold import LINEAR_FOLDS
 from xltune.linear.solver import most_rows
 from xltune.processors import Task
 
@@ -22,12 +23,12 @@ _MOST_PROBE_ROWS, _PROBE_ROWS_A_LABEL = 10_000, 5
 _MOST_NGRAM_LABELS, _NGRAM_LENGTH = 500, 1536
 _SECONDS_A_SAVE, _USUAL_SAVE_STEPS = 120, 1000
 _FEWEST_USEFUL_STEPS = 15
-_LINEAR_FOLDS = 10
 # Until it is measured: what a step costs against a forward pass of its tokens, and its fixed cost in such tokens.
 _BACKWARD, _UPDATE_TOKENS = 2.6, 250
 _REGION_WORK = 1.5e6  # tokens times millions of parameters: the most that is read for familiarity
 # Ways to fine-tune in folds, the best first: the folds, the epochs, and the share of the layers that stay as they are.
 _FOLDED = ((5, 3, 1 / 3), (4, 3, 1 / 3), (3, 3, 1 / 3), (3, 2, 1 / 3), (3, 2, 1 / 2), (3, 2, 2 / 3))
+_CONTRASTIVE = ((3, 1 / 2), (2, 1 / 2), (2, 2 / 3))  # likewise, the epochs and that share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +67,7 @@ class Recipe:
 def frozen_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Recipe:
     """The encoder stays as it is, and reads each row once. So ten folds cost next to nothing."""
     fixed = {"learning_rate": 0.0, "train_steps": 1, "frozen_layers": work.layers, "probe_rows": work.rows}
-    return _first_that_fits(work, seconds, [fixed | {"folds": _LINEAR_FOLDS}], given)
+    return _first_that_fits(work, seconds, [fixed | ({} if work.dev_rows else {"folds": LINEAR_FOLDS})], given)
 
 
 def folded_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Recipe:
@@ -74,6 +75,18 @@ def folded_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Reci
     ways = [
         {"folds": folds, "epochs": epochs, "frozen_layers": round(share * work.layers), "probe_rows": work.rows}
         for folds, epochs, share in _FOLDED
+    ]
+    return _first_that_fits(work, seconds, ways, given)
+
+
+def contrastive_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Recipe:
+    """For many classes of few rows. A batch must hold many classes, or there is little to tell apart."""
+    fixed = {"contrastive": True, "train_batch_size": 32, "probe_rows": work.rows} | (
+        {} if work.dev_rows else {"folds": 3}
+    )
+    ways = [
+        fixed | {"train_steps": math.ceil(epochs * work.rows / 32), "frozen_layers": round(share * work.layers)}
+        for epochs, share in _CONTRASTIVE
     ]
     return _first_that_fits(work, seconds, ways, given)
 
@@ -170,7 +183,8 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     runs = flags.get("folds", 1) if flags["learning_rate"] else 1  # the folds' rows add up to one run less than that
     if flags["learning_rate"]:
         region_seconds = min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens))) * row_seconds
-        other += runs * region_seconds + (runs > 1) * (rows * row_seconds + runs * 3 * work.graph_seconds)
+        other += runs * (region_seconds + bool(flags.get("contrastive")) * rows * row_seconds)
+        other += (runs > 1) * (rows * row_seconds + runs * 3 * work.graph_seconds)
     return Recipe(
         flags=flags,
         wanted_steps=steps,

@@ -14,6 +14,7 @@ from xltune.processors import Example
 from xltune.processors.duplicates import text_digest
 
 ONLY_TEACHES = -1  # the fold of a row that may not be tested on
+LINEAR_FOLDS = 10  # with fewer, a fold's model lacks enough rows to be worse than one of all rows
 
 
 def fold_numbers(examples: Iterable[Example], folds: int, seed: int) -> np.ndarray:

@@ -45,8 +45,8 @@ def of_rule(held: HeldOut, decider: Decider) -> dict[str, float]:
     return found
 
 
-def method(results: dict[str, Any], metric: str, held: HeldOut, training_rows: int | None) -> str:
-    """How the score was got, with its interval. `training_rows` is given if the score is from folds of them."""
+def method(results: dict[str, Any], metric: str, held: HeldOut, split_rows: int, folds: int) -> str:
+    """How the score was got, with its interval. `folds` is 0 for a dev split."""
     if metric not in results:
         return ""
     name = metric.removeprefix("eval_").replace("_", " ").replace("f1", "F1")
@@ -54,14 +54,13 @@ def method(results: dict[str, Any], metric: str, held: HeldOut, training_rows: i
     ends = results.get(f"{metric}_interval")
     figure = f"{name[0].upper()}{name[1:]} is {results[metric]:.3f}"
     figure += f" (95% interval {ends[0]:.3f} to {ends[1]:.3f})" if ends else ""
-    if training_rows is None:
+    if not folds:
         return f"{figure}, on {len(held.rows):,} rows that the model did not learn from."
-    rows = (
-        f"all {training_rows:,}" if len(held.rows) == training_rows else f"{len(held.rows):,} of the {training_rows:,}"
-    )
+    rows = f"all {split_rows:,}" if len(held.rows) == split_rows else f"{len(held.rows):,} of the {split_rows:,}"
+    correction = " with a correction for the rows that a fold lacks" if held.folds.max() >= folds else ""
     return (
-        f"{figure}: {rows} rows were answered by models that had not learnt from them, in {held.folds.max() + 1} "
-        "folds, and the final model has learnt from every row."
+        f"{figure}: {rows} rows were answered by models that had not learnt from them, in {folds} folds{correction}, "
+        "and the final model has learnt from every row."
     )
 
 

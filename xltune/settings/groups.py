@@ -205,6 +205,9 @@ class TrainingFlags:
     probe_rows: int | None = flag(
         None, "Start the head from a linear fit on this many rows' frozen vectors, and standardise scores.", least=1
     )
+    contrastive: bool | None = flag(
+        None, "Also draw each class's vectors together, and then fit the head anew. For many classes of few rows."
+    )
     class_weights: Literal["balanced"] | None = flag(None, "Give each class the same total weight in the loss.")
     seed: int = flag(0, "Fixes new weights, data order, dropout and the held-out split.", least=0, below=2**31)
 

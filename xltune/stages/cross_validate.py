@@ -2,11 +2,12 @@
 
 import dataclasses
 import logging
+import math
 
 import numpy as np
 
 from xltune import console
-from xltune.linear.out_of_fold import ONLY_TEACHES, fold_numbers, out_of_fold, sides
+from xltune.linear.out_of_fold import LINEAR_FOLDS, ONLY_TEACHES, fold_numbers, out_of_fold, sides
 from xltune.linear.regions import fit_region
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
@@ -37,7 +38,8 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         return None
     training, record = call.training, read_record(call.settings.model_dir)
     assert record
-    start, folds = _start_and_folds(call, training, origin)
+    start, fine_folds = _start_and_folds(call, training, origin)
+    folds = np.where(fine_folds == ONLY_TEACHES, ONLY_TEACHES, fine_folds % call.settings.iterating.folds)
     known = known_rows(trained, training.labelled.targets, call.settings.decision)
     made_from = [record.identity, record.steps, record.select_checkpoint, folds.tolist(), len(known)]
     made_from.append(call.settings.has_familiarity)
@@ -57,20 +59,25 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         for name, values in outputs.items():
             found[name][inside] = values
     rows = np.flatnonzero(folds != ONLY_TEACHES)
+    if (fine_folds != folds).any():
+        found["logits"][rows] += _gain_from_more_rows(training, start, folds, fine_folds)
     held = HeldOut(
         data=training.split.store.fingerprint,
         rows=rows,
         digests=row_digests(training.split)[rows],
-        folds=folds[rows],
+        folds=fine_folds[rows],
         targets=training.labelled.targets[rows],
         logits=found["logits"][rows],
         guesses=trained.guesses(found["logits"][rows]),
     )
-    return Folded(start, folds, Tested(held=held, signs=found["signs"][rows]))
+    return Folded(start, fine_folds, Tested(held=held, signs=found["signs"][rows]))
 
 
 def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[Origin, np.ndarray]:
-    """No fold may be tested on rows that its starting weights have learnt."""
+    """No fold may be tested on rows that its starting weights have learnt.
+
+    Where a probe is fine-tuned, each fold is divided further for the linear models, which are cheap to fit again.
+    """
     settings, split, count = call.settings, training.split, call.settings.iterating.folds or 0
     if call.plan.run_flags.get("do_pretrain") or files.is_folder(settings.pretrained_dir):
         raise UserError(
@@ -86,8 +93,10 @@ def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[
         except UserError as error:
             log.info("The folds can test only the %s rows that are new. %s", f"{(~is_seen).sum():,}", error)
     folds = np.full(len(is_seen), ONLY_TEACHES)
+    is_corrected = (training.flags.probe_rows or 0) >= len(folds) and not training.is_linear
+    parts = count * math.ceil(LINEAR_FOLDS / count) if is_corrected else count
     folds[~is_seen] = fold_numbers(
-        (one for one, seen in zip(split.examples(), is_seen, strict=True) if not seen), count, training.flags.seed
+        (one for one, seen in zip(split.examples(), is_seen, strict=True) if not seen), parts, training.flags.seed
     )
     if folds.max() + 1 < count:
         raise UserError(
@@ -95,6 +104,12 @@ def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[
             "trained on. Give fewer folds, more rows or a --dev_file."
         )
     return origin, folds
+
+
+def _gain_from_more_rows(training: FineTuning, start: Origin, folds: np.ndarray, fine_folds: np.ndarray) -> np.ndarray:
+    """A fold's model lacks up to half of the rows, so it is worse than the run's. A probe shows what they would add."""
+    block = training.probe_block(start, training.all_rows)
+    return out_of_fold(block, training.labelled, fine_folds) - out_of_fold(block, training.labelled, folds)
 
 
 def _encoder_like(origin: Origin, other: Origin) -> Origin:
@@ -130,7 +145,7 @@ def _trained_fold(
         fit(run, folder := RunFolder(scratch), control, call.engine, call.scorer)
         weights = folder.selected()
         assert weights
-        trained = Trained(model, weights)
+        trained = training.ended(Trained(model, weights), outside)
         outputs = call.scorer.of_model(trained, store.subset(inside), "predict_batch_size", "pooled")
         signs = np.zeros((len(inside), 2))
         if call.settings.has_familiarity:

@@ -91,7 +91,9 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
             sentences.further_results(scored.outcome, scored.held, trained.decider, settings.training.seed)
         )
         scored.sentences.append(
-            sentences.method(scored.results, metric, scored.held, len(split.store) if in_folds else None)
+            sentences.method(
+                scored.results, metric, scored.held, len(split.store), call.plan.run_flags["folds"] if in_folds else 0
+            )
         )
     if call.plan.has_baselines and not trained.model.backbone.is_student:
         _add_baselines(call, scored, folded.start if folded else origin, run)
@@ -163,7 +165,8 @@ def _lines(scored: Scored, title: str) -> list[str]:
 def _write_folds(call: Call, trained: Trained, held: HeldOut) -> None:
     task = trained.model.task
     outcome = Outcome(task, held.logits, held.guesses, held.targets)
-    scores = [outcome.at(held.folds == fold).scores() for fold in np.unique(held.folds)]
+    folds = held.folds % (call.settings.iterating.folds or 1)
+    scores = [outcome.at(folds == fold).scores() for fold in np.unique(folds)]
     columns = {name: [one[name] for one in scores] for name in scores[0] if all(name in one for one in scores)}
     found = call.summary.results["folds"] = {
         "metric": task.metric,

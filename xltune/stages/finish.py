@@ -53,7 +53,8 @@ def finish(call: Call, checkpoint: Trained | None, folded: Folded | None) -> Tra
     if is_made:
         return classifier_of(open_folder(run.path))
 
-    trained = dataclasses.replace(checkpoint, rule=Rule(min_confidence=settings.decision.min_confidence))
+    trained = call.training.ended(checkpoint, call.training.all_rows)
+    trained = dataclasses.replace(trained, rule=Rule(min_confidence=settings.decision.min_confidence))
     held, ngram_share = {"train": folded.tested.held} if folded else {}, 0.0
     if settings.has_familiarity:
         trained, held, ngram_share = _from_held_out_rows(call, call.training, trained, folded)

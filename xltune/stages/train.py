@@ -43,6 +43,8 @@ def prepare_training(call: Call) -> FineTuning | None:
     check_trainable(task)
     metric, split = checked_metric(control.select_metric, task), splits.for_training()
     columns = split.store.columns()
+    if flags.contrastive and (task.rules.classes(columns["label_ids"]) is None or not settings.calibrates):
+        raise UserError("--contrastive needs one class for each row, and --calibrate. Add that, or leave it out.")
     weights = example_weights(columns, task, balanced=bool(flags.class_weights))
     _, scale, offset = task.rules.standardised(columns["label_ids"])
     if flags.probe_rows and (scale, offset) != (1, 0):

@@ -12,6 +12,7 @@ from xltune.linear.blocks import Vectors
 from xltune.linear.solver import Labelled, Linear
 from xltune.model.opening import Origin
 from xltune.model.text_model import TextModel
+from xltune.model.trained import Trained
 from xltune.model.warm_start import head_sources, starting_weights, with_values
 from xltune.modeling.checkpoints import Weights
 from xltune.settings.groups import TrainingFlags
@@ -79,11 +80,24 @@ class FineTuning:
         weights = starting_weights(self.model.network.specs, origin.weights, self.flags.seed, carried_over)
         if self.flags.probe_rows:
             taught = np.intersect1d(self.probed_rows, rows)
-            probe = self.probe_block(origin, taught).fit(np.arange(len(taught)), self.labelled.at(taught))
-            kernel, bias = probe.kernel / head.scale, (probe.bias - np.array(head.offsets or 0)) / head.scale
-            return with_values(weights, {head.kernel: kernel.T if head.transposed else kernel, head.bias: bias})
+            return self._with_probe(weights, self.probe_block(origin, taught), taught)
         first_bias = None if carried_over else self.model.task.rules.starting_bias(self.labelled.targets[rows])
         return weights if first_bias is None else with_values(weights, {head.bias: first_bias})
+
+    def ended(self, trained: Trained, rows: np.ndarray) -> Trained:
+        """After training on those rows. The contrastive loss moves the vectors further than the head can follow."""
+        if not self.flags.contrastive:
+            return trained
+        taught = np.intersect1d(self.probed_rows, rows)
+        outputs = self.scorer.of_model(trained, self.split.store.subset(taught), "predict_batch_size", "pooled")
+        return dataclasses.replace(
+            trained, weights=self._with_probe(trained.weights, Vectors(outputs["pooled"]), taught)
+        )
+
+    def _with_probe(self, weights: Weights, vectors: Vectors, rows: np.ndarray) -> Weights:
+        head, probe = self.model.head, vectors.fit(np.arange(len(rows)), self.labelled.at(rows))
+        kernel, bias = probe.kernel / head.scale, (probe.bias - np.array(head.offsets or 0)) / head.scale
+        return with_values(weights, {head.kernel: kernel.T if head.transposed else kernel, head.bias: bias})
 
     def probe_block(self, origin: Origin, rows: np.ndarray) -> Vectors:
         """The vectors of those rows before training. A head of labels that is carried over is corrected."""

@@ -34,6 +34,8 @@ def build_job(
     if flags.frozen_layers is not None and isinstance(model, Classifier):
         layers = {name: spec.layer for name, spec in model.specs.items() if spec.layer is not None}
         model = dataclasses.replace(model, frozen=frozenset(n for n in layers if layers[n] < flags.frozen_layers))
+    if flags.contrastive and isinstance(model, Classifier):
+        model = dataclasses.replace(model, contrastive=True)
     optimizer = Optimizer(
         schedule=Schedule(
             peak=flags.learning_rate,
@@ -50,7 +52,15 @@ def build_job(
         layer_decay_rate=flags.lr_layer_decay_rate,
         layer_decay_mode=flags.lr_layer_decay_mode or "update",
     )
-    batches = TrainingBatches(store, size=size, seed=flags.seed, padding=padding, finish=finish, by_bucket=by_bucket)
+    batches = TrainingBatches(
+        store,
+        size=size,
+        seed=flags.seed,
+        padding=padding,
+        finish=finish,
+        by_bucket=by_bucket,
+        in_twos=bool(flags.contrastive),
+    )
     return Job(model=model, optimizer=optimizer, batches=batches, seed=flags.seed, accumulation=accumulation)
 
 

@@ -44,7 +44,9 @@ def test_probabilities_are_scikit_learns(features, kind, labels):
     else:
         targets = rng.integers(labels, size=80)
         theirs.fit(features, targets, weights)
-    ours = task.rules.probabilities(fit_linear(features, Labelled(task, targets, weights), 1.5 if labels == 2 else 3).logits(features))
+    ours = task.rules.probabilities(
+        fit_linear(features, Labelled(task, targets, weights), 1.5 if labels == 2 else 3).logits(features)
+    )
     np.testing.assert_allclose(ours, theirs.predict_proba(features), atol=3e-3)
 
 
