@@ -53,6 +53,7 @@ DEPENDENCIES = [
     "scikit-learn>=1.6,<2",
     "scipy>=1.11,<2",
     "sentencepiece>=0.2,<1",
+    "threadpoolctl>=3.1,<4",
     "tokenizers>=0.20,<1",  # 1.0 lacks calls that reading a tokenizer.json needs. Portable folders run on both
     "tqdm>=4.66,<5",
 ]

@@ -53,6 +53,7 @@ def run_set(rows: DataSet, folder: Path, flags: list[str]) -> Figures:
         "metric": task.metric.removeprefix("eval_"),
         "reported": reported[task.metric],
         "interval": reported.get(f"{task.metric}_interval"),
+        "reported_accuracy": [reported.get("eval_accuracy"), reported.get("eval_accuracy_interval")],
         "seconds": done.seconds,
         "model": f"{chosen['init_checkpoint'].rpartition('/')[2]}, {way}",
     }
@@ -126,6 +127,9 @@ def print_figures(found: dict[str, Figures]) -> None:
         miss = np.mean([abs(one["reported"] - score(one)) for one in trusted])
         held = sum(one["interval"][0] <= score(one) <= one["interval"][1] for one in trusted)
         print(f"The reported score misses by {miss:.4f} on average. {held} of {len(trusted)} intervals hold.")
+        stated = [(one["test"]["eval_accuracy"], *one["reported_accuracy"]) for one in trusted]
+        miss, held = np.mean([abs(a - b) for a, b, _ in stated]), sum(low <= a <= high for a, _, (low, high) in stated)
+        print(f"The reported accuracy misses by {miss:.4f} on average. {held} of {len(trusted)} intervals hold.")
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ from xltune.training.engine import Engine
 
 log = logging.getLogger("xltune")
 
-_TRIAL_TIME, _LARGE_TRIAL_TIME = 0.06, 0.15  # the share of the budget for trying each small encoder, or each large one
+_TRIAL_TIME = 0.06  # the share of the budget for trying each small encoder
 _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
 _LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
@@ -111,14 +110,12 @@ class Chooser:
         data, labels = self._data, len(self._data.task.labels)
         tuning: Planner = folded_recipe if data.dev_rows is None else single_recipe
         if not self._may_stay_frozen(encoder):
-            return self._largest(self._best_of_rivals(encoder, _TRIAL_TIME), tuning), tuning
+            return self._largest(self._best_of_rivals(encoder), tuning), tuning
         if data.task.rules.classes(np.zeros(0)) is not None and labels >= max(
             encoders.MANY_LABELS, data.rows / _FEW_ROWS_A_CLASS
         ):
-            encoder = self._best_frozen(encoder)
-            may_train = self._fixed.get("calibrate", True) and self._timed(contrastive_recipe, encoder).fits
-            return encoder, contrastive_recipe if may_train else frozen_recipe
-        encoder = self._best_of_rivals(encoder, _TRIAL_TIME)
+            return self._for_few_rows_a_class(encoder)
+        encoder = self._best_of_rivals(encoder)
         if self._has_time(encoder, tuning):
             return self._largest(encoder, tuning), tuning
         prefers_size = self._has_time(encoder, frozen_recipe) and self._probe_suffices(encoder)
@@ -132,19 +129,25 @@ class Chooser:
         is_small = self._data.is_whole and self._trials.is_local
         return is_small and not (is_asked or self._data.task.pairs) and self._recipe(frozen_recipe, encoder).fits
 
-    def _best_frozen(self, small: Encoder) -> Encoder:
-        """The small relatives do not always rank as the large ones do, so those are tried if that is cheap."""
-        work, candidate = self._workload(small), small.candidate
-        growth = candidate.larger.size / work.size if candidate and candidate.larger else math.inf
-        is_cheap = growth * work.rows * work.lengths.mean() * work.token_seconds <= _LARGE_TRIAL_TIME * self._budget
-        if candidate and is_cheap and (large := self._largest(small, frozen_recipe)) is not small:
-            rivals = encoders.rivals_of(candidate, self._data.task, self._budget)
-            return self._best_of(large, [rival.larger for rival in rivals if rival.larger], 2 * _LARGE_TRIAL_TIME)
-        return self._largest(self._best_of_rivals(small, _TRIAL_TIME), frozen_recipe)
+    def _for_few_rows_a_class(self, small: Encoder) -> tuple[Encoder, Planner]:
+        """Size gains most, then the contrastive step. The small encoders do not rank as their large relatives do."""
 
-    def _best_of_rivals(self, first: Encoder, share: float) -> Encoder:
+        def planner_for(encoder: Encoder) -> Planner:
+            may_train = self._fixed.get("calibrate", True) and self._recipe(contrastive_recipe, encoder).fits
+            return contrastive_recipe if may_train else frozen_recipe
+
+        best = self._largest(small, frozen_recipe)
+        rivals = encoders.rivals_of(small.candidate, self._data.task, self._budget) if small.candidate else []
+        recipe = self._recipe(planner_for(best), best)
+        spare = (recipe.seconds - recipe.needed_seconds) / 3  # for each encoder's pass, and for the fits
+        if self._trials.affordable_rows(best.origin, best.speed, spare) == self._data.rows:
+            rivals = rivals if best is small else [rival.larger for rival in rivals if rival.larger]
+            best = self._best_of(best, rivals, spare / self._budget)
+        return best, planner_for(best)
+
+    def _best_of_rivals(self, first: Encoder) -> Encoder:
         rivals = encoders.rivals_of(first.candidate, self._data.task, self._budget) if first.candidate else []
-        return self._best_of(first, rivals, share)
+        return self._best_of(first, rivals, _TRIAL_TIME)
 
     def _best_of(self, best: Encoder, rivals: list[Candidate], share: float) -> Encoder:
         rows = self._trials.affordable_rows(best.origin, best.speed, share * self._budget)

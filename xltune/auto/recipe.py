@@ -27,8 +27,8 @@ _FEWEST_USEFUL_STEPS = 15
 _BACKWARD, _UPDATE_TOKENS = 2.6, 250
 _REGION_WORK = 1.5e6  # tokens times millions of parameters: the most that is read for familiarity
 # Ways to fine-tune in folds, the best first: the folds, the epochs, and the share of the layers that stay as they are.
-_FOLDED = ((5, 3, 1 / 3), (4, 3, 1 / 3), (3, 3, 1 / 3), (3, 2, 1 / 3), (3, 2, 1 / 2), (3, 2, 2 / 3))
-_CONTRASTIVE = ((3, 1 / 2), (2, 1 / 2), (2, 2 / 3))  # likewise, the epochs and that share
+_FOLDED = ((5, 3, 1 / 3), (4, 3, 1 / 3), (3, 3, 1 / 3), (3, 2, 1 / 3), (3, 2, 1 / 2), (3, 2, 2 / 3), (2, 2, 2 / 3))
+_CONTRASTIVE = ((3, 3, 1 / 2), (2, 3, 1 / 2), (2, 2, 1 / 2), (2, 2, 2 / 3))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,18 +75,18 @@ def folded_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Reci
     ways = [
         {"folds": folds, "epochs": epochs, "frozen_layers": round(share * work.layers), "probe_rows": work.rows}
         for folds, epochs, share in _FOLDED
+        if folds > 2 or not work.task.pairs  # a probe is blind to pairs, so it cannot correct for half of the rows
     ]
     return _first_that_fits(work, seconds, ways, given)
 
 
 def contrastive_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Recipe:
     """For many classes of few rows. A batch must hold many classes, or there is little to tell apart."""
-    fixed = {"contrastive": True, "train_batch_size": 32, "probe_rows": work.rows} | (
-        {} if work.dev_rows else {"folds": 3}
-    )
     ways = [
-        fixed | {"train_steps": math.ceil(epochs * work.rows / 32), "frozen_layers": round(share * work.layers)}
-        for epochs, share in _CONTRASTIVE
+        {"contrastive": True, "train_batch_size": 32, "probe_rows": work.rows}
+        | {"train_steps": math.ceil(epochs * work.rows / 32), "frozen_layers": round(share * work.layers)}
+        | ({} if work.dev_rows else {"folds": folds})
+        for folds, epochs, share in _CONTRASTIVE
     ]
     return _first_that_fits(work, seconds, ways, given)
 
@@ -182,9 +182,11 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     other = (min(flags["probe_rows"], rows) + dev_passes * work.dev_rows + work.other_rows) * row_seconds
     runs = flags.get("folds", 1) if flags["learning_rate"] else 1  # the folds' rows add up to one run less than that
     if flags["learning_rate"]:
-        region_seconds = min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens))) * row_seconds
-        other += runs * (region_seconds + bool(flags.get("contrastive")) * rows * row_seconds)
-        other += (runs > 1) * (rows * row_seconds + runs * 3 * work.graph_seconds)
+        # Familiarity, and a head that is fitted anew, need the tuned vectors of the rows that a model has learnt.
+        read_again = (
+            rows if flags.get("contrastive") else min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens)))
+        )
+        other += runs * read_again * row_seconds + (runs > 1) * (rows * row_seconds + runs * 4 * work.graph_seconds)
     return Recipe(
         flags=flags,
         wanted_steps=steps,

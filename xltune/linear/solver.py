@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import scipy
+import threadpoolctl
 
 from xltune.processors import Task
 
@@ -17,7 +18,7 @@ MOST_KERNEL_ROWS = 3000  # up to here, a wide problem is solved through the N x 
 _WORK = 4e11  # multiplications for one fit, a few seconds' worth. Larger problems get fewer iterations.
 _MOST_LOGITS = 20_000_000  # rows times outputs, which is what a fit holds in memory several times over
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 20, 200
-_FLAT = 1e-5  # the search ends once a step lowers the loss by less than this share of it
+_FLAT = 2e-6  # the search ends once a step lowers the loss by less than this share of it
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ class Linear:
 
 def fit_linear(features: Any, labelled: Labelled, inverse_penalty: float, known: np.ndarray | float = 0.0) -> Linear:
     """`features` is [N, F], dense or sparse. `inverse_penalty` is scikit-learn's C. The fit adds to `known` logits."""
+    import scipy.optimize  # noqa: F401 - slow to import, and its threads can be limited only once it is loaded
+
     targets, scale, offset = labelled.task.rules.standardised(labelled.targets)
     weights = np.ones(len(targets)) if labelled.weights is None else labelled.weights
-    fitted = _solve(features, targets, labelled.task, inverse_penalty, weights, known / scale)
+    # NumPy and SciPy each have their own threads, which fight for the cores. With one each, a fit is 4 times as fast.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        fitted = _solve(features, targets, labelled.task, inverse_penalty, weights, known / scale)
     return Linear(fitted.kernel * scale, fitted.bias * scale + offset)
 
 

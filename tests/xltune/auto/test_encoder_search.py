@@ -67,7 +67,7 @@ def choose(monkeypatch):
 
 
 def test_time_buys_a_larger_encoder_and_then_fine_tunes_it(choose):
-    assert [choose(budget) for budget in (18, 120, 5000)] == ["small A, frozen", "large A, frozen", "large A, tuned"]
+    assert [choose(budget) for budget in (22, 120, 5000)] == ["small A, frozen", "large A, frozen", "large A, tuned"]
 
 
 def test_where_a_probe_misses_what_ngrams_find_the_time_goes_to_fine_tuning(choose):
@@ -81,7 +81,7 @@ def test_the_better_rival_brings_its_own_larger_relative(choose):
 
 def test_with_few_rows_a_class_the_large_encoders_themselves_are_tried(choose):
     losses = {"small B": 0.5, "large A": 0.5}
-    assert [choose(budget, 60, losses) for budget in (100, 5000)] == ["large A, frozen", "large A, contrastive"]
+    assert [choose(budget, 60, losses) for budget in (80, 5000)] == ["large A, frozen", "large A, contrastive"]
 
 
 def test_no_one_fold_can_tip_a_choice():

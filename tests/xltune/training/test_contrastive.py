@@ -4,8 +4,7 @@ from scipy import special
 from sklearn.metrics import silhouette_score
 
 import xltune
-from tests.support import GOLDEN
-from tests.support.reviews import reviews, run
+from tests.support.reviews import new_bert, reviews, run
 from xltune.data.batching import Padding, Share, TrainingBatches
 from xltune.data.store import Store
 from xltune.modeling.objectives.classifier import contrastive_loss
@@ -35,8 +34,8 @@ def test_rows_come_in_twos_of_one_class_whichever_step_is_asked_first():
 
 @pytest.mark.slow
 def test_classes_draw_together_and_the_head_follows(tmp_path):
-    flags = {"init_checkpoint": GOLDEN / "bert/pretrained", "train_file": reviews(150), "auto": True, "ngrams": False}
-    flags |= {"train_steps": 40, "learning_rate": 1e-3, "folds": 2}
+    flags = new_bert(tmp_path) | {"train_file": reviews(150), "auto": True, "ngrams": False}
+    flags |= {"train_steps": 80, "learning_rate": 4e-3, "frozen_layers": 0, "folds": 2}
     results, new = run(**flags, output_dir=tmp_path / "out", contrastive=True), reviews(90, seed=1)
     model = xltune.load(tmp_path / "out")
     assert silhouette_score(model.embed(new.text), new.label, metric="cosine") > 0.5
