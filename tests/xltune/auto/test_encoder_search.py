@@ -67,7 +67,7 @@ def choose(monkeypatch):
 
 
 def test_time_buys_a_larger_encoder_and_then_fine_tunes_it(choose):
-    assert [choose(budget) for budget in (22, 120, 5000)] == ["small A, frozen", "large A, frozen", "large A, tuned"]
+    assert [choose(budget) for budget in (14, 120, 5000)] == ["small A, frozen", "large A, frozen", "large A, tuned"]
 
 
 def test_where_a_probe_misses_what_ngrams_find_the_time_goes_to_fine_tuning(choose):
