@@ -10,6 +10,7 @@ class Weights(Mapping[str, np.ndarray]):
 
     def __init__(self, path: str, shapes: dict[str, tuple[int, ...]], read: Callable[[str], np.ndarray]) -> None:
         self.path = path
+        self.key = path  # tells these values from others, for whatever keeps them or their outputs
         self.shapes = shapes
         self._read = read
 

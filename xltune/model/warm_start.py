@@ -1,6 +1,7 @@
 """Fits a checkpoint's weights to a model. Whatever does not fit is an error, or is said to be new."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -36,9 +37,11 @@ def starting_weights(specs: Specs, checkpoint: Weights | None, seed: int, head: 
 def with_values(weights: Weights, values: Mapping[str, np.ndarray]) -> Weights:
     """The weights with these added, or in place of those of the same names."""
     shapes = weights.shapes | {name: value.shape for name, value in values.items()}
-    return Weights(
+    changed = Weights(
         weights.path, shapes, lambda name: values[name].astype(np.float32) if name in values else weights[name]
     )
+    changed.key = uuid.uuid4().hex
+    return changed
 
 
 def trained_weights(model: TextModel, origin: Origin) -> Weights:

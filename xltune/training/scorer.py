@@ -67,7 +67,7 @@ class Scorer:
 
     def outputs(self, model: InferenceModel, weights: Weights, batches: SortedBatches, keys: tuple[str, ...]) -> Batch:
         """Workers take turns at the batches, and each ends up with all rows."""
-        known = self._remembered.get((model, weights.path, batches.store.fingerprint), {})
+        known = self._remembered.get((model, weights.key, batches.store.fingerprint), {})
         if not set(keys) <= set(known):
             mine = batches.batches(self._engine.local_replicas, self.workers.share)
             results = self._engine.predict(model, weights, _with_progress(mine, batches, self.workers.share.count))
@@ -129,7 +129,7 @@ class Scorer:
         return tokens_per_second(min(max(1, count), len(batches))) / length
 
     def _keep(self, model: InferenceModel, weights: Weights, batches: SortedBatches, outputs: Batch) -> None:
-        self._remembered[model, weights.path, batches.store.fingerprint] = outputs
+        self._remembered[model, weights.key, batches.store.fingerprint] = outputs
         if len(self._remembered) > _REMEMBERED:
             del self._remembered[next(iter(self._remembered))]
 

@@ -57,7 +57,7 @@ class EstimatorEngine:
             yield from outputs
             return
         for batch in batches:
-            key = (model, weights.path, tuple(batch))
+            key = (model, weights.key, tuple(batch))
             if self._predictor is None or self._predictor.key != key:
                 self.close()
                 self._predictor = _OpenPredictor(key, batch, self._estimator({"infer": model_fn}, 1))

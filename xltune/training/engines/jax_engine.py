@@ -51,10 +51,10 @@ class JaxEngine:
     def predict(self, model: InferenceModel, weights: Weights, batches: Iterable[Batch]) -> Iterator[Batch]:
         if model not in self._programs:
             self._programs[model] = predict_program(model, self._compute, self._local)
-        if self._loaded != (model, weights.path):
+        if self._loaded != (model, weights.key):
             self._unload()
             self._weights = {name: self._local.copies(weights[name]) for name in model.specs}
-            self._loaded = (model, weights.path)
+            self._loaded = (model, weights.key)
         run, placed, running = self._programs[model], self._weights, []
         for batch in batches:
             running.append(run(placed, self._local.rows(batch)))

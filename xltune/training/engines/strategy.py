@@ -121,10 +121,10 @@ class _Predictor:
         self._variables, self.run = variables, _Graphs(step, static_from_axis=0 if static else None)
 
     def load(self, weights: Weights) -> None:
-        if weights.path != self._loaded:
+        if weights.key != self._loaded:
             for name, variable in self._variables.items():
                 variable.assign(weights[name])
-            self._loaded = weights.path
+            self._loaded = weights.key
 
 
 class _Graphs:
