@@ -1,6 +1,6 @@
 """Times a portable folder of all-MiniLM-L6-v2: its first answer, its speed beside stock int8, and its server.
 
-    python -m benchmarks.serving --data=DATA --python=.venv-portable/bin/python [--dev_rows=1000] [--keep=FOLDER]
+    python -m benchmarks.serving --data=DATA --python=.venv-portable/bin/python [--keep=FOLDER]
 
 `--python` is that of an environment with the folder's requirements, as `make portable` sets one up.
 """
@@ -43,7 +43,7 @@ def beside_stock_int8(folder: Path, texts: list[str], scratch: Path) -> None:
     (first, _), _, (last, _) = ours.description["reading"]["single"]
 
     def stock(size: int) -> None:
-        rows = sorted(([first, *ids, last] for ids in ours.reader.token_ids(texts)), key=len)
+        rows = sorted(([first, *ids, last] for ids in ours.reader.encode(texts)), key=len)
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
             ids = np.array([row + [0] * (len(batch[-1]) - len(row)) for row in batch])
@@ -86,7 +86,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--python", type=Path, required=True)
-    parser.add_argument("--dev_rows", type=int, help="check int8 on this many other rows, and not on the 77 held out")
     parser.add_argument("--keep", type=Path, help="the run's folder; one that is exported already is used as it is")
     options = parser.parse_args()
     data, python = options.data / "panel" / "banking77", str(options.python.absolute())
@@ -94,10 +93,7 @@ def main() -> None:
         out = options.keep or Path(scratch, "out")
         if not (folder := out / "export" / "portable").exists():
             flags: dict[str, object] = {"auto": True, "init_checkpoint": MINILM, "ngrams": False, "do_export": True}
-            if options.dev_rows:
-                flags["dev_file"] = dev = Path(scratch, "dev.csv")
-                pd.read_csv(data / "rest.csv").sample(options.dev_rows, random_state=0).to_csv(dev, index=False)
-            measure(xltune_command(train_file=data / "train.csv", output_dir=out, **flags))
+            measure(xltune_command(train_file=data / "train.csv", output_dir=out, quantize=True, **flags))
         texts = list(pd.read_csv(data / "test.csv").text)
         first_answer(python, folder)
         beside_stock_int8(folder, texts, Path(scratch))

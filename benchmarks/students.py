@@ -24,11 +24,11 @@ _TIMED_TEXTS = 1000  # for an encoder
 
 def train(data: Path, out: Path) -> None:
     if not (out / "result" / "labeled").exists():
-        measure(xltune_command(train_file=data / "train.csv", output_dir=out))
+        measure(xltune_command(train_file=data / "train.csv", output_dir=out, valid_fraction=0.1))
         measure(xltune_command(output_dir=out, unlabeled_file=data / "rest.csv", do_dump=True, do_label=True))
     for kind, folder in _STUDENTS.items():
         if not (out / folder / "export").exists():
-            measure(xltune_command(output_dir=out, student=kind, do_distill=True, do_export=True))
+            measure(xltune_command(output_dir=out, student=kind, do_distill=True, do_export=True, quantize=True))
 
 
 def fasttext_row(data: Path, teacher: Path, test: pd.DataFrame) -> tuple[float, float, float]:

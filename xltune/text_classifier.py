@@ -28,7 +28,7 @@ _SET_BY_FIT = (groups.Stages, groups.Folders, groups.IteratingFlags, groups.Tabl
 _FLAG_NAMES = [
     name
     for flag in FLAGS.values()
-    if flag.group not in (*_SET_BY_FIT, groups.DataFlags) or flag.name == "valid_fraction"
+    if flag.group not in (*_SET_BY_FIT, groups.DataFlags) or flag.name in ("valid_fraction", "folds")
     for name in (flag.name, *flag.aliases)
 ]
 # scikit-learn reads an estimator's parameters from its constructor's signature, so that must name every flag.

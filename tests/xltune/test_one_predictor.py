@@ -85,6 +85,7 @@ def test_files_pipes_python_exports_and_the_server_agree(kind, reading, tmp_path
         "file": of_table((out / "predictions.csv").read_text(encoding="utf-8").replace("'", ""), kind),
         "pipe": of_table(piped_through(out, new.to_json(orient="records", lines=True)), kind),
         "pickle": pickle.loads(pickle.dumps(model)).predict_records(new),
+        "records with NaN": model.predict_records(new.mask(new == "").to_dict("records")),
         "export": xltune.load(out / "export").predict_records(new),
         "portable": xltune.load(out / "export/portable").predict_records(new),
         "server": served,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import math
 import tempfile
 import time
@@ -36,7 +35,6 @@ from xltune.training.frozen_vectors import FrozenVectors
 from xltune.training.job import build_job
 from xltune.training.scorer import Scorer
 
-log = logging.getLogger("xltune")
 _TIMED_TOKENS = 4000  # enough for the fixed cost of a call not to matter
 _FOLDS, _FEWEST_ROWS, _MEASURED_ROWS = 5, 30, 1000
 _TIMED_STEPS, _WARM_STEPS = 6, 2
@@ -64,7 +62,7 @@ def bfloat16_gain() -> float:
 def is_better(losses: np.ndarray, usual: np.ndarray) -> bool:
     """Whether the folds' losses are lower than the usual choice's, whichever fold is left out of the comparison.
 
-    So no fold's own rows have tipped a choice, and the folds can still be scored after it.
+    A choice that a fifth of the rows could tip would be fitted to chance, and would flatter the score on those rows.
     """
     gains = usual - losses
     return bool(gains.sum() - gains.max() > 0)

@@ -44,8 +44,8 @@ class NGrams:
     texts: list[np.ndarray]  # the keys of each row's distinct n-grams
 
     @classmethod
-    def of(cls, *stores: Store) -> "NGrams":
-        rows = (ids.astype(np.int64) for store in stores for ids in store.token_ids())
+    def of(cls, store: Store) -> "NGrams":
+        rows = (ids.astype(np.int64) for ids in store.token_ids())
         return cls([np.union1d(ngram_key(ids, NO_TOKEN), ngram_key(ids[:-1], ids[1:])) for ids in rows])
 
     def logits(self, taught: np.ndarray, labelled: Labelled, asked: np.ndarray) -> np.ndarray:

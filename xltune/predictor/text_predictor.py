@@ -80,7 +80,7 @@ class TextPredictor(abc.ABC):
         return decider.answers(outputs["logits"], outputs.get("embedding"), np.array([*map(is_blank, items)], bool))
 
     def outputs(self, texts: Texts) -> Batch:
-        """The `logits` and the `embedding`, from one pass."""
+        """The `logits` and the `embedding`, from one pass, for `decider.answers`."""
         return self._outputs(self.items(texts), "logits", "embedding")
 
     def items(self, texts: Any) -> Iterator[Parts]:
@@ -95,7 +95,7 @@ class TextPredictor(abc.ABC):
         if isinstance(item, Mapping) and self._text_columns:
             if missing := [name for names in self._text_columns for name in names if name not in item]:
                 raise BadArgument(f"Item {number} has no {missing[0]!r}, which this model was trained on. Add it.")
-            cells = (["" if item[name] is None else str(item[name]) for name in names] for names in self._text_columns)
+            cells = ([_cell(item[name]) for name in names] for names in self._text_columns)
             return [joined(map(tidied, of_text)) for of_text in cells]
         parts: list[Any] = list(item) if isinstance(item, tuple | list | np.ndarray) else [item]
         allowed = (1, 2) if self._pairs is None else (1 + self._pairs,)
@@ -120,3 +120,8 @@ class TextPredictor(abc.ABC):
         if not all(np.isfinite(values).all() for values in found.values()):
             raise BadArgument("This model gives NaN or infinite outputs. Use an earlier checkpoint, or train again.")
         return found
+
+
+def _cell(value: Any) -> str:
+    """pandas gives NaN for an empty cell."""
+    return "" if value is None or (isinstance(value, float) and np.isnan(value)) else str(value)

@@ -30,7 +30,7 @@ class Picked:
 
 def check_goals(flags: DecisionFlags, task: Task, threshold: float) -> None:
     for name, value in dataclasses.asdict(flags).items():
-        if value and name not in task.rules.decision_flags:
+        if (value or (name, value) == ("min_confidence", 0)) and name not in task.rules.decision_flags:
             raise UserError(f"--{name} does not apply to this task, which is {task.kind}. Leave it out.")
     if flags.positive_label and label_named(flags.positive_label, task) not in task.labels:
         raise UserError(f"--positive_label={shown(flags.positive_label)} is not one of {listed(task.labels)}.")
@@ -105,7 +105,9 @@ def _for_recall(flags: DecisionFlags, task: Task, thresholds: tuple[float, ...],
             f"{flags.target_recall:g}. They support {_rounded_down(cut_offs.most_recall(len(margins))):g}."
         )
         return Picked(dataclasses.replace(rule, min_confidence=_NO_ROW_PASSES), [unmet])
-    return Picked(dataclasses.replace(rule, review_label=name, review_threshold=round(threshold, 6)))
+    return Picked(
+        dataclasses.replace(rule, review_label=name, review_threshold=round(min(threshold, float(own[label])), 6))
+    )
 
 
 def _rounded_down(share: float) -> float:

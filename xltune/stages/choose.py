@@ -63,6 +63,8 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
         log.warning("--auto does not learn from --unlabeled_file. That file is for --do_distill and --do_pretrain.")
     if stored.run and not settings.names_training_data:
         return build_settings(given)  # a plain call recalls the rest from the run
+    if settings.data.dev_file is not None and chosen.get("valid_fraction") == 0:  # the run began without that file
+        chosen = {name: value for name, value in chosen.items() if name != "valid_fraction"}
     plain = build_settings(with_fallback(given, parse_flags(chosen)))
     log.info("The same run, without --auto:\n  %s", command(storable(plain.given)))
     return plain
@@ -124,7 +126,8 @@ def _may_fold(settings: Settings, rows: int, *, is_whole: bool) -> bool:
     is_pretrained = settings.stages.do_pretrain or files.is_folder(settings.pretrained_dir)
     is_one_machine = cluster_size() == 1 and not settings.hardware.uses_tpu
     is_small = (rows <= MOST_FOLDED_ROWS and is_whole) or bool(settings.iterating.folds)
-    return is_small and is_one_machine and not is_pretrained and not settings.control.judges_checkpoints
+    needs_dev = settings.control.judges_checkpoints or settings.stages.do_distill
+    return is_small and is_one_machine and not (is_pretrained or needs_dev)
 
 
 def _may_train_in_bfloat16(settings: Settings) -> bool:

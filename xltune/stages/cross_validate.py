@@ -61,6 +61,8 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
     rows = np.flatnonzero(folds != ONLY_TEACHES)
     if (fine_folds != folds).any():
         found["logits"][rows] += _gain_from_more_rows(training, start, folds, fine_folds)
+    if start is not origin and call.settings.has_familiarity:
+        _fit_to_run(call, training, trained, found, folds, known)
     held = HeldOut(
         data=training.split.store.fingerprint,
         rows=rows,
@@ -110,6 +112,27 @@ def _gain_from_more_rows(training: FineTuning, start: Origin, folds: np.ndarray,
     """A fold's model lacks up to half of the rows, so it is worse than the run's. A probe shows what they would add."""
     block = training.probe_block(start, training.all_rows)
     return out_of_fold(block, training.labelled, fine_folds) - out_of_fold(block, training.labelled, folds)
+
+
+def _fit_to_run(
+    call: Call,
+    training: FineTuning,
+    trained: Trained,
+    found: dict[str, np.ndarray],
+    folds: np.ndarray,
+    known: np.ndarray,
+) -> None:
+    """The folds began from another encoder than the run, whose vectors lie otherwise and whose logits are larger.
+
+    Its logits are measured on rows that it has learnt, so the calibration errs towards doubt.
+    """
+    task, store = training.model.task, training.split.store
+    outputs = call.scorer.of_model(training.ended(trained, training.all_rows), store, "predict_batch_size", "pooled")
+    for outside, inside in sides(folds):
+        region = fit_region(outputs["pooled"][np.intersect1d(outside, known)])
+        found["signs"][inside] = region.signs(outputs["pooled"][inside])
+    own, theirs = (task.rules.without_shared_part(one["logits"]).std() for one in (outputs, found))
+    found["logits"] *= own / theirs if task.labels and theirs else 1
 
 
 def _encoder_like(origin: Origin, other: Origin) -> Origin:

@@ -36,9 +36,11 @@ def check_decide(call: Call) -> None:
 
 
 def check_same_model(trained: Trained) -> None:
-    """A flag of one call must not change the outputs that a model's cut-offs were picked on."""
-    if trained.rule.describe().keys() - {"min_confidence"}:
-        _check_is_model_of(files.folder_of(trained.weights.path), trained)
+    """A flag of one call must not change the checkpoint or the outputs that a model's cut-offs were picked on."""
+    run = RunFolder(files.folder_of(trained.weights.path))
+    record = (run.finished or run).record
+    if record and record.decision.keys() - {"min_confidence", "familiarity_sha256"}:
+        _check_is_model_of(run.path, trained)
 
 
 def _check_is_model_of(folder: str, trained: Trained) -> None:
@@ -55,9 +57,11 @@ def decide(call: Call, trained: Trained | None) -> Trained | None:
         return trained
     settings, run = call.settings, RunFolder(call.settings.model_dir)
     assert run.record
+    _check_is_model_of(run.path, trained)  # --eval_all_ckpt may have picked another
     record = run.finished.record if run.finished and run.finished.record else finishing.model_record(run.record)
     stated = {name: settings.given[name] for name in GOALS if name in settings.given}
-    flags = {name: value for name, value in with_fallback(stated, record.flags).items() if value or name not in GOALS}
+    others = {name: value for name, value in record.flags.items() if name not in stated}
+    flags = with_fallback({name: value for name, value in stated.items() if value}, others)
     goals = DecisionFlags(**{name: flags[name] for name in GOALS if name in flags})
     check_goals(goals, trained.model.task, trained.threshold)
     trained, held, split = _held_out_rows(call, trained, run, goals)
@@ -82,6 +86,8 @@ def for_this_call(call: Call, trained: Trained | None) -> Trained | None:
         return None
     if call.training and call.plan.selection.path:
         trained = _named_checkpoint(call)
+    if not call.training:
+        check_same_model(trained)
     if not call.training or call.plan.selection.path or call.summary.is_unfinished:
         warn_if_unfinished(trained, read_record(files.folder_of(trained.weights.path)))
     return trained.with_min_confidence(call.settings.decision.min_confidence)
@@ -95,7 +101,7 @@ def _held_out_rows(
     held = HeldOut.stored_in(run.finished.path) if run.finished else {}
     split = "dev" if "dev" in held else "train"
     names_dev = {"dev_file", "dev_records"} & set(call.plan.flags_of_call)
-    if split in held and trained.familiarity and not names_dev:
+    if split in held and not names_dev and (trained.familiarity or not (goals.unknown_label or call.texts.has("dev"))):
         return trained, held, split
     dev = call.splits.dev_with_unknown().store
     if trained.familiarity:
@@ -110,7 +116,7 @@ def _held_out_rows(
         trained, store, finishing.known_rows(trained, store.columns()["label_ids"], goals), call.scorer
     )
     trained, rows = finishing.familiar(trained, finishing.tested_on(trained, dev, region, call.scorer), region, goals)
-    return trained, {"dev": rows}, "dev"
+    return trained, held | {"dev": rows}, "dev"
 
 
 def _named_checkpoint(call: Call) -> Trained:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -28,7 +27,8 @@ from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, read_record, versions
 from xltune.runs.score_files import write_scores
 from xltune.scoring import sentences
-from xltune.scoring.goals import GOALS
+from xltune.scoring.goals import GOALS, check_goals
+from xltune.settings.groups import DecisionFlags
 from xltune.settings.metric_names import checked_metric
 from xltune.settings.parsing import Settings, with_fallback
 from xltune.stages import Call
@@ -77,12 +77,14 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
         return None
     teacher = Teacher.dumped_in(settings.result_dir, settings.model_dir, trained)
     manifest, workers = teacher.manifest, scorer.workers
+    goals = DecisionFlags(**{name: value for name, value in _flags(call, teacher).items() if name in GOALS})
+    check_goals(goals, teacher.model.task, 0.0)
     check_same_run(folder := RunFolder(path), {"teacher": teacher.fingerprint})
     dev = transfer.dev_rows(teacher)
     train = _transfer_set(settings, teacher, scorer)
     record = RunRecord(
         model={},
-        flags=_flags(call, manifest),
+        flags=_flags(call, teacher),
         columns=manifest["columns"],
         held_out=manifest.get("held_out"),
         identity={"teacher": teacher.fingerprint, "training data": train.fingerprint, **_identity(settings)},
@@ -106,6 +108,10 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
         sentences.further_results(scored.outcome, scored.held, student.decider, settings.training.seed)
     )
     scored.sentences.append(sentences.handing_over(scored.results, student.decider))
+    if manifest.get("valid_is_out_of_fold"):
+        scored.notes.append(
+            "Its teacher has learnt these rows, so the score is a little optimistic. Give a --dev_file."
+        )
     if workers.is_chief:
         for note in scored.notes:
             log.warning("Student: %s", note)
@@ -120,10 +126,10 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
     return Distilled(path, scored, folder.record, train)
 
 
-def _flags(call: Call, manifest: Mapping[str, Any]) -> dict[str, Any]:
+def _flags(call: Call, teacher: Teacher) -> dict[str, Any]:
     """The teacher's, with its goals as they are now, since they may have changed after the dump."""
-    run = read_record(call.settings.model_dir) if call.trained else None
-    flags = {name: value for name, value in manifest["flags"].items() if not (run and name in GOALS)}
+    run = read_record(files.folder_of(teacher.trained.weights.path)) if teacher.trained else None
+    flags = {name: value for name, value in teacher.manifest["flags"].items() if not (run and name in GOALS)}
     flags |= {name: value for name, value in (run.flags if run else {}).items() if name in GOALS}
     given = {name: value for name, value in call.settings.given.items() if name in ("predict_threshold", *GOALS)}
     return {"predict_threshold": 0.0} | with_fallback(given, flags)

@@ -31,7 +31,7 @@ log = logging.getLogger("xltune")
 
 
 def check_evaluate(call: Call) -> None:
-    if call.settings.stages.do_eval and not (call.training and _scores_folds(call)) and not call.plan.decides:
+    if call.settings.stages.do_eval and not (call.training and _scores_folds(call)) and not _is_implied(call):
         _rows_to_score(call, call.trained)
 
 
@@ -77,11 +77,12 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     try:
         split, stored = _rows_to_score(call, trained)
     except UserError as error:
-        if not call.plan.decides:
+        if not _is_implied(call):
             raise
-        log.info("The scores and the report are not made again. %s", error)  # a goal needs only the model's own rows
-        summary.results |= sentences.of_rule([*stored_held_out(run.path, trained).values()][-1], trained.decider)
-        summary.lines.append(sentences.handing_over(summary.results, trained.decider))
+        log.info("The scores and the report are not made again. %s", error)
+        for held in [*stored_held_out(run.path, trained).values()][-1:]:  # a goal needs only the model's own rows
+            summary.results |= sentences.of_rule(held, trained.decider)
+            summary.lines += filter(None, [sentences.handing_over(summary.results, trained.decider)])
         return None
     positive = settings.decision.positive_label or call.plan.run_flags.get("positive_label")
     scored = score(trained, split, stored, call.scorer, label_named(positive, trained.model.task))
@@ -98,7 +99,8 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     if call.plan.has_baselines and not trained.model.backbone.is_student:
         _add_baselines(call, scored, folded.start if folded else origin, run)
     scored.sentences.append(sentences.handing_over(scored.results, trained.decider))
-    if run.record and run.record.calibration.get("dev") == split.store.fingerprint and not stored:
+    is_finished_anew = run.finished and run.finished.record and run.finished.record.made_from
+    if run.record and run.record.calibration.get("dev") == split.store.fingerprint and not is_finished_anew:
         scored.notes.append(
             "An earlier release calibrated the model on these rows, so the score is a little optimistic."
         )
@@ -113,6 +115,11 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     summary.lines += _lines(scored, "Folds" if in_folds else "Dev")
     summary.wrote("Scores", files.join(settings.output_dir, SCORES))
     return scored
+
+
+def _is_implied(call: Call) -> bool:
+    """A goal and an audit renew the report if they can."""
+    return call.plan.decides or "do_eval" not in call.plan.flags_of_call
 
 
 def _scores_folds(call: Call) -> bool:

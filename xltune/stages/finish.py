@@ -27,7 +27,7 @@ log = logging.getLogger("xltune")
 
 def check_finish(call: Call) -> None:
     settings = call.settings
-    if call.model:
+    if call.model and not call.plan.decides:
         check_goals(settings.decision, call.model.task, settings.prediction.predict_threshold)
     if call.training and call.splits and settings.has_familiarity and not settings.iterating.folds:
         call.splits.dev()  # which says how to get such rows, if there are none
@@ -85,7 +85,23 @@ def _from_held_out_rows(
     held = {split: rows}
     if folded and dev:
         held["dev"] = finishing.tested_on(trained, dev, None, call.scorer).held
+    elif not dev:
+        held |= _dev_rows_of_earlier_goal(call, trained)
     return finishing.with_goals(trained, held.get("dev", rows), settings.decision, must_be_met=False), held, ngram_share
+
+
+def _dev_rows_of_earlier_goal(call: Call, trained: Trained) -> dict[str, HeldOut]:
+    """A goal may have come with a `--dev_file`, which this call does not name."""
+    earlier = RunFolder(call.settings.model_dir).finished
+    if not (
+        earlier and call.settings.decision.needs_held_out_rows and (rows := HeldOut.stored_in(earlier.path).get("dev"))
+    ):
+        return {}
+    model = classifier_of(open_folder(earlier.path))
+    if model and model.logits_fingerprint == trained.logits_fingerprint:
+        return {"dev": rows}
+    log.warning("This is another model, so its cut-offs are picked on the folds. Give the goal its --dev_file again.")
+    return {}
 
 
 def _region(call: Call, training: FineTuning, trained: Trained) -> Region:

@@ -1,7 +1,5 @@
 """`--do_pretrain`: BERT's masked-LM and next-sentence training on the user's own text."""
 
-import logging
-
 from xltune.model.opening import Origin
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.checkpoints import Weights
@@ -16,8 +14,6 @@ from xltune.stages import Call
 from xltune.training.fit import Run, fit
 from xltune.training.job import as_identity, check_batch
 from xltune.training.masked_job import TEXT_SPLITS, pretraining_job
-
-log = logging.getLogger("xltune")
 
 
 def check_pretrain(call: Call) -> None:

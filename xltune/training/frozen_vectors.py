@@ -9,6 +9,7 @@ from xltune.data.store import Store
 from xltune.model.opening import Origin
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.objectives.embedding import Embedder
+from xltune.processors import files
 from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
 from xltune.runs.saved_steps import fingerprint_of
 from xltune.training.scorer import Scorer
@@ -48,7 +49,8 @@ class FrozenVectors:
     def _identity(self, origin: Origin) -> list[object]:
         weights, names = origin.weights, origin.backbone.config.specs()
         seed = None if weights and all(name in weights for name in names) else self._seed
-        is_from_hub = origin.hub and not origin.record  # its commit spares reading all of its weights
+        # A hub model's commit spares reading all of its weights. One that was trained here has a checkpoint.
+        is_from_hub = origin.hub and weights and not files.exists(f"{weights.path}.index")
         return [origin.hub if is_from_hub else weights and fingerprint_of(weights), seed]
 
 

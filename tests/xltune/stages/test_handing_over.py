@@ -124,6 +124,47 @@ def test_a_skewed_table_is_judged_by_the_f1_of_its_rare_class(finished_run, tmp_
     assert run(output_dir=tmp_path, positive_label="bad", target_recall=0.8)["eval_recall"] > 0.8  # its table is gone
 
 
+def test_a_goal_outlasts_other_goals_training_again_and_reaches_a_student(out, tmp_path):
+    def rule(folder):
+        return read_json(folder / "model/run.json")["decision"]
+
+    run(output_dir=out, do_dump=True)
+    run(output_dir=out, target_accuracy=0.9, dev_file=NEW.assign(text=NEW.text + " soup"))
+    picked = rule(out)
+    run(output_dir=out, target_recall=0)
+    run(output_dir=out, do_train=True)
+    assert rule(out) == picked
+    flags = {"result_dir": out / "result", "do_distill": True, "student": "ngram", "augment_to": 0}
+    run(**flags, output_dir=tmp_path / "small")
+    assert "min_confidence" in rule(tmp_path / "small/student")
+    with pytest.raises(xltune.UserError, match="needs --positive_label"):
+        run(**flags, output_dir=tmp_path / "other", target_recall=0.9)
+
+
+def test_another_checkpoint_does_not_shed_the_goal(finished_run, tmp_path):
+    out = shutil.copytree(finished_run, tmp_path / "plain")
+    run(output_dir=out, target_accuracy=0.9)
+    for flags in ({"predict_ckpt": out / "model.ckpt-60"}, {"eval_all_ckpt": True, "select_metric": "eval_accuracy"}):
+        with pytest.raises(xltune.UserError, match="Cut-offs hold only for"):
+            run(output_dir=out, do_eval=True, do_export=True, **flags)
+
+
+def test_a_run_that_starts_from_one_of_the_same_rows_is_not_too_sure(auto_run, tmp_path):
+    flags = {"train_file": partly_hidden(400, 3), "learning_rate": 0, "train_steps": 1, "auto": True}
+    run(**flags, init_checkpoint=auto_run, output_dir=tmp_path)
+    found = answers(tmp_path)
+    assert found.confidence.mean() < np.mean(found.prediction == NEW.label) + 0.04
+    assert found.familiarity.mean() == pytest.approx(0.5, abs=0.15)
+
+
+def test_the_audit_of_a_corrected_table_needs_no_score(tmp_path):
+    train(tmp_path, train_file=saved(reviews(30), tmp_path / "a.csv"), train_steps=1, folds=2, valid_fraction=0)
+    assert "eval_review_share" in run(output_dir=tmp_path / "out", positive_label="bad", target_recall=0.5)
+    saved(reviews(33), tmp_path / "a.csv")
+    assert "eval_accuracy" not in run(output_dir=tmp_path / "out", do_audit=True)
+    assert (tmp_path / "out/suspect_labels.csv").exists()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -109,7 +109,7 @@ def test_each_fold_is_scored_on_rows_that_it_never_learnt(tmp_path, capsys):
     assert np.mean(xltune.load(tmp_path / "out").predict(table.text) == table.label) > 0.85 and max(scores) < 0.6
     summary = f"Over 2 folds: accuracy {np.mean(scores):.4f}, standard deviation {np.std(scores, ddof=1):.4f}"
     assert summary in capsys.readouterr().err
-    assert read_json(tmp_path / "out/folds.json") == results["folds"] and not (tmp_path / "out/.fold").exists()
+    assert read_json(tmp_path / "out/folds.json") == results["folds"] and not list(tmp_path.glob("out/.unfinished*"))
 
 
 def test_folds_from_a_start_that_has_learnt_the_rows_go_back_to_its_encoder(tmp_path):

@@ -39,6 +39,15 @@ def test_classes_draw_together_and_the_head_follows(tmp_path):
     results, new = run(**flags, output_dir=tmp_path / "out", contrastive=True), reviews(90, seed=1)
     model = xltune.load(tmp_path / "out")
     assert silhouette_score(model.embed(new.text), new.label, metric="cosine") > 0.5
-    assert np.mean(model.predict(new.text) == new.label) > 0.95 and results["eval_accuracy"] > 0.7
+    assert np.mean(model.predict(new.text) == new.label) > 0.95 and results["eval_accuracy"] > 0.9
     with pytest.raises(xltune.UserError, match="--contrastive needs"):
         run(**flags, output_dir=tmp_path / "other", contrastive=True, calibrate=False)
+
+
+@pytest.mark.slow
+def test_the_head_that_is_scored_is_the_one_that_is_stored(tmp_path, engine):
+    dev, flags = reviews(30, seed=1).assign(text=lambda rows: rows.text + " today"), new_bert(tmp_path)
+    flags |= {"train_file": reviews(60), "dev_file": dev, "output_dir": tmp_path / "out", "engine": engine}
+    run(**flags, auto=True, ngrams=False, train_steps=5, learning_rate=0.01, contrastive=True)
+    held, logits = np.load(tmp_path / "out/model/held_out_dev.npz"), xltune.load(tmp_path / "out").logits(dev.text)
+    assert min(np.corrcoef(ours, theirs)[0, 1] for ours, theirs in zip(held["logits"], logits, strict=True)) > 0.9999
