@@ -29,6 +29,7 @@ def run_page(page, folder, monkeypatch):
     monkeypatch.setattr(encoders, "first_english", lambda *_: tiny)
     monkeypatch.setattr(encoders, "rivals_of", lambda *_: [])
     monkeypatch.setattr(recipe, "_MOST_EPOCHS", 0.2)
+    monkeypatch.setattr(recipe, "_FOLDED", [(2, 1, 0)])
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.chdir(folder)
@@ -44,7 +45,8 @@ def run_page(page, folder, monkeypatch):
                 if " ".join(command) in INSTALLS:
                     continue
                 if command[0] == "xltune" or command[1] == "run_classifier.py":
-                    xltune.run(**read_flags(command[command[0] == "python" :]))
+                    flags = read_flags(command[command[0] == "python" :])
+                    xltune.run(**flags | ({"target_accuracy": 0.7} if "target_accuracy" in flags else {}))  # it is tiny
                 elif command[1].endswith("serve.py"):
                     address = servers.enter_context(serving(Path(command[1]).parent))
                 else:
@@ -74,17 +76,17 @@ def test_the_readme(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch):
     printed = run_page(ROOT / "docs/tutorial.md", tmp_path, monkeypatch)
-    assert re.search(r'\{"prediction":"\w+","confidence":0\.\d+\}', printed)
+    assert re.search(r'\{"prediction":("\w+"|null),"confidence":0\.\d+,"familiarity":0\.\d+,"needs_review":', printed)
     assert "text,prediction,confidence" in printed
     predictions = pd.read_csv("second/predictions.csv", dtype=str)
     assert list(predictions.id) == ["0901", "0902", "0903", "0904", "0905"]
-    assert list(predictions.prediction.isna()) == list(predictions.confidence.astype(float) < 0.8)
+    assert list(predictions.prediction.isna()) == list(predictions.needs_review == "true")
     assert "returns" in xltune.load("second/export/portable").labels
     report, worst = (
         words(shown((tmp_path / "first/report.html").as_uri(), tmp_path / "browser")),
         "first/suspect_labels.csv",
     )
-    assert pd.read_csv(worst).text[0] in report and "--min_confidence" in report
+    assert pd.read_csv(worst).text[0] in report and "--target_accuracy" in report
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

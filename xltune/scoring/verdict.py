@@ -56,7 +56,7 @@ class Baseline:
         return bool(self.lead and self.lead[0] > 0)
 
 
-def verdict(baselines: Sequence[Baseline]) -> str:
+def verdict(baselines: Sequence[Baseline], subject: str = "The model") -> str:
     """One sentence, which claims only the differences that are more than chance in the choice of rows."""
     groups = {
         "is beaten by {}": [one for one in baselines if one.wins],
@@ -64,7 +64,7 @@ def verdict(baselines: Sequence[Baseline]) -> str:
         "cannot be told from {} on these rows": [one for one in baselines if not (one.wins or one.loses)],
     }
     parts = [form.format(" and ".join(f'"{one.name}"' for one in found)) for form, found in groups.items() if found]
-    return f"The model {', and '.join(parts)}." if parts else ""
+    return f"{subject} {', and '.join(parts)}." if parts else ""
 
 
 def losing_notes(baselines: Sequence[Baseline], *, is_auto: bool) -> list[str]:

@@ -153,7 +153,8 @@ def _add_baselines(call: Call, scored: Scored, origin: Origin | None, run: RunFo
     found = baselines(scored, call.texts, start, settings.output_dir, workers, seed, in_folds=_scores_folds(call))
     is_auto = bool(files.file_in(run.path, AUTO))
     scored.baselines.extend(found)
-    scored.sentences.append(verdict(found))
+    changes_answers = scored.trained.rule.unknown_label or scored.trained.rule.review_label
+    scored.sentences.append(verdict(found, "Without its rule, the model" if changes_answers else "The model"))
     scored.notes.extend(losing_notes(found, is_auto=is_auto))
     if found and run.record and not call.summary.is_unfinished:
         scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))

@@ -13,6 +13,7 @@ from xltune.linear.blocks import MOST_CHARACTERS, Features, most_tfidf_rows, tfi
 from xltune.linear.out_of_fold import ONLY_TEACHES, out_of_fold, with_dev
 from xltune.linear.solver import Labelled, unit_rows
 from xltune.model.opening import Origin, with_flags
+from xltune.predictor.decision import Rule
 from xltune.processors import UserError, files
 from xltune.processors.sampling import sample_by_size
 from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
@@ -67,6 +68,12 @@ def baselines(
         held.data, held.folds.tolist(), task.labels, [(e.text_a, e.text_b, e.label) for e in train]
     )
 
+    # A rule gives up right answers on purpose, and the baselines have none. So they are set against the plain model.
+    plain = dataclasses.replace(scored.trained, rule=Rule())
+    own = dataclasses.replace(
+        scored.outcome, decisions=plain.guesses(held.logits) if scored.trained.rule.review_label else held.guesses
+    )
+
     def of_words() -> Outputs:
         block = tfidf(train, [] if in_folds else list(examples()), task)
         labelled = Labelled(task, task.rules.targets([example.label for example in train], task.labels))
@@ -79,11 +86,7 @@ def baselines(
             write_arrays(path, outputs)
         if not outputs:
             return []
-        return [
-            Baseline.of(
-                name, scored.outcome.with_logits(outputs["logits"]), scored.outcome, int(outputs["rows"]), total
-            )
-        ]
+        return [Baseline.of(name, own.with_logits(outputs["logits"]), own, int(outputs["rows"]), total)]
 
     def of_encoder() -> Outputs:
         return _frozen_encoder(start, scored, folds if in_folds else None, seed) if start else {}

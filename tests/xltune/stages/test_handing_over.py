@@ -81,11 +81,12 @@ def test_a_target_for_recall_flags_the_rows_that_a_person_must_read(out, capsys)
     assert found.needs_review.mean() < 0.7 and "A person must read" in capsys.readouterr().err
 
 
-def test_strange_texts_get_the_unknown_label_with_no_such_rows_in_training(out):
+def test_strange_texts_get_the_unknown_label_with_no_such_rows_in_training(out, capsys):
     usual, strange = answers(out), answers(out, STRANGE)
     assert np.quantile(usual.familiarity, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.08)
     assert roc_auc_score([1] * 600 + [0] * 30, [*usual.familiarity, *strange.familiarity]) > 0.9
     run(output_dir=out, unknown_label="other", do_export=True)
+    assert "beats this model" not in capsys.readouterr().err
     for folder in (out, out / "export/portable"):
         assert (answers(folder, STRANGE).prediction == "other").mean() > 0.8
         assert (answers(folder).prediction == "other").mean() < 0.2
