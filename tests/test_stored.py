@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import xltune
-from tests.support import ROOT, read_json, read_records
+from tests.support import ROOT, about, read_json, read_records
 
 LABELS = ["so-so", "good", "bad"]
 
@@ -106,3 +106,20 @@ def test_students_and_portable_folders_of_format_2_give_their_stored_loss(name, 
     assert -np.log(right).mean() == pytest.approx(
         read_json(stored / scored / "eval_results.json")["eval_loss"], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("name", ["auto", "auto/model", "portable"])
+def test_a_model_of_format_3_gives_its_stored_answers(name):
+    stored = ROOT / "tests" / "stored" / "format_3"
+    before, model = read_json(stored / "answers.json"), xltune.load(stored / name)
+    assert model.fingerprint == before["fingerprint"]
+    assert model.predict_records(before["texts"]) == [pytest.approx(one, abs=1e-3) for one in before["records"]]
+
+
+def test_a_run_of_format_3_gives_its_scores_and_takes_a_new_goal(tmp_path, capsys):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / "format_3", tmp_path / "stored")
+    before, flags = read_json(stored / "auto/eval_results.json"), {"output_dir": stored / "auto"}
+    assert xltune.run(**flags, train_file=stored / "train.csv", do_eval=True, do_dump=True) == about(before, 1e-4)
+    log = capsys.readouterr().err
+    assert "is up to date" in log and "Cached" not in log and len(xltune.read_results(stored / "auto")) == 90
+    assert xltune.run(**flags, target_accuracy=0.9)["eval_answered_accuracy"] > 0.9
