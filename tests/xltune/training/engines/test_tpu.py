@@ -10,7 +10,7 @@ import tensorflow as tf
 import xltune
 from tests.support import GOLDEN, HAS_ESTIMATOR, read_json, read_variables
 from tests.support.runs import BERT, NO_DROPOUT, assert_same_results, difference, one_layer, saved_steps, training
-from xltune import pipeline
+from xltune.pipeline import call as pipeline
 from xltune.training.engines import strategy
 from xltune.training.model_fn import Compute
 
