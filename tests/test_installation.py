@@ -120,13 +120,12 @@ def test_an_editable_install_leads_to_the_checkout_and_takes_no_common_name(user
     source, target = copy_of_checkout(tmp_path / "source"), tmp_path / "installed"
     pip("install", *OFFLINE, "--no-build-isolation", f"--target={target}", "--editable", source)
     shutil.rmtree(users_folder / "modeling")
-    program = (  # without the editable install of the checkout that runs this test
-        "import site, sys; own = [name for name in sys.modules if name.startswith('__editable___xltune')];"
-        "sys.meta_path[:] = [one for one in sys.meta_path if one.__module__ not in own]; [*map(sys.modules.pop, own)];"
-        f"site.addsitedir({str(target)!r}); import data, xltune; from importlib.util import find_spec;"
+    program = (
+        f"import site; site.addsitedir({str(target)!r}); import data, xltune; from importlib.util import find_spec;"
         "print(data.OWNER, find_spec('modeling'), find_spec('xltune.modeling').origin)"
     )
-    assert python("-c", program, folder=users_folder).strip() == f"the user None {source / 'modeling/__init__.py'}"
+    found = python("-c", program, folder=users_folder, path=[target])  # or our own finder of that name is imported
+    assert found.strip() == f"the user None {source / 'modeling/__init__.py'}"
 
 
 @pytest.mark.slow
