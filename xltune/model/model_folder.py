@@ -79,6 +79,8 @@ def as_trained(model: TextModel, origin: Origin, threshold: float) -> Trained:
     model = _with_head(model, origin.head_fields)
     trained = Trained(model, trained_weights(model, origin), threshold)
     if record := origin.record:
+        if record.needs_finishing:
+            raise UserError(f"{trained.weights.path} is of a student that was not finished. Run its command again.")
         decision = dict(record.decision)
         checksum, folder = decision.pop("familiarity_sha256", None), files.folder_of(trained.weights.path)
         familiarity = Familiarity.from_bytes(_part(folder, FAMILIARITY, checksum)) if checksum else None

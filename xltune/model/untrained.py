@@ -17,12 +17,18 @@ _NAMING = (
 )
 
 
+def starting_model(flags: Mapping[str, Any]) -> Origin:
+    """The one that the flags of a run name."""
+    naming = ModelFlags(**{name: flags[name] for name in _NAMING if name in flags})
+    return open_origin(flags.get("init_checkpoint"), naming)
+
+
 def untrained_encoder(flags: Mapping[str, Any]) -> Origin:
     """From the flags of a run, back through the runs that it started from."""
     seen = set()
     while True:
         path = flags.get("init_checkpoint")
-        origin = open_origin(path, ModelFlags(**{name: flags[name] for name in _NAMING if name in flags}))
+        origin = starting_model(flags)
         if not (origin.record and origin.record.task):
             return origin
         flags = origin.record.flags

@@ -41,6 +41,7 @@ class RunRecord:
     best: dict[str, Any] | None = None
     train_loss: list[list[float]] = field(default_factory=list)  # step, mean loss since the point before
     results: dict[str, Any] = field(default_factory=dict)  # by path, the fingerprint and step of the model that made it
+    needs_finishing: bool = False  # its checkpoint's logits are of the wrong size until `model/` is written
 
     # Of a finished model or an export.
     fingerprint: str | None = None  # of all that decides an answer

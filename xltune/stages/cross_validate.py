@@ -1,5 +1,6 @@
 """`--folds`: for each training row, the outputs of a model that was trained like the run's, but without that row."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -11,7 +12,7 @@ from xltune.linear.out_of_fold import LINEAR_FOLDS, ONLY_TEACHES, fold_numbers, 
 from xltune.linear.regions import fit_region
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
-from xltune.model.untrained import untrained_encoder
+from xltune.model.untrained import starting_model, untrained_encoder
 from xltune.processors import UserError, files
 from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
 from xltune.runs.run_folder import RunFolder
@@ -30,7 +31,7 @@ _MOST_SEEN = 0.2  # if the starting model has learnt a larger share of the rows,
 
 def check_folds(call: Call) -> None:
     if call.settings.iterating.folds and call.training and call.origin:
-        _start_and_folds(call, call.training, call.origin)
+        _start_and_folds(call, call.training, _start_of_run(call, call.origin))
 
 
 def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -> Folded | None:
@@ -38,6 +39,7 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         return None
     training, record = call.training, read_record(call.settings.model_dir)
     assert record
+    origin = _start_of_run(call, origin)
     start, fine_folds = _start_and_folds(call, training, origin)
     folds = np.where(fine_folds == ONLY_TEACHES, ONLY_TEACHES, fine_folds % call.settings.iterating.folds)
     known = known_rows(trained, training.labelled.targets, call.settings.decision)
@@ -73,6 +75,14 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         guesses=trained.guesses(found["logits"][rows]),
     )
     return Folded(start, fine_folds, Tested(held=held, signs=found["signs"][rows]))
+
+
+def _start_of_run(call: Call, origin: Origin) -> Origin:
+    """A later call that names no model has opened the run's own checkpoint."""
+    if call.plan.source and call.plan.source.is_own_run:
+        with contextlib.suppress(UserError):  # it is gone
+            return _encoder_like(origin, starting_model(call.plan.run_flags))
+    return origin
 
 
 def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[Origin, np.ndarray]:

@@ -178,7 +178,9 @@ def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Stor
 
 
 def _write_solved(folder: RunFolder, solved: NGramStudent, record: RunRecord) -> None:
-    folder.record = dataclasses.replace(record, model=solved.model.describe(), versions=versions())
+    folder.record = dataclasses.replace(
+        record, model=solved.model.describe(), versions=versions(), needs_finishing=True
+    )
     solved.model.backbone.write_files(folder.path)
     folder.write_record()
     values = solved.weights | {"global_step": np.array(0, np.int64)}

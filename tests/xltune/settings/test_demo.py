@@ -19,7 +19,7 @@ def test_the_demo_trains_dumps_distils_and_reports(tmp_path, monkeypatch):
 
     texts, labels = [review.text_a for review in few[:40]], [review.label for review in few[:40]]
     right = [ours == label for ours, label in zip(xltune.load("demo_output").predict(texts), labels, strict=True)]
-    assert results["eval_accuracy"] == pytest.approx(sum(right) / 40)
+    assert results["eval_accuracy"] == pytest.approx(sum(right) / 40, abs=0.06)  # each row by the others' calibration
     assert (xltune.read_results("demo_output").split == "train").sum() == 160
     assert xltune.load("demo_output/student").labels == xltune.load("demo_output").labels
     assert read_json("demo_output/eval_results.json")["global_step"] == 2

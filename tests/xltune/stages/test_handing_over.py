@@ -131,10 +131,11 @@ def test_a_goal_outlasts_other_goals_training_again_and_reaches_a_student(out, t
 
     run(output_dir=out, do_dump=True)
     run(output_dir=out, target_accuracy=0.9, dev_file=NEW.assign(text=NEW.text + " soup"))
-    picked = rule(out)
+    picked, before = rule(out)["min_confidence"], answers(out)
     run(output_dir=out, target_recall=0)
     run(output_dir=out, do_train=True)
-    assert rule(out) == picked
+    assert rule(out)["min_confidence"] == picked
+    pd.testing.assert_frame_equal(answers(out), before, atol=1e-3)
     flags = {"result_dir": out / "result", "do_distill": True, "student": "ngram", "augment_to": 0}
     run(**flags, output_dir=tmp_path / "small")
     assert "min_confidence" in rule(tmp_path / "small/student")
