@@ -147,10 +147,11 @@ def test_frozen_layers_stay_as_they_were(tmp_path):
 def test_large_scores_are_predicted_at_their_size(tmp_path):
     prices = {"bad": 100_000.5, "so-so": 500_000.5, "good": 900_000.5}
     table = reviews(200).assign(label=lambda rows: rows.label.map(prices) + np.arange(200))
-    xltune.run(train_file=table, output_dir=tmp_path, **QUICK, ngrams=False, auto=True, do_export=True)
+    quick = {"init_checkpoint": TINY, "train_steps": 4, "valid_fraction": 0.1}
+    xltune.run(train_file=table, output_dir=tmp_path, **quick, ngrams=False, auto=True, do_export=True)
     predicted = np.array(xltune.load(tmp_path).predict(TEXTS.text))
     assert (
-        predicted.mean() == pytest.approx(TEXTS.label.map(prices).mean(), rel=0.15)
+        predicted.mean() == pytest.approx(TEXTS.label.map(prices).mean(), rel=0.1)
         and np.corrcoef(predicted, TEXTS.label.map(prices))[0, 1] > 0.3
     )
     alone = shutil.copytree(tmp_path / "export/huggingface", tmp_path / "alone")
