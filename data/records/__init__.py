@@ -1,4 +1,4 @@
-"""TFRecord files: `tfrecords` reads and writes any, `tokens` and `pretraining` check those of our two schemas."""
+"""TFRecord files: `tfrecords` reads and writes any, `tokens` and `masked` check those of our two schemas."""
 
 from xltune.data.records.tfrecords import (
     CHUNK,

@@ -64,7 +64,7 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
     if (fine_folds != folds).any():
         found["logits"][rows] += _gain_from_more_rows(training, start, folds, fine_folds)
     if start is not origin and call.settings.has_familiarity:
-        _fit_to_run(call, training, trained, found, folds, known)
+        _adapt_to_own_encoder(call, training, trained, found, folds, known)
     held = HeldOut(
         data=training.split.store.fingerprint,
         rows=rows,
@@ -81,7 +81,7 @@ def _start_of_run(call: Call, origin: Origin) -> Origin:
     """A later call that names no model has opened the run's own checkpoint."""
     if call.plan.source and call.plan.source.is_own_run:
         with contextlib.suppress(UserError):  # it is gone
-            return _encoder_like(origin, starting_model(call.plan.run_flags))
+            return _with_backbone_of(origin, starting_model(call.plan.run_flags))
     return origin
 
 
@@ -100,7 +100,7 @@ def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[
     is_seen = np.isin(row_digests(split), rows_trained_on(origin.weights))
     if is_seen.mean() > _MOST_SEEN:
         try:
-            origin = _encoder_like(origin, untrained_encoder(call.plan.run_flags))
+            origin = _with_backbone_of(origin, untrained_encoder(call.plan.run_flags))
             is_seen = np.isin(row_digests(split), rows_trained_on(origin.weights))
         except UserError as error:
             log.info("The folds can test only the %s rows that are new. %s", f"{(~is_seen).sum():,}", error)
@@ -124,7 +124,7 @@ def _gain_from_more_rows(training: FineTuning, start: Origin, folds: np.ndarray,
     return out_of_fold(block, training.labelled, fine_folds) - out_of_fold(block, training.labelled, folds)
 
 
-def _fit_to_run(
+def _adapt_to_own_encoder(
     call: Call,
     training: FineTuning,
     trained: Trained,
@@ -145,7 +145,7 @@ def _fit_to_run(
     found["logits"] *= own / theirs if task.labels and theirs else 1
 
 
-def _encoder_like(origin: Origin, other: Origin) -> Origin:
+def _with_backbone_of(origin: Origin, other: Origin) -> Origin:
     return dataclasses.replace(other, backbone=origin.backbone)
 
 
