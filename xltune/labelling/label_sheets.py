@@ -1,0 +1,148 @@
+"""`to_label.csv` and `annotations.csv`: a pool's own columns, with a label and with why each row was chosen."""
+
+import dataclasses
+import difflib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from xltune import console
+from xltune.labelling.answers import Answer
+from xltune.processors import Example, TableOptions, UserError, files, marks, open_tables
+from xltune.processors.errors import listed, shown
+from xltune.processors.labels import label_key, label_list, label_name
+from xltune.processors.tables.columns import recorded
+from xltune.report.prediction_files import as_text, csv_lines
+from xltune.runs.ownership import Written
+
+TO_LABEL, ANNOTATIONS = "to_label.csv", "annotations.csv"
+GUESS, LABEL, ANSWERED_AT = "guess", "label", "answered_at"  # only the page writes the last
+_OWN_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, marks.LABELLED_BY, ANSWERED_AT)
+_LARGEST_SHEET = 50 << 20  # bytes. No one labels more by hand, and a larger table need not be read once more to see.
+
+
+def is_sheet(table: Any) -> bool:
+    """Whether a training file is one of these. If it cannot be read, the ordinary reader says why."""
+    if not isinstance(table, str):
+        return marks.CHOSEN_AS in table.columns
+    if not files.exists(table) or files.is_folder(table) or files.size_of(table) > _LARGEST_SHEET:
+        return False
+    try:
+        with console.quiet():
+            corpus = open_tables({"unlabeled": table}, TableOptions(text_column=marks.CHOSEN_AS))
+    except UserError as error:  # such as a column that is there, and empty
+        return f"{marks.CHOSEN_AS!r} has no text" in str(error)
+    return recorded(corpus.columns, "text") == [marks.CHOSEN_AS]
+
+
+def text_columns(columns: Mapping[str, Any]) -> list[str]:
+    """The names under which the texts of a table with these `columns` are written."""
+    names = recorded(columns, "text")
+    is_named = names and all(isinstance(name, str) and name not in _OWN_COLUMNS for name in names)
+    return names if is_named and columns.get("layout") != "folder" else ["text"]
+
+
+def own_cells(example: Example, columns: Mapping[str, Any]) -> dict[str, str]:
+    """A row's columns without its label. Whichever file it is from, its text stands where the pool has it."""
+    names, cells = text_columns(columns), example.row.cells
+    if columns.get("layout") == "folder":
+        return {"id": example.id, "text": example.text_a}
+    is_from_sheet, left_out = marks.CHOSEN_AS in cells, [*map(str, recorded(columns, "label"))]
+    own = {
+        f"{name} (input)" if name in _OWN_COLUMNS else f"column {name}" if name.isdigit() else name: cell
+        for name, cell in cells.items()
+        if name not in left_out and not (is_from_sheet and name in _OWN_COLUMNS)
+    }
+    if all(name in own for name in names):
+        return own
+    rest = {name: cell for name, cell in own.items() if cell.strip() != example.text_a}
+    return rest | dict.fromkeys(names, "") | {names[0]: example.text_a}
+
+
+def free_path(folder: str, name: str) -> str:
+    """With a number in the name if the user has changed the file of that name, or the call reads it."""
+    stem, written = name.removesuffix(".csv"), Written(folder)
+    names = itertools.chain([name], (f"{stem}_{number}.csv" for number in itertools.count(2)))
+    return written.path(next(filter(written.may_replace, names)))
+
+
+def written_labels(labels: Sequence[str]) -> str:
+    return json.dumps([*labels], ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+
+
+def sheet_bytes(rows: Sequence[Mapping[str, str]], last: Sequence[str]) -> bytes:
+    """CSV in which no cell is a formula. The columns `last` end each row."""
+    names = [*dict.fromkeys(name for row in rows for name in row if name not in last), *last]
+    lines = [names, *([row.get(name, "") for name in names] for row in rows)]
+    content = "".join(csv_lines([*map(as_text, line)] for line in lines))
+    return content.encode("utf-8" if content.isascii() else "utf-8-sig", "replace")  # Excel needs the mark
+
+
+@dataclasses.dataclass
+class SheetReader:
+    """A label that was given on the page joins `classes`. So does any label, if the user has listed none."""
+
+    classes: dict[str, str]
+    options: TableOptions
+    columns: Mapping[str, Any]  # of the pool, or empty if the sheets are all there is
+    is_listed: bool
+
+    def answers(self, table: Any) -> Iterator[Answer]:
+        """One for each row. That of a row which was left blank, or skipped, has no labels."""
+        source = table if isinstance(table, str) else "train_file"
+        known = {label_key(name): name for name in self.classes}
+        named = None if self.columns else self.options.text_column
+        options = TableOptions(text_column=named, header=True, joins_title=True)
+        remembered = {"text": text_columns(self.columns)} if self.columns else None
+        with console.quiet():
+            corpus = open_tables({"unlabeled": table}, options, remembered=remembered)
+        self.columns = self.columns or corpus.columns
+        for number, example in enumerate(corpus.split("unlabeled")(), 1):
+            cells = {name: _without_guard(cell) for name, cell in example.row.cells.items()}
+            if LABEL not in cells:
+                raise UserError(f'{source} has lost its column "{LABEL}". Put the labels under that name.')
+            written = [*self._parts(cells[LABEL], known)]
+            for name in [*written, *([cells[GUESS]] if cells.get(GUESS) and not self.is_listed else [])]:
+                if label_key(name) not in known:
+                    if self.is_listed and ANSWERED_AT not in cells:
+                        raise self._unknown(name, f"{source}, row {number} below the header")
+                    known[label_key(name)] = label_name(name)
+                    self.classes[label_name(name)] = ""
+            text = "\n".join(_without_guard(part) for part in example.text_a.split("\n")).strip()
+            is_guarded = any(cell != example.row.cells[name] for name, cell in cells.items())
+            yield Answer(
+                dataclasses.replace(
+                    example,
+                    text_a=text if is_guarded else example.text_a,
+                    row=dataclasses.replace(example.row, cells=cells),
+                ),
+                tuple(dict.fromkeys(known[label_key(name)] for name in written)),
+                cells.get(marks.CHOSEN_AS, "").strip().lower(),
+                cells.get(marks.LABELLED_BY, "").strip().lower() or marks.PERSON,
+            )
+
+    def _parts(self, cell: str, known: Mapping[str, str]) -> Iterable[str]:
+        """Several labels are a list, or names with commas, semicolons or bars between them."""
+        if label_key(cell) in known:
+            return [cell]
+        if (parts := label_list(cell, None)) is not None:
+            return json.loads(cell) if "\\" in cell and cell.startswith('["') else parts
+        parts = tuple(part for part in re.split("[,;|]", cell) if part.strip())
+        if all(label_key(part) in known for part in parts):
+            return parts
+        return label_list(cell, self.options.label_separator) or [cell]
+
+    def _unknown(self, name: str, place: str) -> UserError:
+        close = difflib.get_close_matches(name.strip(), self.classes, n=1)
+        return UserError(
+            f"{place}: the label {shown(name)} is not one of {listed([*self.classes])}. "
+            + (f"Did you mean {shown(close[0])}? " if close else "")
+            + "Correct it, or add it to --labels or --labels_file."
+        )
+
+
+def _without_guard(cell: str) -> str:
+    """The inverse of `as_text`."""
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell

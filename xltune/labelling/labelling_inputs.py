@@ -1,0 +1,185 @@
+"""Whether a call has any labelling to do, and what it then reads. No TensorFlow."""
+
+import contextlib
+import dataclasses
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from xltune import console
+from xltune.labelling.annotation_file import AnnotationFile
+from xltune.labelling.class_names import has_meaning, read_classes
+from xltune.labelling.label_sheets import ANNOTATIONS, SheetReader, is_sheet
+from xltune.labelling.pool import Pool, gather, is_plenty, labels_of
+from xltune.processors import Corpus, TableOptions, UserError, files, open_tables
+from xltune.processors.duplicates import text_digest
+from xltune.processors.errors import listed
+from xltune.runs.labelling_files import FORMAT, LABELLING, table_of
+from xltune.runs.run_record import RunRecord
+from xltune.settings import groups
+from xltune.settings.parsing import FLAGS, Settings, build_settings, command, parse_flags, storable, with_fallback
+
+log = logging.getLogger("xltune")
+
+_INPUTS = "inputs.json"
+_DATA = ("train_file", "unlabeled_file", "labels_file")
+_RECALLED = {*_DATA, "seed"} | {name for name, flag in FLAGS.items() if flag.group is groups.TableFlags}
+_OF_ENCODER = {name for name, flag in FLAGS.items() if flag.group is groups.ModelFlags}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    settings: Settings  # with what the folder supplies
+    pool: Pool  # without the answers in `annotations`
+    annotations: AnnotationFile | None
+    tables: list[Any]  # the user's own training files
+
+    def annotated(self) -> Pool:
+        """The folder's answers count for the texts of this call, and for no others."""
+        answers = self.annotations.answers() if self.annotations else []
+        return self.pool.with_answers(one for one in answers if text_digest(one.example) in self.pool.digests)
+
+
+def with_listed_labels(settings: Settings) -> Settings:
+    """For a call with no labelling to do, `--labels_file` is another way to give `--labels`."""
+    if settings.labelling.labels_file is None:
+        return settings
+    given = {name: value for name, value in settings.given.items() if name != "labels_file"}
+    return build_settings(given | {"labels": tuple(read_classes(None, settings.labelling.labels_file))})
+
+
+def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
+    """None if the call is an ordinary one. `run` is the folder's, unless that is about to be overwritten."""
+    is_asked, is_auto = settings.asks_for_labels, settings.automatic.auto
+    if not (is_asked or settings.stages.do_train) or table_of(settings.given):
+        return None
+    if {"task_name", "train_records", "data_dir"} & set(settings.given):
+        if is_asked:
+            raise UserError(f"{_asking(settings)} needs your own files. Give --unlabeled_file or --train_file.")
+        return None
+    settings = _with_recalled(settings, run) if is_asked or is_auto else settings
+    given, has_pool = _training_files(settings), settings.data.unlabeled_file is not None
+    sheets = [table for table in given if is_sheet(table)]
+    tables = [table for table in given if not any(table is sheet for sheet in sheets)]
+    path = files.join(settings.output_dir, ANNOTATIONS)
+    has_answers = (is_asked or is_auto) and is_sheet(path)
+    is_certain = is_asked or bool(sheets) or (is_auto and has_pool and not given)
+    classes = read_classes(settings.table.labels, settings.labelling.labels_file) if is_certain or is_auto else {}
+    goes_on = run and not table_of(run.flags) and not has_answers  # an ordinary run is resumed as it began
+    if not (is_certain or (is_auto and given and (classes or has_answers) and not goes_on)):
+        return None
+    if not (given or has_pool):
+        raise UserError(f"{_asking(settings)} needs texts. Give --unlabeled_file, with --labels or --labels_file.")
+    if not (given or classes):
+        raise UserError(
+            "The texts have no labels, so the classes must be named. Add --labels=billing,login,shipping or the like, "
+            "or --labels_file, or labelled rows as --train_file."
+        )
+
+    options = TableOptions(**dataclasses.asdict(settings.table) | {"labels": (*classes,) or None}, joins_title=True)
+    sources = {"train": tuple(tables) or None, "unlabeled": settings.data.unlabeled_file}
+    sources = {split: source for split, source in sources.items() if source is not None}
+    with contextlib.nullcontext() if is_certain else console.quiet():
+        corpus = open_tables(sources, options) if sources else None
+        if corpus and not _is_one_choice_of_labels(corpus):
+            if is_asked or not tables:
+                raise UserError(
+                    f"{_asking(settings)} is for one column of classes on single texts: not for scores, pairs, "
+                    "several targets or --time_column. Train on those with --train_file."
+                )
+            return None
+        if corpus and not (is_certain or has_answers or _names_count(settings, corpus, classes)):
+            return None
+        known = classes or dict.fromkeys(corpus.task.labels if corpus else (), "")
+        reader = SheetReader(known, options, corpus.columns if corpus else {}, is_listed=bool(classes or tables))
+        pool = gather(corpus, sheets, reader, settings.training.seed, has_dev=settings.data.dev_file is not None)
+
+    def read(table: str) -> Any:
+        return dataclasses.replace(reader, classes=dict(reader.classes)).answers(table)
+
+    file = AnnotationFile(path, read, pool.columns) if has_answers or settings.stages.do_annotate else None
+    inputs = Inputs(settings, pool, file, tables)
+    now = inputs.annotated()
+    if corpus and not is_certain and now.answers == pool.answers and not _names_count(settings, corpus, classes):
+        return None
+    _check_classes(now, settings)
+    _say_what_was_read(inputs, now)
+    return inputs
+
+
+def remember(settings: Settings) -> None:
+    """A later call in this folder need not name the pool and the classes again."""
+    flags = {name: value for name, value in storable(settings.given).items() if name in _RECALLED | _OF_ENCODER}
+    files.write_json(files.join(settings.output_dir, LABELLING, _INPUTS), {"format": FORMAT, "flags": flags})
+
+
+def _training_files(settings: Settings) -> list[Any]:
+    return [] if settings.data.train_file is None else files.each_table(settings.data.train_file, "--train_file")
+
+
+def _with_recalled(settings: Settings, run: RunRecord | None) -> Settings:
+    """Sheets that are given back join the earlier training files. Other training files take their place."""
+    earlier = files.read_stamp(files.join(settings.output_dir, LABELLING, _INPUTS)).get("flags", {})
+    if run and not table_of(run.flags):  # an ordinary run has been trained here since
+        earlier = {name: value for name, value in run.flags.items() if name in _RECALLED} if (
+            settings.asks_for_labels
+        ) else {}
+    given, tables = dict(settings.given), _training_files(settings)
+    has_own_table = bool(earlier) and not all(map(is_sheet, tables))
+    if not earlier or (settings.iterating.overwrite and (has_own_table or "unlabeled_file" in given)):
+        return settings
+    left_out = {"labels", "labels_file"} if {"labels", "labels_file"} & set(given) else set()
+    left_out |= _OF_ENCODER if settings.model.names_model else set()
+    recalled = parse_flags({name: value for name, value in earlier.items() if name not in left_out | set(given)})
+    if tables and not has_own_table and "train_file" in earlier:
+        named = {files.real_path(table) for table in tables if isinstance(table, str)}
+        before = files.each_table(earlier["train_file"], "--train_file")
+        if more := [path for path in before if files.real_path(path) not in named]:
+            recalled["train_file"], given["train_file"] = tuple(more), (*more, *tables)
+    if recalled:
+        log.info("As before in %s: %s", settings.output_dir, command(recalled).removeprefix("xltune "))
+    return build_settings(with_fallback(given, recalled))
+
+
+def _is_one_choice_of_labels(corpus: Corpus) -> bool:
+    return corpus.task.rules.has_labels and not (corpus.task.pairs or corpus.further or "time" in corpus.columns)
+
+
+def _names_count(settings: Settings, corpus: Corpus, classes: dict[str, str]) -> bool:
+    """Beside a labelled table they do if a class has no row, or if there are few rows and a pool."""
+    counts = Counter(name for example in corpus.split("train")() for name in labels_of(example))
+    named = [name for name, about in classes.items() if about or has_meaning(name)]
+    if any(not counts[name] and name != settings.decision.unknown_label for name in named):
+        return True
+    stages = settings.stages
+    has_other_use = stages.do_distill or stages.do_pretrain or stages.do_label
+    has_pool = "unlabeled" in corpus.splits or any(one.text_a.strip() for one in corpus.blank["train"]())
+    return bool(named) and has_pool and not (has_other_use or is_plenty(counts.total(), len(classes)))
+
+
+def _check_classes(pool: Pool, settings: Settings) -> None:
+    if len(pool.classes) < 2:
+        raise UserError(f"There is only one class, {listed([*pool.classes])}. Give at least two with --labels.")
+    codes = [name for name, about in pool.classes.items() if not (about or has_meaning(name) or pool.counts[name])]
+    if len(codes) > len(pool.classes) / 2 and not (pool.counts or settings.stages.do_annotate or settings.stages.suggest):
+        raise UserError(
+            f"Labels such as {listed(codes, 3)} say nothing of their texts. Use words, or give each a description in "
+            "--labels_file."
+        )
+
+
+def _say_what_was_read(inputs: Inputs, now: Pool) -> None:
+    labelled = sum(bool(answer.labels) for answer in now.answers.values())
+    different = len(now.digests)
+    log.info("%s different texts, %s of them labelled, and %s classes.", f"{different:,}", f"{labelled:,}", len(now.classes))
+    if inputs.annotations and (answers := inputs.annotations.answers()):
+        others = sum(text_digest(answer.example) not in now.digests for answer in answers)
+        log.info("That counts %s answers in %s.", f"{len(answers) - others:,}", inputs.annotations.path)
+        if others:
+            log.warning("Its %s other answers are of other texts. To use them, give it as --train_file.", f"{others:,}")
+
+
+def _asking(settings: Settings) -> str:
+    names = [name for name in ("suggest", "do_annotate", "llm_url") if settings.given.get(name)]
+    return f"--{names[0]}" if names else "A model from names"
