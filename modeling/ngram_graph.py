@@ -8,10 +8,10 @@ All shapes are static, so it runs on every engine.
 
 import tensorflow as tf
 
-from xltune.data.token_pairs import KERNEL, NO_TOKEN, SCALES, TOKENS, ngram_key
 from xltune.modeling.ops.layers import Tensors
 from xltune.modeling.ops.primitives import primitive
 from xltune.modeling.specs import Spec, Specs, marked
+from xltune.predictor.ngrams import KERNEL, NO_TOKEN, SCALES, TOKENS, ngram_key
 
 
 def ngram_specs(count: int, outputs: int) -> Specs:

@@ -4,13 +4,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from xltune.predictor.feature_values import Value
 from xltune.predictor.kinds import TaskKind, kind_named
+from xltune.predictor.reading import Item
 from xltune.processors.errors import UserError
 
 Kind = str  # the name of a module in `predictor.kinds`
 Label = str | float | tuple[str, ...] | None
 
 SPLIT_FLAGS = {"train": "--train_file", "dev": "--dev_file", "test": "--predict_file", "unlabeled": "--unlabeled_file"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RowFacts:
+    """What else a table says of an example."""
+
+    place: tuple[int, int] = (0, 0)  # the number of its file, and its own number there
+    cells: Mapping[str, str] = field(default_factory=dict)  # every column's, by name
+    values: tuple[Value, ...] = ()  # of the feature columns
+    further: tuple[Label, ...] = ()  # its labels for the further targets
+    group: str | None = None
+    time: float | None = None
+    family: bytes | None = None  # is the same for rows that must stay on one side of every split. See `sides.py`.
+    only_teaches: bool = False  # no score may come from it
+
+
+_NO_ROW = RowFacts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +44,12 @@ class Example:
     text_b: str | None = None
     label: Label = None
     weight: float = 1.0
+    row: RowFacts = field(default=_NO_ROW, compare=False, repr=False)
 
 
-def parts_of(example: Example) -> list[str]:
-    """Its text, or the two of a pair."""
-    return [example.text_a] if example.text_b is None else [example.text_a, example.text_b]
+def parts_of(example: Example) -> Item:
+    """Its text, or the two of a pair, as a predictor takes them."""
+    return Item([example.text_a] if example.text_b is None else [example.text_a, example.text_b], example.row.values)
 
 
 @dataclass(frozen=True)
@@ -77,6 +97,8 @@ class Corpus:
     missing: Mapping[str, str] = field(default_factory=dict)  # why a split is absent, as a message for the user
     held_out: str | None = None  # a fingerprint of the dev split's texts, if `hold_out` took them from train
     cells: Mapping[str, Cells] = field(default_factory=dict)  # of the splits that are whole tables
+    further: tuple[Task, ...] = ()  # the other targets, each named after its column
+    blank: Mapping[str, Stream] = field(default_factory=dict)  # the rows of train and dev that lack the first label
 
     def split(self, name: str) -> Stream:
         """The stream of a split, or an error that says how to supply it."""

@@ -167,6 +167,18 @@ def expand(patterns: str, flag: str) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
+def each_table(given: Any, flag: str) -> list[Any]:
+    """The paths and DataFrames that a flag stands for. `--train_file` may have several, and globs."""
+    found: list[Any] = []
+    for one in given if isinstance(given, tuple | list) else [given]:
+        is_glob = flag == "--train_file" and isinstance(one, str) and "*" in one and not exists(one)
+        found += expand(one, flag) if is_glob else [one]
+    paths = [real_path(one) for one in found if isinstance(one, str)]
+    if len(set(paths)) < len(paths):
+        raise UserError(f"{flag} names {max(paths, key=paths.count)} twice, so its rows would count double.")
+    return found
+
+
 def open_to_read(path: str) -> BinaryIO:
     """A buffered, seekable stream of the file's bytes."""
     with reading(path):

@@ -7,29 +7,30 @@ from dataclasses import replace
 from functools import partial
 
 from xltune.processors.corpus import Corpus, Example, Label, Stream
-from xltune.processors.duplicates import text_digest
 from xltune.processors.errors import UserError, log
+from xltune.processors.sides import family_of, same_rows
 
 _SCORE_BANDS = 10
 
-Groups = Mapping[bytes, list[Label]]  # the labels of the examples that share a text
+Groups = Mapping[bytes, list[Label]]  # the labels of the examples of each family
 
 
 def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
     """The corpus with about `fraction` of each class moved from train to dev.
 
-    Identical texts stay together, every class keeps a training example, and the order of the rows does not matter.
+    A family stays together, every class keeps a training example, and the order of the rows does not matter.
     """
     if not 0 < fraction < 1:
         raise UserError(f"--valid_fraction={fraction} must be above 0 and below 1, for example 0.1.")
     train = corpus.split("train")
     groups: dict[bytes, list[Label]] = defaultdict(list)
-    digests = []
+    digests, teaching = [], set[bytes]()
     for example in train():
-        digests.append(text_digest(example))
+        digests.append(family_of(example))
         groups[digests[-1]].append(example.label)
+        teaching.update(digests[-1:] if example.row.only_teaches else ())
 
-    chosen = _choose(groups, fraction, seed, has_labels=corpus.task.rules.has_labels)
+    chosen = _choose(groups, teaching, fraction, seed, has_labels=corpus.task.rules.has_labels)
     if not chosen:
         raise UserError(
             f"None of the {len(digests):,} training examples can be held out, as each class needs its only text for "
@@ -39,18 +40,30 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
     log.info("Held out %d of %d training examples for evaluation (--valid_fraction).", sum(held), len(held))
 
     def side(is_dev: bool) -> Iterator[Example]:
-        examples = train()
-        count = 0
-        for is_held, example in zip(held, examples, strict=False):
-            count += 1
-            if is_held == is_dev:
-                yield example
-        if count != len(held) or next(examples, None) is not None:
-            raise UserError("The training data changed while it was being read. Run again once it is saved.")
+        return (example for example, is_held in same_rows(train, held) if is_held == is_dev)
 
+    def is_held_without_label(example: Example) -> bool:
+        """A row that has only the labels of further targets goes with its family, or else by lot."""
+        if (family := family_of(example)) in known or all(label is None for label in example.row.further):
+            return family in chosen and any(label is not None for label in example.row.further)
+        return int.from_bytes(_shuffled(seed, family), "little") < fraction * 2**64
+
+    def blank_side(is_dev: bool) -> Iterator[Example]:
+        return (one for one in corpus.blank["train"]() if is_held_without_label(one) == is_dev)
+
+    known = set(groups) if corpus.further else set()
     splits: dict[str, Stream] = {**corpus.splits, "train": partial(side, False), "dev": partial(side, True)}
-    cells = {split: table for split, table in corpus.cells.items() if split not in ("train", "dev")}
-    return replace(corpus, splits=splits, cells=cells, held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest())
+    return replace(
+        corpus,
+        splits=splits,
+        blank={"train": partial(blank_side, False), "dev": partial(blank_side, True)} if corpus.blank else {},
+        cells={split: table for split, table in corpus.cells.items() if split not in ("train", "dev")},
+        held_out=hashlib.sha256(b"".join(sorted(chosen))).hexdigest(),
+    )
+
+
+def _shuffled(seed: int, digest: bytes) -> bytes:
+    return hashlib.blake2b(f"{seed}:".encode() + digest, digest_size=8).digest()
 
 
 def _classes(labels: list[Label]) -> list[str]:
@@ -70,15 +83,18 @@ def _strata(groups: Groups, sizes: Mapping[str, int], *, has_labels: bool) -> li
     return [strata[key] for key in sorted(strata)]
 
 
-def _choose(groups: Groups, fraction: float, seed: int, *, has_labels: bool) -> set[bytes]:
+def _choose(groups: Groups, teaching: set[bytes], fraction: float, seed: int, *, has_labels: bool) -> set[bytes]:
     left_in_train = Counter(name for labels in groups.values() for name in _classes(labels))
 
-    def shuffled(digest: bytes) -> bytes:
-        return hashlib.blake2b(f"{seed}:".encode() + digest, digest_size=8).digest()
+    shuffled = partial(_shuffled, seed)
 
     def can_spare(digest: bytes) -> bool:
         taken = Counter(_classes(groups[digest]))
-        return len(chosen) + 1 < len(groups) and all(left_in_train[name] > count for name, count in taken.items())
+        return (
+            digest not in teaching
+            and len(chosen) + 1 < len(groups)
+            and all(left_in_train[name] > count for name, count in taken.items())
+        )
 
     chosen: set[bytes] = set()
     owed = 0.0  # carried from one stratum to the next, so that rounding does not add up

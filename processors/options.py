@@ -18,6 +18,9 @@ class TableOptions:
     label_columns: tuple[str, ...] | None = None
     id_column: str | None = None
     weight_column: str | None = None
+    feature_columns: tuple[str, ...] | None = None
+    group_column: str | None = None
+    time_column: str | None = None
     label_separator: str | None = None
     labels: tuple[str, ...] | None = None
     is_regression: bool | None = None
@@ -27,6 +30,8 @@ class TableOptions:
     header: bool | None = None
     skip_bad_rows: bool = False
     unseen_labels: bool = False  # no flag: a dev row of a single-label task may have a label that the task lacks
+    joins_title: bool = False  # no flag: a title or a subject is read with its body
+    is_part: bool = False  # no flag: these are a few rows of a stream, too few to show how it writes dates
 
     def __post_init__(self) -> None:
         for name in ("separator", "label_separator"):

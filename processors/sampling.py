@@ -6,6 +6,7 @@ import random
 from xltune.processors.corpus import Example, Stream
 
 _ROW_COST = 100  # a row counts as this many characters more, so that short rows are bounded too
+_CELL_COST = 10  # and so does each further cell of a wide table
 
 
 def sample_by_size(stream: Stream, characters: int, seed: int) -> tuple[list[Example], int]:
@@ -24,4 +25,4 @@ def sample_by_size(stream: Stream, characters: int, seed: int) -> tuple[list[Exa
 
 
 def _size(example: Example) -> int:
-    return len(example.text_a) + len(example.text_b or "") + _ROW_COST
+    return len(example.text_a) + len(example.text_b or "") + _ROW_COST + _CELL_COST * max(0, len(example.row.cells) - 3)

@@ -63,7 +63,7 @@ def chunks_of_input(options: TableOptions, task: Task, columns: Mapping[str, Any
         records, form, columns = _line_records(lines, roles), f"one {'pair' if task.pairs else 'text'} a line", {}
     log.info("Reading %s as %s.", SOURCE, form)
     named = {name: getattr(options, name) for name in ("text_column", "text_b_column", "id_column")}
-    options, done, left_out = replace(TableOptions(encoding="ascii"), **named), 0, set[str]()
+    options, done, left_out = replace(TableOptions(encoding="ascii", is_part=True), **named), 0, set[str]()
     header: tuple[str, ...] = ()
     for rows in _as_they_arrive(records):
         if not header:
@@ -86,7 +86,8 @@ def _columns_of(first: Record, options: TableOptions, task: Task, trained: Mappi
     if any(names.name_key(str(name).partition(".")[0]) in names_now for name in recorded(trained, "text")):
         return trained
     _read([first], 0, options, task, trained)  # which refuses a column that may not stand in for the model's own
-    columns = _read([first], 0, options, task, {})[1]
+    of_features = {name: value for name, value in trained.items() if name.startswith("feature")}
+    columns = {**_read([first], 0, options, task, {})[1], **of_features}
     if len(first) > 1 + task.pairs:
         log.info("The text is in %s. To choose, give --text_column.", listed(recorded(columns, "text")))
     return columns

@@ -61,6 +61,8 @@ class Classifier:
     contrastive: bool = field(default=False, compare=False)
     frozen: frozenset[str] = field(default=frozenset(), compare=False)  # the names of weights that do not train
     parts: Windows | Product | None = None  # how an example is divided, if the network does not read it whole
+    # For training alone, so that the encoder learns these targets too. A batch has `further_N` and `further_N_weight`.
+    further: tuple[Head, ...] = ()
 
     @property
     def lookup_table(self) -> str:
@@ -73,6 +75,9 @@ class Classifier:
         specs = self.config.specs() | marked(
             {head.kernel: kernel, head.bias: bias_spec(head.outputs)}, role="classifier"
         )
+        for other in self.further:
+            own = {other.kernel: self.config.new_kernel(shape[0], other.outputs), other.bias: bias_spec(other.outputs)}
+            specs |= marked(own, role="classifier")
         specs |= ngram_specs(head.ngrams, head.outputs) if head.ngrams else {}
         return specs | marked({name: specs[name] for name in self.frozen}, trains=False)
 
@@ -91,6 +96,10 @@ class Classifier:
         outputs = {"logits": logits, "pooled": pooled}
         if "label_ids" in batch:
             outputs["loss"] = kind.loss(tf, logits, kind.dense_targets(tf, batch["label_ids"], head.outputs))
+        if "further_0" in batch:
+            outputs["further_loss"] = tf.add_n(
+                [_further_loss(*one, pooled, weights, batch) for one in enumerate(self.further)]
+            )
         return outputs
 
     def loss_sums(self, outputs: Tensors, batch: Tensors) -> tf.Tensor:
@@ -103,10 +112,19 @@ class Classifier:
             loss += contrastive_loss(outputs["pooled"], batch["label_ids"])
         if (unit := kind_named(self.head.kind).loss_unit(self.head.scale)) != 1:
             loss /= unit
-        return tf.reduce_sum(loss * batch["weight"] * batch["is_real_example"])[None]
+        loss *= batch["weight"]
+        if self.further:
+            loss += outputs["further_loss"]
+        return tf.reduce_sum(loss * batch["is_real_example"])[None]
 
     def loss_counts(self, batch: Tensors) -> tf.Tensor:
         return tf.reduce_sum(batch["is_real_example"])[None]
+
+
+def _further_loss(number: int, head: Head, pooled: tf.Tensor, weights: Tensors, batch: Tensors) -> tf.Tensor:
+    kind, logits = kind_named(head.kind), tf.matmul(pooled, weights[head.kernel]) + weights[head.bias]
+    targets = kind.dense_targets(tf, batch[f"further_{number}"], head.outputs)
+    return kind.loss(tf, logits, targets) * batch[f"further_{number}_weight"]
 
 
 def contrastive_loss(vectors: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:

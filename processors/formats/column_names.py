@@ -29,6 +29,7 @@ LABEL = (
     _keys("label labels gold_label target class y etiqueta étiquette klasse метка 标签"),
     _keys("category categories sentiment polarity intent topic emotion tags kategorie catégorie categoría 类别"),
 )
+TITLE = ("title", "subject", "headline", "summary", "titel", "betreff", "titre", "objet", "asunto", "标题")  # endings
 ID = _keys("id idx index uid guid uuid")
 PAIRS = tuple(
     (name_key(a), name_key(b))

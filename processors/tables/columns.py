@@ -16,6 +16,7 @@ from xltune.processors.tables.layouts import Layout, first_filled, is_bookkeepin
 from xltune.processors.tables.paths import JsonPath
 
 ROLES = ("text", "text_b", "label", "id", "weight")
+ASKED_ROLES = ("features", "group", "time")  # no column gets one of these unasked
 
 
 Found = dict[str, tuple[int, ...]]  # the columns of each role so far
@@ -23,7 +24,7 @@ Found = dict[str, tuple[int, ...]]  # the columns of each role so far
 
 @dataclass(frozen=True)
 class Columns:
-    """The column numbers of each role, from 0. Only a text or a label may have several."""
+    """The column numbers of each role, from 0."""
 
     text: tuple[int, ...]
     text_b: tuple[int, ...] = ()
@@ -31,6 +32,10 @@ class Columns:
     id: tuple[int, ...] = ()
     weight: tuple[int, ...] = ()
     verdict: tuple[int, ...] = ()  # says whether a row's label was accepted
+    further: tuple[int, ...] = ()  # the other targets
+    features: tuple[int, ...] = ()
+    group: tuple[int, ...] = ()
+    time: tuple[int, ...] = ()
 
     def chosen(self) -> Found:
         return {role: indexes for role, indexes in asdict(self).items() if indexes}
@@ -60,6 +65,8 @@ def flagged(options: TableOptions, role: str) -> tuple[str, str]:
     """The flag that names a role's columns, and its value, which is empty if it is not set."""
     if role == "label" and options.label_columns:
         return "--label_columns", ",".join(options.label_columns)
+    if role == "features":
+        return "--feature_columns", ",".join(options.feature_columns or ())
     value = getattr(options, f"{role}_column")
     return f"--{role}_column", "" if value is None else str(value)
 
@@ -71,13 +78,16 @@ def choose_columns(
     layout: Layout | None,
     *,
     labelled: bool,
+    asked: Sequence[str],
     pairs: bool | None,
     is_first_file: bool,
 ) -> Columns:
     """Flags first, then the training file's columns, then a known layout, then familiar names, then the content.
 
     `is_first_file` is false for the later files of one command, which need not have the columns that the flags name.
+    `asked` has those of `ASKED_ROLES` that this file is read for.
     """
+    others = {role: _asked_columns(table, role, options, remembered, is_first_file=is_first_file) for role in asked}
     in_use = [index for index in range(table.width) if table.column(index) or isinstance(table.key(index), str)]
     has_one_column = len(in_use) < 2 and not table.paths
     if labelled and has_one_column:
@@ -105,6 +115,10 @@ def choose_columns(
             raise UserError(f"{table.source}: {flag}={wanted} is named by another flag too. Change one.")
         if indexes:
             found[role] = indexes
+    if "label" in found and not options.label_columns:
+        found["label"], found["further"] = found["label"][:1], found["label"][1:]
+    if labelled and not found.get("further"):
+        found["further"] = _columns_from_training(table, "further", remembered)
     for role in (role for role in roles if role not in found):
         indexes = _columns_from_training(table, role, remembered)
         if layout and not indexes and (role == "label" or (role == "text" and not pairs)):
@@ -117,15 +131,50 @@ def choose_columns(
             "Name the column or path that has it with --label_column."
         )
 
+    taught = {role: found.get(role, ()) for role in ("text", "text_b", "label", "further")}
+    for role, tiers in (("text", names.TEXT), ("label", names.LABEL)):
+        taught[role] = taught[role] or tuple(_with_names(table, in_use, tiers[0])[:1])
+    for role, indexes in others.items():
+        if shared := [index for index in indexes if index not in _unassigned(indexes, taught)]:
+            flag = flagged(options, role)[0]
+            raise UserError(f"{table.source}: {table.named(shared)} is a text or a label. Leave it out of {flag}.")
+    found = {role: indexes for role, indexes in (found | others).items() if indexes}
     if table.sheet.layout == "label_first" and not found:
         found = {"text": (1,)}
     of_the_user = [index for index in in_use if not is_bookkeeping(table, layout, index)]
-    _find_texts(table, found, of_the_user, pairs)
+    title = _title(table, _unassigned(of_the_user, found)) if options.joins_title and "text" not in found else []
+    _find_texts(table, found, [index for index in of_the_user if index not in title], pairs)
+    if "text_b" not in found:
+        found["text"] = (*title, *found["text"])
     if "id" not in found and (index := _obvious_id(table, _unassigned(in_use, found))) is not None:
         found["id"] = (index,)
     if labelled and "label" not in found:
         found["label"] = _find_label(table, _unassigned(of_the_user, found))
     return Columns(**found)
+
+
+def _asked_columns(
+    table: Table, role: str, options: TableOptions, remembered: Mapping[str, Any], *, is_first_file: bool
+) -> tuple[int, ...]:
+    """A trained model's features are fixed, and every file must have them. A dev file may lack the group."""
+    flag, wanted = flagged(options, role)
+    keys = recorded(remembered, role)
+    if not keys:
+        if wanted and role == "features" and remembered:
+            raise UserError(f"The model was trained without {flag}. Leave it out, or train in a new --output_dir.")
+        return _columns_from_flag(table, flag, wanted, is_first_file=is_first_file) if wanted else ()
+    if not (indexes := _columns_from_training(table, role, remembered)) and role != "group":
+        raise _lacks_trained_column(table, role, keys, keys)
+    return indexes
+
+
+def _title(table: Table, free: Sequence[int]) -> list[int]:
+    """The one column that is called a title or a subject, and holds prose, if a body stands beside it."""
+    prose = [index for index in _plausible(table, free) if table.column(index) and contents.is_prose(table, index)]
+    titles = [index for index in prose if table.names and name_key(str(table.key(index))).endswith(names.TITLE)]
+    bodies = [index for index in prose if index not in titles]
+    has_body = len(bodies) == 1 or any(len(_with_names(table, bodies, tier)) == 1 for tier in names.TEXT)
+    return titles if len(titles) == 1 and has_body and not any("," in str(table.key(i)) for i in prose) else []
 
 
 def check_trained_texts(
@@ -156,6 +205,8 @@ def check_trained_texts(
 
 def _lacks_trained_column(table: Table, role: str, keys: Sequence[Any], lacking: Sequence[Any]) -> UserError:
     flag = "--label_columns" if role == "label" else f"--{role}_column"
+    if role in (*ASKED_ROLES, "further"):
+        return UserError(f"{table.source} has no column {listed(lacking)}, which the training file has. Add it.")
     return UserError(
         f"{table.source} has no column {listed(lacking)}, but the training file's {role} came from {listed(keys)}. "
         f"Add it, or choose with {flag} in a command of its own."
@@ -177,7 +228,7 @@ def _described(table: Table, columns: Sequence[int]) -> str:
 
 def _columns_from_flag(table: Table, flag: str, wanted: str, *, is_first_file: bool) -> tuple[int, ...]:
     """A later file that lacks one of them gives none, and is then matched with the training file."""
-    is_list = flag in ("--text_column", "--text_b_column", "--label_columns") and not table.called(wanted)
+    is_list = flag.startswith(("--text", "--label", "--feature")) and not table.called(wanted)
     parts = [part.strip() for part in wanted.split(",") if part.strip()] if is_list else []
     found = [_column_from_flag(table, flag, part, is_first_file=is_first_file) for part in parts or [wanted]]
     indexes = tuple(index for index in found if index is not None)
@@ -199,8 +250,6 @@ def _column_from_flag(table: Table, flag: str, wanted: str, *, is_first_file: bo
     if re.fullmatch(r"-?[0-9]{1,9}", wanted) and -table.width <= int(wanted) < table.width:
         return int(wanted) % table.width
     note = "" if table.names else " No header was found, so give a number from 0, or set --header."
-    if flag == "--label_column" and "," in wanted:
-        note += " A column for each label is named with --label_columns."
     if path := JsonPath.parse(wanted, table.names or ()):
         note += f" As a path, it leads to nothing in {shown(table.key(path.column))}."
     raise UserError(

@@ -1,10 +1,10 @@
 """Turns a table's rows into examples, once its columns and its task are known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from xltune.predictor.reading import joined, tidied
-from xltune.processors.corpus import Cells, Example, Label, Stream, Task
+from xltune.processors.corpus import Cells, Example, Label, RowFacts, Stream
 from xltune.processors.errors import Notices, listed, shown
 from xltune.processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
 from xltune.processors.labels import LabelReader, label_key
@@ -15,6 +15,7 @@ from xltune.processors.tables.columns import Columns
 from xltune.processors.tables.header import Table
 from xltune.processors.tables.label_cells import LabelCells
 from xltune.processors.tables.layouts import ACCEPTED
+from xltune.processors.tables.typed_columns import TypedColumns, as_text
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe", "gesamt")
 
@@ -144,32 +145,41 @@ def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
     )
 
 
+def label_reader(
+    table: Table, indexes: Sequence[int], labels: LabelCells, reader: LabelReader, *, may_be_blank: bool
+) -> Callable[[Sequence[Cell]], Label]:
+    """From a row's cells to its label. Where a row may have several labels, an empty cell says that it has none."""
+    reader.decimal_mark = decimal_mark(table.column(indexes[0])) if indexes else None
+    blanks = (None,) if reader.task.rules.several_labels else (None, "", ())
+
+    def label(cells: Sequence[Cell]) -> Label:
+        try:
+            cell = labels.read(cells) if indexes else None
+            is_blank_label = (cell.strip() if isinstance(cell, str) else cell) in blanks
+            return None if not indexes or (may_be_blank and is_blank_label) else reader(cell)
+        except BadRow as fault:
+            if table.sheet.names is None and filled(cells) == 1:
+                raise BadRow(f"{fault} If the row is a title or a note, remove it.") from None
+            raise
+
+    return label
+
+
 def example_stream(
     table: Table,
     columns: Columns,
-    labels: LabelCells,
-    task: Task,
     split: str,
     notices: Notices,
     *,
-    label_separator: str | None,
-    label_remedy: str,
+    targets: Sequence[Callable[[Sequence[Cell]], Label]],
+    typed: TypedColumns,
+    file_number: int,
+    id_prefix: str,
     skip_bad_rows: bool,
-    keeps_unseen_labels: bool,
 ) -> Stream:
-    def mark(indexes: Sequence[int]) -> str | None:
-        return decimal_mark(table.column(indexes[0])) if indexes else None
-
-    read_label = LabelReader(
-        task,
-        table.source,
-        notices,
-        separator=label_separator,
-        decimal_mark=mark(columns.label),
-        remedy=label_remedy,
-        keeps_unseen=keeps_unseen_labels,
-    )
-    weight_mark = mark(columns.weight)
+    """`targets` has a `label_reader` for the first target, and for each further one."""
+    weight_mark = decimal_mark(table.column(columns.weight[0])) if columns.weight else None
+    names = [str(table.key(index)) for index in range(table.width)]
 
     def text(cells: Sequence[Cell], indexes: Sequence[int]) -> str:
         parts = [tidied(checked_text(part)) for part in _parts(table, cells, indexes)]
@@ -180,14 +190,6 @@ def example_stream(
             notices.warn(f"{table.source}: records without {keys} are read as empty texts.")
         return parts[0] if len(parts) == 1 else checked_text(joined(parts))
 
-    def label(cells: Sequence[Cell]) -> Label:
-        try:
-            return read_label(labels.read(cells))
-        except BadRow as fault:
-            if table.sheet.names is None and filled(cells) == 1:
-                raise BadRow(f"{fault} If the row is a title or a note, remove it.") from None
-            raise
-
     def weight(cell: Cell) -> float:
         value = parse_number(cell or "", "weight", weight_mark)
         if value < 0:
@@ -196,12 +198,19 @@ def example_stream(
 
     def convert(cells: Sequence[Cell], number: int) -> Example:
         own_id = cells[columns.id[0]] if columns.id else None
+        label, *further = (read(cells) for read in targets)
         return Example(
-            id=str(number) if is_blank(own_id) else checked_text(str(own_id)).strip(),
+            id=f"{id_prefix}{number}" if is_blank(own_id) else checked_text(str(own_id)).strip(),
             text_a=text(cells, columns.text),
             text_b=text(cells, columns.text_b) if columns.text_b else None,
-            label=label(cells) if columns.label else None,
+            label=label,
             weight=weight(cells[columns.weight[0]]) if columns.weight else 1.0,
+            row=RowFacts(
+                place=(file_number, number),
+                cells=dict(zip(names, map(as_text, cells), strict=False)),
+                further=tuple(further),
+                **typed.of(cells),
+            ),
         )
 
     return lambda: checked_examples(

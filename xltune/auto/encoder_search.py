@@ -19,6 +19,7 @@ from xltune.auto.recipe import (
     contrastive_recipe,
     folded_recipe,
     frozen_recipe,
+    runs_of,
     single_recipe,
     with_steps,
 )
@@ -82,7 +83,7 @@ class Chooser:
         if self._settings.hardware.train_in_bfloat16 and is_wide and flags["learning_rate"]:
             flags["train_in_bfloat16"] = True
         if "folds" in flags:
-            flags["folds"] = min(flags["folds"], self._trials.different_texts)
+            flags["folds"] = min(flags["folds"], self._trials.families_to_test)
         total = self._other_seconds(work) + recipe.other_seconds + flags["train_steps"] * recipe.step_seconds
         flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
         return ({"init_checkpoint": encoder.candidate.name} if encoder.candidate else {}) | flags, total
@@ -108,7 +109,7 @@ class Chooser:
     def _encoder_and_planner(self, encoder: Encoder) -> tuple[Encoder, Planner]:
         """The time goes either to fine-tuning a small encoder, or to a large one that stays frozen."""
         data, labels = self._data, len(self._data.task.labels)
-        tuning: Planner = folded_recipe if data.dev_rows is None else single_recipe
+        tuning: Planner = folded_recipe if data.dev_rows is None and data.is_whole else single_recipe
         if not self._may_stay_frozen(encoder):
             return self._largest(self._best_of_rivals(encoder), tuning), tuning
         if data.task.rules.classes(np.zeros(0)) is not None and labels >= max(
@@ -222,7 +223,7 @@ class Chooser:
     def _timed(self, planner: Planner, encoder: Encoder) -> Recipe:
         """With the time of real steps, if they could change the plan and cost far less than they may win."""
         recipe = self._recipe(planner, encoder)
-        runs = recipe.flags.get("folds", 1)
+        runs = runs_of(recipe.flags)
         is_hopeless = planner is not single_recipe and recipe.other_seconds + recipe.needed_seconds > 2 * recipe.seconds
         is_cheap = recipe.seconds - recipe.other_seconds > 40 * recipe.step_seconds / runs + 20
         is_best = recipe.fits and (planner is single_recipe or runs == 5)
@@ -263,7 +264,12 @@ class Chooser:
         """The time so far, and what reading, caching, graphs and linear models will still take."""
         tokens = (work.rows + work.dev_rows) * work.lengths.mean()
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
-        logits = len(work.task.labels) * work.rows / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
+        logits = (
+            (len(work.task.labels) + self._data.further_labels)
+            * work.rows
+            / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
+        )
         linear_seconds = _LINEAR_SECONDS * min(6.0, (0.3 + tokens / 1e6 + logits) * (1 if work.dev_rows else 3))
+        linear_seconds += _LINEAR_SECONDS * self._data.column_fits
         spent = time.monotonic() - self._began - self._opener.download_seconds
         return self._trials.agreed(spent + data_seconds + linear_seconds + _GRAPHS * work.graph_seconds)

@@ -100,6 +100,11 @@ def single_recipe(work: Workload, seconds: float, given: dict[str, Any]) -> Reci
     return recipe
 
 
+def runs_of(flags: dict[str, Any]) -> int:
+    """How many times the rows are trained on. The folds add up to one run less than their number, or to one."""
+    return max(2, flags["folds"]) if "folds" in flags else 1
+
+
 def with_steps(recipe: Recipe, layers: int, given: dict[str, Any]) -> dict[str, Any]:
     """The recipe's flags, with as many of its steps as fit."""
     steps, fewest = recipe.most_steps, min(_FEWEST_USEFUL_STEPS, recipe.wanted_steps)
@@ -108,7 +113,7 @@ def with_steps(recipe: Recipe, layers: int, given: dict[str, Any]) -> dict[str, 
     if steps < fewest and not {"learning_rate", "frozen_layers"} & set(given):  # they would only disturb the probe
         return recipe.flags | {"train_steps": 1, "frozen_layers": layers, "learning_rate": 0.0}
     steps = max(steps, fewest)
-    saves = math.ceil(steps * recipe.step_seconds / recipe.flags.get("folds", 1) / _SECONDS_A_SAVE)
+    saves = math.ceil(steps * recipe.step_seconds / runs_of(recipe.flags) / _SECONDS_A_SAVE)
     judges_checkpoints = given.get("early_stopping_patience") or given.get("select_checkpoint") == "best"
     if judges_checkpoints or (saves == 1 and steps <= _USUAL_SAVE_STEPS):  # then the default is right
         return recipe.flags | {"train_steps": steps}
@@ -180,7 +185,7 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     step_seconds = step_tokens * work.token_seconds * work.step_factor
     dev_passes = _DEV_PASSES + min(seconds, steps * step_seconds) // _SECONDS_A_SAVE
     other = (min(flags["probe_rows"], rows) + dev_passes * work.dev_rows + work.other_rows) * row_seconds
-    runs = flags.get("folds", 1) if flags["learning_rate"] else 1  # the folds' rows add up to one run less than that
+    runs = runs_of(flags) if flags["learning_rate"] else 1
     if flags["learning_rate"]:
         # Familiarity, and a head that is fitted anew, need the tuned vectors of the rows that a model has learnt.
         read_again = (

@@ -27,6 +27,8 @@ class Survey:
     other_rows: int
     reading_seconds: float
     valid_fraction: float = 0.0  # that is held out of `rows`
+    further_labels: int = 0  # of the other targets together
+    column_fits: int = 0  # how many times other columns will be fitted
 
     @property
     def is_whole(self) -> bool:
@@ -54,6 +56,8 @@ def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
         dev_rows=count("dev") if texts.has("dev") else None,
         other_rows=other_rows,
         reading_seconds=reading_seconds,
+        further_labels=sum(max(1, len(one.labels)) for one in texts.further),
+        column_fits=2 + len(texts.further) if texts.features else int(len(sample[0].row.cells) > 3),
     )
 
 

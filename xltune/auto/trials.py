@@ -24,7 +24,7 @@ from xltune.model.opening import Origin
 from xltune.model.text_model import Backbone, TextModel, new_head
 from xltune.model.warm_start import starting_weights
 from xltune.processors import files
-from xltune.processors.duplicates import text_digest
+from xltune.processors.sides import family_of
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord
 from xltune.settings.groups import ControlFlags, TrainingFlags
@@ -79,8 +79,8 @@ class Trials:
         self.is_local = engine.workers.share.count == 1 and not settings.hardware.uses_tpu
 
     @property
-    def different_texts(self) -> int:
-        return len({text_digest(example) for example in self.data.sample})
+    def families_to_test(self) -> int:
+        return len({family_of(example) for example in self.data.sample if not example.row.only_teaches})
 
     def agreed(self, seconds: float) -> float:
         return self._engine.workers.highest(round(seconds * 1e3)) / 1e3
@@ -114,7 +114,10 @@ class Trials:
         """
         task, examples = self.data.task, self.data.sample[:rows]
         kind, labelled = task.rules, Labelled(task, task.rules.targets([one.label for one in examples], task.labels))
-        folds, store = fold_numbers(examples, _FOLDS, self._seed), origin and self._store(origin.backbone, slice(rows))
+        folds, store = (
+            fold_numbers(examples, _FOLDS, self._seed, tests_all=True),
+            origin and self._store(origin.backbone, slice(rows)),
+        )
         vectors = (
             self._vectors.of(origin, store, pairs=task.pairs) if origin and store else np.zeros((rows, 1), np.float32)
         )

@@ -21,7 +21,11 @@ _IGNORED: dict[str, Any] = {
 }
 _NAME_DATA = [
     "task_name",
-    *(name for name, flag in FLAGS.items() if flag.path and (flag.group is DataFlags or name.endswith("_records"))),
+    *(
+        name
+        for name, flag in FLAGS.items()
+        if flag.path and name != "train_file" and (flag.group is DataFlags or name.endswith("_records"))
+    ),
 ]
 
 
@@ -36,6 +40,7 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     values = flags.FlagValues()
     for flag in FLAGS.values():
         define: Any = flags.DEFINE_boolean if flag.kind is bool else flags.DEFINE_string
+        define = flags.DEFINE_multi_string if flag.name == "train_file" else define
         define(flag.name, None, flag.help, flag_values=values)
         for alias in flag.aliases:
             flags.DEFINE_alias(alias, flag.name, flag_values=values)
@@ -48,7 +53,10 @@ def read_flags(argv: list[str]) -> dict[str, Any]:
     if extra:
         raise UserError(f"'{extra[0]}' is not a flag. Write flags as --name=value, and quote values with spaces or *.")
     _refuse_repeated_data(argv[1:])
-    return {name: values[name].value for name in FLAGS if values[name].present}
+    given: dict[str, Any] = {name: values[name].value for name in FLAGS if values[name].present}
+    # As with any flag, the command line overrides a flagfile.
+    typed = sum(bool(re.match(r"--?train_file(=|$)", word)) for word in argv[1:])
+    return given | ({"train_file": [*filter(None, given["train_file"][-typed:])]} if "train_file" in given else {})
 
 
 def _refuse_repeated_data(words: list[str]) -> None:

@@ -3,7 +3,7 @@
 import textwrap
 import typing
 
-from xltune.settings.fields import Flag, Table, flags_of
+from xltune.settings.fields import Flag, Table, Tables, flags_of
 from xltune.settings.parsing import FLAGS, GROUPS
 
 _INTRO = """# Flags
@@ -24,7 +24,7 @@ _COMMON = (
     *("target_accuracy", "target_recall", "positive_label", "unknown_label"),
 )
 _THE_REST = "--helpfull lists all flags, those of the original XLNet and BERT scripts among them."
-_KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Table: "path"}
+_KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Table: "path", Tables: "paths"}
 
 
 def markdown() -> str:

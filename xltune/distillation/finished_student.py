@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from xltune.data.cache import Split
 from xltune.data.store import Store
 from xltune.distillation.teacher import Teacher
 from xltune.model.text_model import TextModel
@@ -42,14 +43,14 @@ def finished_student(
     if is_solved or goals.needs_held_out_rows:
         rows = finishing.known_rows(student, train.columns()["label_ids"], goals)
         region = finishing.region_of(student, train, rows, scorer) if goals.needs_held_out_rows else None
-        tested = finishing.tested_on(student, dev, region, scorer)
+        tested = finishing.tested_on(student, Split(dev, dev.lengths), region, scorer)
         if is_solved:
             has_thresholds = bool(teacher.model.head.thresholds)
             student, tested, _ = finishing.calibrated(student, tested, None, fits_thresholds=has_thresholds)
         held = tested.held
         if region:
             student, held = finishing.familiar(student, tested, region, goals)
-            student = finishing.with_goals(student, held, goals, must_be_met=False)
+            student = finishing.with_goals(student, {"dev": held}, goals, must_be_met=False)
     if stores and scorer.workers.is_chief:
         record = finishing.model_record(dataclasses.replace(run, flags=dict(flags)))
         finishing.store_model(folder.path, student, record, {"dev": held} if held else {}, teacher.trained_rows())

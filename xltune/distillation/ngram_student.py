@@ -13,14 +13,14 @@ import numpy as np
 import scipy
 
 from xltune.data.store import Store
-from xltune.data.token_pairs import KEY_BASE
 from xltune.distillation.sequence_student import student_head
 from xltune.distillation.teacher import Teacher
-from xltune.linear.ngram_block import Lexicon, NGrams, affordable_rows
+from xltune.linear.ngram_block import NGrams, affordable_rows, features_of
 from xltune.linear.solver import unit_rows
 from xltune.model.text_model import TextModel
 from xltune.modeling.rounding import rounded
 from xltune.modeling.students import student_config
+from xltune.predictor.ngrams import KEY_BASE, Lexicon
 
 _MOST_BYTES, _BYTES_AN_NGRAM = 8_500_000, 20  # in model.onnx. An n-gram also takes a byte for each of W, or 4 if W < 5.
 _MOST_WIDTH = 160
@@ -48,7 +48,7 @@ def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -
     is_token = keys % KEY_BASE == 0
     scales = (np.log((1 + len(train)) / (1 + counts)) + 1) ** _IDF_POWER * np.where(is_token, 1, _PAIR_SCALE)
     lexicon = Lexicon(keys, scales)
-    features = lexicon.features(found)
+    features = features_of(found, lexicon)
     table = teacher.table()
     embeddings = _EMBEDDING_GAIN * unit_rows(table[keys[is_token] // KEY_BASE] - table.mean(0))
     root = np.sqrt(columns["weight"])[:, None]
@@ -56,7 +56,7 @@ def solve_ngram_student(teacher: Teacher, train: Store, dev: Store, seed: int) -
     kernel = np.multiply(*rounded(kernel))  # so that the int8 export loses nothing
 
     config = student_config(architecture="ngram", vocab_size=len(table), hidden_size=len(basis), count=len(keys))
-    dev_logits = lexicon.features(NGrams.of(dev).texts) @ kernel @ basis + bias
+    dev_logits = features_of(NGrams.of(dev).texts, lexicon) @ kernel @ basis + bias
     head = dataclasses.replace(student_head(teacher.model), scale=1.0, offsets=())
     weights = lexicon.weights(kernel) | {head.kernel: basis.astype(np.float32), head.bias: bias.astype(np.float32)}
     return NGramStudent(

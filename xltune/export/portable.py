@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from xltune.predictor.familiarity import FAMILIARITY
 from xltune.predictor.kinds import TaskKind
 from xltune.predictor.onnx_predictor import DESCRIPTION, FORMAT, MODEL, TOKENIZER, open_session
 from xltune.predictor.reading import Rows
+from xltune.predictor.table_model import TABLE_MODEL
 from xltune.processors import Example, files
 from xltune.processors.errors import CannotExpress
 from xltune.runs.portable_files import PROGRAMS
@@ -63,7 +64,9 @@ def write_portable(
     data = {TOKENIZER: tokenizer.encode()} | (
         {FAMILIARITY: trained.familiarity.to_bytes()} if trained.familiarity else {}
     )
-    programs_of_kind = _programs(trained.model.task.rules)
+    data |= {TABLE_MODEL: trained.table.to_bytes()} if trained.table else {}
+    further = trained.table.further if trained.table else ()
+    programs_of_kind = _programs([trained.model.task.rules, *(target.decider.kind for target in further)])
     contents = programs_of_kind | data | {MODEL: model}
     for name, content in contents.items():
         files.write_bytes(files.join(folder, *name.split("/")), content)
@@ -76,14 +79,19 @@ def write_portable(
     files.write_json(files.join(folder, DESCRIPTION), description)
 
 
-def _programs(kind: TaskKind) -> dict[str, bytes]:
-    """The package `predictor` with the modules of this kind of task, and the programs that use it."""
+def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
+    """The package `predictor` with the modules of these kinds of task, and the programs that use it."""
     package, top = Path(predictor.__file__).parent, Path(programs.__file__).parent
     paths = {name: top / name for name in PROGRAMS}
     paths |= {
         f"predictor/{path.name}": path for ending in ("py", "html") for path in sorted(package.glob(f"*.{ending}"))
     }
-    kinds = [Path(inspect.getfile(ancestor)) for ancestor in type(kind).__mro__ if issubclass(ancestor, TaskKind)]
+    kinds = [
+        Path(inspect.getfile(ancestor))
+        for kind in used
+        for ancestor in type(kind).__mro__
+        if issubclass(ancestor, TaskKind)
+    ]
     paths |= {f"predictor/kinds/{path.name}": path for path in (package / "kinds" / "__init__.py", *kinds)}
     return {name: path.read_bytes() for name, path in paths.items()}
 

@@ -65,7 +65,9 @@ class Vectors:
         return Linear(fitted.kernel / radius, fitted.bias - centre @ fitted.kernel / radius)
 
 
-def tfidf(known: Sequence[Example], others: Sequence[Example], task: Task) -> Features | None:
+def tfidf(
+    known: Sequence[Example], others: Sequence[Example], task: Task, *, words_only: bool = False
+) -> Features | None:
     """Word 1- and 2-grams and character 2- to 5-grams, of the `known` rows and then the others. None without words."""
     from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
 
@@ -74,7 +76,7 @@ def tfidf(known: Sequence[Example], others: Sequence[Example], task: Task) -> Fe
     weights = (10 if len(known) <= MOST_KERNEL_ROWS else 1) * _MOST_WEIGHTS
     most = _MOST_FEATURES if _has_many_classes(task) else min(_MOST_FEATURES, weights // max(1, len(task.labels)))
     analysers = [{"analyzer": "word", "ngram_range": (1, 2)}]
-    if sum(map(len, first)) + sum(map(len, second)) / 2 <= _MOST_FOR_CHARACTER_NGRAMS:
+    if not words_only and sum(map(len, first)) + sum(map(len, second)) / 2 <= _MOST_FOR_CHARACTER_NGRAMS:
         analysers.append({"analyzer": "char_wb", "ngram_range": (2, 5)})
     parts = []
     for options in analysers:

@@ -22,7 +22,7 @@ def doubtful_rows(
     One or two blocks judge them, together with the logits of a run's own folds if there are any. Among classes there is
     a second round, which does not learn from the rows that the first found most doubtful.
     """
-    kind, folds = task.rules, fold_numbers(examples, _FOLDS, seed)
+    kind, folds = task.rules, fold_numbers(examples, _FOLDS, seed, tests_all=True)
     labelled = Labelled(task, kind.targets([one.label for one in examples], task.labels))
     if not folds.any():
         raise UserError(

@@ -7,36 +7,20 @@ import numpy as np
 import scipy
 
 from xltune.data.store import Store
-from xltune.data.token_pairs import KERNEL, KEY_BASE, NO_TOKEN, SCALES, TOKENS, ngram_key
 from xltune.linear.solver import Labelled, Linear, fit_linear, most_rows, unit_rows
+from xltune.predictor.ngrams import Lexicon, keys_of
 from xltune.processors import Task
 
 MOST_TOKENS = 8_000_000  # of the rows that are fitted
 _MOST_NGRAMS, _MOST_WEIGHTS = 400_000, 2_000_000
 
 
-@dataclass(frozen=True)
-class Lexicon:
-    """The n-grams that a model knows. A text's features are the scales of those that it holds, at unit length."""
-
-    keys: np.ndarray  # rising
-    scales: np.ndarray
-
-    def features(self, texts: Sequence[np.ndarray]) -> "scipy.sparse.csr_matrix":
-        keys = np.concatenate(texts)
-        columns = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        values = np.where(self.keys[columns] == keys, self.scales[columns], 0).astype(np.float32)
-        found = scipy.sparse.csr_matrix(
-            (values, columns, np.cumsum([0, *map(len, texts)])), (len(texts), len(self.keys))
-        )
-        found.eliminate_zeros()
-        return unit_rows(found)
-
-    def weights(self, kernel: np.ndarray) -> dict[str, np.ndarray]:
-        """For a graph that multiplies the features by `kernel`."""
-        first, second = np.divmod(self.keys, KEY_BASE)
-        values = {TOKENS: np.stack([first, second + NO_TOKEN], 1), SCALES: self.scales, KERNEL: kernel}
-        return {name: value.astype(np.float32) for name, value in values.items()}
+def features_of(texts: Sequence[np.ndarray], lexicon: Lexicon) -> "scipy.sparse.csr_matrix":
+    columns, values = lexicon.found(np.concatenate(texts))
+    starts = np.cumsum([0, *map(len, texts)])
+    found = scipy.sparse.csr_matrix((values, columns, starts), (len(texts), len(lexicon.keys)))
+    found.eliminate_zeros()
+    return unit_rows(found)
 
 
 @dataclass(frozen=True)
@@ -45,12 +29,11 @@ class NGrams:
 
     @classmethod
     def of(cls, store: Store) -> "NGrams":
-        rows = (ids.astype(np.int64) for ids in store.token_ids())
-        return cls([np.union1d(ngram_key(ids, NO_TOKEN), ngram_key(ids[:-1], ids[1:])) for ids in rows])
+        return cls([*map(keys_of, store.token_ids())])
 
     def logits(self, taught: np.ndarray, labelled: Labelled, asked: np.ndarray) -> np.ndarray:
         lexicon, linear = self.fit(taught, labelled)
-        return linear.logits(lexicon.features([self.texts[row] for row in asked]))
+        return linear.logits(features_of([self.texts[row] for row in asked], lexicon))
 
     def fit(self, taught: np.ndarray, labelled: Labelled) -> tuple[Lexicon, Linear]:
         task, texts = labelled.task, [self.texts[row] for row in taught]
@@ -59,10 +42,10 @@ class NGrams:
         kept = np.sort(np.argsort(-counts, kind="stable")[:most])
         lexicon = Lexicon(keys[kept], np.log((1 + len(texts)) / (1 + counts[kept])) + 1)
         if (classes := task.rules.classes(labelled.targets)) is not None:
-            leaning = _leaning(lexicon.features(texts) > 0, classes, len(task.labels))
+            leaning = _leaning(features_of(texts, lexicon) > 0, classes, len(task.labels))
             lexicon = Lexicon(lexicon.keys, lexicon.scales * np.sqrt(leaning))
         inverse_penalty = task.rules.inverse_penalty(len(task.labels), of_vectors=False)
-        return lexicon, fit_linear(lexicon.features(texts), labelled, inverse_penalty)
+        return lexicon, fit_linear(features_of(texts, lexicon), labelled, inverse_penalty)
 
 
 def affordable_rows(store: Store, task: Task, seed: int) -> np.ndarray:

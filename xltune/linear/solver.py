@@ -5,6 +5,7 @@ scikit-learn has a class for each kind of task, and they refuse a sample that la
     N rows   F features
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,14 +45,23 @@ class Linear:
 
 def fit_linear(features: Any, labelled: Labelled, inverse_penalty: float, known: np.ndarray | float = 0.0) -> Linear:
     """`features` is [N, F], dense or sparse. `inverse_penalty` is scikit-learn's C. The fit adds to `known` logits."""
-    import scipy.optimize  # noqa: F401 - slow to import, and its threads can be limited only once it is loaded
-
     targets, scale, offset = labelled.task.rules.standardised(labelled.targets)
     weights = np.ones(len(targets)) if labelled.weights is None else labelled.weights
-    # NumPy and SciPy each have their own threads, which fight for the cores. With one each, a fit is 4 times as fast.
-    with threadpoolctl.threadpool_limits(1, "blas"):
+    with one_thread_each():
         fitted = _solve(features, targets, labelled.task, inverse_penalty, weights, known / scale)
     return Linear(fitted.kernel * scale, fitted.bias * scale + offset)
+
+
+def one_thread_each() -> Any:
+    """NumPy and SciPy each have their own threads, which fight for the cores. One each is 4 times as fast."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> threadpoolctl.ThreadpoolController:
+    import scipy.optimize  # noqa: F401 - slow to import, and its threads can be limited only once it is loaded
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def unit_rows(features: Any) -> Any:

@@ -29,7 +29,9 @@ class TensorFlowPredictor(TextPredictor):
     @classmethod
     def of(cls, trained: Trained, text_columns: Sequence[Sequence[str]] = (), *, knows_pairs: bool = True) -> Any:
         """Only a run says whether it was trained on pairs."""
-        decision = {name: getattr(trained, name) for name in ("threshold", "rule", "familiarity", "fingerprint")}
+        decision = {
+            name: getattr(trained, name) for name in ("threshold", "rule", "familiarity", "table", "fingerprint")
+        }
         model = {"description": trained.model.describe(), "vocabulary": trained.model.backbone.vocabulary}
         return cls(
             model | decision | {"weights": trained.weights, "text_columns": text_columns, "knows_pairs": knows_pairs}
@@ -59,6 +61,7 @@ class TensorFlowPredictor(TextPredictor):
                 familiarity=state.get("familiarity"),
             )
         self.fingerprint, self._text_columns = state.get("fingerprint"), state.get("text_columns", ())
+        self.table = state.get("table")
         self.reader = backbone.featurizer.reader
         self._batch_tokens = _STUDENT_BATCH if backbone.is_student else _ENCODER_BATCH
         variables = {name: tf.Variable(state["weights"][name], trainable=False) for name in network.specs}

@@ -17,6 +17,7 @@ from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.modeling.objectives.classifier import Head
 from xltune.predictor.decision import Rule
 from xltune.predictor.familiarity import FAMILIARITY, Familiarity
+from xltune.predictor.table_model import TABLE_MODEL, TableModel
 from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import NGRAMS, RECORD, RunRecord, read_record, versions
@@ -26,7 +27,15 @@ from xltune.settings.groups import ModelFlags
 log = logging.getLogger("xltune")
 
 # Besides the config and the vocabulary.
-MODEL_FILES = [RECORD, "checkpoint", "model.ckpt-*.index", "model.ckpt-*.data-*", TRAINED_ROWS, FAMILIARITY]
+MODEL_FILES = [
+    RECORD,
+    "checkpoint",
+    "model.ckpt-*.index",
+    "model.ckpt-*.data-*",
+    TRAINED_ROWS,
+    FAMILIARITY,
+    TABLE_MODEL,
+]
 _TRAINED_FIELDS = ("scale", "offsets", "thresholds", "ngrams")  # of a head
 
 
@@ -36,6 +45,8 @@ def write_model(path: str, trained: Trained, record: RunRecord, trained_rows: np
     if trained.familiarity:
         files.write_bytes(folder.file(FAMILIARITY), trained.familiarity.to_bytes())
         decision["familiarity_sha256"] = files.checksum(folder.file(FAMILIARITY))
+    if trained.table:
+        files.write_bytes(folder.file(TABLE_MODEL), trained.table.to_bytes())
     flags = {name: value for name, value in record.flags.items() if name != "predict_threshold"}
     folder.record = dataclasses.replace(
         record,
@@ -43,6 +54,7 @@ def write_model(path: str, trained: Trained, record: RunRecord, trained_rows: np
         model=model.describe(),
         flags=flags | ({"predict_threshold": trained.threshold} if trained.threshold else {}),
         decision=decision,
+        table_sha256=files.checksum(folder.file(TABLE_MODEL)) if trained.table else None,
         copy_of=trained.checkpoint_fingerprint,
         chosen_on=trained.chosen_on,
         fingerprint=trained.fingerprint,
@@ -85,6 +97,9 @@ def as_trained(model: TextModel, origin: Origin, threshold: float) -> Trained:
         checksum, folder = decision.pop("familiarity_sha256", None), files.folder_of(trained.weights.path)
         familiarity = Familiarity.from_bytes(_part(folder, FAMILIARITY, checksum)) if checksum else None
         trained = dataclasses.replace(trained, rule=Rule(**decision), familiarity=familiarity, copy_of=record.copy_of)
+        if record.table_sha256:
+            table = TableModel.from_bytes(_part(folder, TABLE_MODEL, record.table_sha256))
+            trained = dataclasses.replace(trained, table=table)
         chosen_on = record.choice["chosen_on"] if record.choice.get("step") == trained.step else record.chosen_on
         trained = dataclasses.replace(trained, chosen_on=chosen_on)
         trained = _with_calibration_of_format_2(trained, record, folder)

@@ -12,6 +12,7 @@ from xltune.modeling.checkpoints import Weights
 from xltune.predictor.decision import Decider, Rule
 from xltune.predictor.familiarity import Familiarity
 from xltune.predictor.kinds import Threshold
+from xltune.predictor.table_model import TableModel
 from xltune.processors import UserError, files
 from xltune.runs.saved_steps import fingerprint_of, step_of
 
@@ -23,6 +24,7 @@ class Trained:
     threshold: float = 0.0  # --predict_threshold
     rule: Rule = field(default=Rule())
     familiarity: Familiarity | None = None
+    table: TableModel | None = None  # its feature columns and further targets
     copy_of: str | None = None  # if the weights are a copy, the fingerprint of the checkpoint that they are from
     chosen_on: str | None = None  # the fingerprint of the dev rows, if they picked this checkpoint among several
 
@@ -48,7 +50,12 @@ class Trained:
     def fingerprint(self) -> str:
         """Stands for all that decides an answer."""
         familiarity = self.familiarity and self.familiarity.fingerprint
-        decision = [self.threshold, self.rule.describe(), familiarity]
+        decision = [
+            self.threshold,
+            self.rule.describe(),
+            familiarity,
+            *([self.table.fingerprint] if self.table else []),
+        ]
         return files.fingerprint(self.logits_fingerprint, decision) if any(decision) else self.logits_fingerprint
 
     @property
@@ -66,7 +73,8 @@ class Trained:
         """None leaves the model's own cut-off."""
         if least is None:
             return self
-        return dataclasses.replace(self, rule=dataclasses.replace(self.rule, min_confidence=least))
+        table = self.table and self.table.with_min_confidence(least)
+        return dataclasses.replace(self, rule=dataclasses.replace(self.rule, min_confidence=least), table=table)
 
     def guesses(self, logits: np.ndarray) -> np.ndarray:
         """The best guess for each row, in the form of targets, before any cut-off."""

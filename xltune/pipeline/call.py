@@ -30,6 +30,7 @@ from xltune.stages.evaluate import best_checkpoint, evaluate
 from xltune.stages.export import export
 from xltune.stages.finish import finish
 from xltune.stages.label import label
+from xltune.stages.look_at_table import look_at_table
 from xltune.stages.overwrite import overwrite
 from xltune.stages.predict import predict
 from xltune.stages.pretrain import pretrain
@@ -53,6 +54,7 @@ def _stages(call: Call) -> None:
     model = finish(call, checkpoint, folded)
     model = decide(call, model)
     model = for_this_call(call, model)
+    look_at_table(call, folded)
     suspects = audit(call)
     scored = evaluate(call, model, origin, folded)
     predict(call, model)

@@ -10,6 +10,7 @@ from xltune.distillation.dump_files import DUMP_FILES
 from xltune.distillation.shards import index_folder
 from xltune.distillation.teacher_and_student import COMPARISON
 from xltune.distillation.transfer import AUGMENTED
+from xltune.findings.table_findings import FINDINGS
 from xltune.model.model_folder import MODEL_FILES
 from xltune.model.selection import Opened
 from xltune.model.text_model import Backbone, TextModel
@@ -25,10 +26,10 @@ from xltune.runs.score_files import FOLDS, SCORE_FILES
 from xltune.runs.student_folders import student_folders
 from xltune.runs.trained_rows import TRAINED_ROWS
 from xltune.runs.written import guarding_writes, tidy
-from xltune.settings.groups import Folders
-from xltune.settings.parsing import FLAGS, Settings, build_settings
+from xltune.settings.parsing import Settings, build_settings, input_paths
 from xltune.stages.audit import SUSPECTS
 from xltune.stages.export import EXPORT_FILES
+from xltune.stages.look_at_table import SPLIT
 from xltune.training.baselines import BASELINES
 from xltune.training.splits import Splits
 from xltune.training.workers import Workers
@@ -120,6 +121,8 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
         yield settings.pretrained_dir, [] if settings.pretraining.pretrain_records else _PRETRAINING_CACHE, False
     if stages.do_train:
         yield from _run(settings.model_dir, TRAINED_ROWS, *(SCORE_FILES if stages.do_eval else ()))
+    if stages.do_train and "train" in plan.data.source_of("train").tables:
+        yield settings.output_dir, [SPLIT, FINDINGS], False
     if stages.do_train or plan.decides:
         yield files.join(settings.model_dir, MODEL), MODEL_FILES, True
     if stages.do_train or stages.do_audit or plan.has_baselines:
@@ -183,9 +186,14 @@ def _inputs(plan: Plan, opened: Opened | None) -> Iterator[tuple[str, str]]:
     """Each file that the call reads, with its flag."""
     given = plan.settings.given
     for flags in (vars(plan.data.stored.flags) if plan.data.stored else {}, given):
-        for flag, value in _paths(flags).items():
+        for flag, value in input_paths(flags):
             with contextlib.suppress(UserError):  # the stage that needs a missing file says so
-                yield from ((path, flag) for path in (files.expand(value, flag) if "_records" in flag else [value]))
+                yield from (
+                    (path, flag)
+                    for path in (
+                        files.expand(value, flag) if "_records" in flag else files.each_table(value, f"--{flag}")
+                    )
+                )
     prefixes = {"predict_ckpt": given["predict_ckpt"].removesuffix(".index")} if "predict_ckpt" in given else {}
     if opened and opened.origin.weights and plan.source and plan.source.path == given.get("init_checkpoint"):
         prefixes["init_checkpoint"] = opened.origin.weights.path
@@ -195,15 +203,9 @@ def _inputs(plan: Plan, opened: Opened | None) -> Iterator[tuple[str, str]]:
         yield from ((prefix, flag), (f"{prefix}.index", flag))
 
 
-def _paths(flags: Mapping[str, Any]) -> dict[str, str]:
-    """The flags that name an input by its path."""
-    named = {flag: value for flag, value in flags.items() if isinstance(value, str) and FLAGS[flag].path}
-    return {flag: value for flag, value in named.items() if FLAGS[flag].group is not Folders}
-
-
 def _check_apart_from_texts(folders: list[str], given: Mapping[str, Any]) -> None:
     """In a folder of texts, every file that is not hidden is read as one."""
-    for flag, texts in _paths(given).items():
+    for flag, texts in input_paths(given):
         for folder in folders if flag.endswith("_file") and files.is_folder(texts) else []:
             parts = files.parts_below(texts, folder)
             if parts is not None and not any(part.startswith(".") for part in parts):

@@ -7,6 +7,7 @@ from xltune.model.model_folder import as_trained, warn_if_unfinished
 from xltune.model.selection import Opened
 from xltune.model.trained import Trained
 from xltune.pipeline.output_checks import check_outputs
+from xltune.processors import UserError
 from xltune.runs.plan.call_plan import Plan
 from xltune.runs.texts import Texts
 from xltune.scoring.goals import check_goals
@@ -58,9 +59,20 @@ def prepare(plan: Plan, opened: Opened | None, engine: Engine) -> Call:
         if not plan.task and call.texts.task:
             check_label_order(plan, opened.selected, model.task)
     call = dataclasses.replace(call, training=prepare_training(call))
+    _check_table_model(call)
     for check in _CHECKS:
         check(call)
     return call
+
+
+def _check_table_model(call: Call) -> None:
+    """A student and a dump know of one text and one target."""
+    is_wide = call.trained.table if call.trained else call.training and (call.texts.features or call.training.further)
+    if is_wide and (call.plan.dump.may_dump or call.settings.stages.do_label or call.settings.stages.do_distill):
+        raise UserError(
+            "--do_dump, --do_label and --do_distill are for a model of the text alone, with one target. Train one in "
+            "another folder, without --feature_columns and with one name in --label_column."
+        )
 
 
 def trained_model(plan: Plan, opened: Opened) -> Trained:

@@ -1,7 +1,7 @@
 """The decision rule: from a model's outputs to what it answers, and which rows it hands over to a person."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,10 +42,14 @@ class Answers:
     predictions: list[Any]  # None for a row that has no text, or is below a cut-off
     columns: dict[str, np.ndarray]  # the kind's own, such as `confidence`; `familiarity`; `needs_review`
     probabilities: np.ndarray  # [rows, labels]. These and the columns are NaN for a row that has no text.
+    further: Mapping[str, "Answers"] = dataclasses.field(default_factory=dict)  # of the other targets, by name
 
     def records(self) -> list[dict[str, Any]]:
         """One for each row, ready for JSON. A number that a row without text lacks is None."""
         columns = {"prediction": self.predictions} | {name: one.tolist() for name, one in self.columns.items()}
+        for target, own in self.further.items():
+            columns[f"{target}_prediction"] = own.predictions
+            columns |= {f"{target}_{name}": one.tolist() for name, one in own.columns.items()}
         rows = zip(*columns.values(), strict=True)
         return [{name: v if v == v else None for name, v in zip(columns, row, strict=True)} for row in rows]
 
@@ -71,8 +75,13 @@ class Decider:
 
     def answers(self, logits: np.ndarray, vectors: np.ndarray | None, is_blank: np.ndarray) -> Answers:
         """`vectors` are those that the head read. Only a model that has `familiarity` needs them."""
-        familiarity = self.familiarity_of(logits, vectors)
-        decisions, columns, is_withheld = self.judged(logits, self.kind.decide(logits, self.threshold), familiarity)
+        guesses = self.kind.decide(logits, self.threshold)
+        return self.answers_for(logits, guesses, self.familiarity_of(logits, vectors), is_blank)
+
+    def answers_for(
+        self, logits: np.ndarray, guesses: np.ndarray, familiarity: np.ndarray | None, is_blank: np.ndarray
+    ) -> Answers:
+        decisions, columns, is_withheld = self.judged(logits, guesses, familiarity)
         predictions = self.kind.answers(decisions, self.answer_labels)
         for row in np.flatnonzero(is_withheld | is_blank).tolist():
             predictions[row] = None

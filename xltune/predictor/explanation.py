@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .column_model import ColumnModel
+from .decision import Decider
+from .feature_values import Feature
 from .kinds import TaskKind, Threshold
-from .reading import Parts
+from .reading import Item, Parts
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\U0001f300-\U0001faff"  # kana, Chinese and emoji: each character is a word
 _PUNCTUATION = r"!-/:-@\[-`{-~¡«»¿،।\u2010-\u2027\u3001-\u303f\uff01-\uff0f\uff1a-\uff20"
@@ -40,6 +43,21 @@ def explain(
         yield from (sorted(search.words, key=lambda word: -kind.importance(word.weight)) for search in searches)
 
 
+def explain_columns(
+    items: Sequence[Item], of_text: np.ndarray, features: Sequence[Feature], columns: ColumnModel, decider: Decider
+) -> Iterator[list[Word]]:
+    """For each item its cells, such as `Age=3`. Each is weighed against the column's typical value."""
+    kind = decider.kind
+    for item, logits in zip(items, of_text, strict=True):
+        rows = [list(item.values) for _ in range(len(features) + 1)]  # the last stays as it is
+        for place, encoding in enumerate(columns.encodings):
+            rows[place][place] = encoding.typical
+        found = columns.logits(np.tile(logits, (len(rows), 1)), rows, kind).astype(np.float64)
+        evidence = kind.evidence(found, kind.decide(found, decider.threshold)[-1])
+        cells = (f"{one.name}={one.written(value)}" for one, value in zip(features, item.values, strict=True))
+        yield [*map(Word, cells, (evidence[-1] - evidence[:-1]).tolist())]
+
+
 def leading_words(words: Sequence[Word], kind: TaskKind, most: int = 3) -> list[str]:
     """The few that are worth showing."""
     least = max(1e-4, 0.1 * kind.importance(words[0].weight)) if words else 0.0
@@ -60,7 +78,8 @@ class _Search:
         def kept(match: re.Match[str]) -> str:
             return "" if match[1].casefold() in gone else match[0]
 
-        return [re.sub(rf" ?({WORD.pattern})", kept, part) for part in self._parts]
+        texts = (re.sub(rf" ?({WORD.pattern})", kept, part) for part in self._parts)
+        return Item(texts, getattr(self._parts, "values", ()))
 
     def take(self, logits: np.ndarray) -> None:
         """`logits` has a row for each of `groups`."""

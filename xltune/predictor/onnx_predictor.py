@@ -15,9 +15,10 @@ from .familiarity import FAMILIARITY, Familiarity
 from .kinds import kind_named
 from .reading import Batch, Reader
 from .refusals import BadArgument
+from .table_model import TABLE_MODEL, TableModel
 from .text_predictor import TextPredictor
 
-FORMAT = 2  # of model.json
+FORMAT = 3  # of model.json
 DESCRIPTION, TOKENIZER, MODEL = "model.json", "tokenizer.json", "model.onnx"
 _CPU_LIMITS = Path("/sys/fs/cgroup")
 
@@ -57,6 +58,7 @@ class Predictor(TextPredictor):
             rule=Rule(**described.get("rule", {})),
             familiarity=Familiarity.from_bytes(contents[FAMILIARITY]) if FAMILIARITY in contents else None,
         )
+        self.table = TableModel.from_bytes(contents[TABLE_MODEL]) if TABLE_MODEL in contents else None
         if weights:  # ONNX Runtime would keep the bytes that it is given, beside its own copy
             del contents[MODEL]
         self._session = open_session(weights or contents[MODEL], threads)

@@ -13,6 +13,19 @@ Layout = Sequence[Sequence[Any]]  # an example's parts in order, each with its s
 Batch = dict[str, np.ndarray]
 
 
+class Item(list[str]):
+    """A text, or the two of a pair, with the values of the row's feature columns."""
+
+    def __init__(self, parts: Iterable[str], values: Sequence[Any] = ()) -> None:
+        super().__init__(parts)
+        self.values = tuple(values)
+
+    @property
+    def is_empty(self) -> bool:
+        """A row without a text can still be answered from its columns."""
+        return is_blank(self) and all(value is None for value in self.values)
+
+
 def tidied(text: str) -> str:
     """A text as a table's cell gives it, so that a model reads the same tokens from a file and from Python."""
     if text.isascii():

@@ -26,7 +26,7 @@ from .refusals import BadArgument
 MOST_BYTES, MOST_TEXTS = 1_000_000, 1000  # of one request
 _SECONDS_TO_FINISH = 5  # for open requests, once the server is told to stop. A stalled upload would never finish.
 
-Text = str | tuple[str, str] | dict[str, str | float | None]
+Text = str | tuple[str, str] | dict[str, str | bool | int | float | None]
 
 
 class Question(BaseModel):
@@ -62,7 +62,7 @@ class Batcher:
         self._model = model
         self._waiting: asyncio.Queue[tuple[list[Any], asyncio.Future[Any]]] = asyncio.Queue()
 
-    async def answers(self, texts: list[Parts]) -> list[tuple[dict[str, Any], Any]]:
+    async def answers(self, texts: list[Any]) -> list[tuple[dict[str, Any], Any]]:
         """For each text its record and its probabilities."""
         result = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((texts, result))

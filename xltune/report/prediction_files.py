@@ -1,6 +1,7 @@
 """`predictions.csv`, and the files that each family's original writes."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import json
@@ -15,6 +16,7 @@ from xltune.data.batching import in_chunks
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.predictor.decision import Answers, Decider
+from xltune.predictor.table_model import TableModel
 from xltune.processors import Task, UserError, files
 from xltune.processors.corpus import Cells
 from xltune.processors.formats.verbatim import hidden
@@ -53,10 +55,14 @@ class PredictionTable:
     flags: PredictionColumnFlags
     label_separator: str
     guards_labels: bool = True  # against a spreadsheet. A pipe's reader is a program, which needs them as they are.
+    table: TableModel | None = None  # for its further targets
+    always_reviews: bool = False
 
     def header(self, kept: Sequence[str], answers: Answers) -> list[str]:
         flags, own = self.flags, ["prediction", *self._columns(answers)]
         own += [f"{part}_{rank + 1}" for rank in range(self._ranks) for part in ("label", "probability")]
+        for name, other in self._further.items():
+            own += [f"{name}_{column}" for column in other.header((), answers.further[name])]
         last = ["explanation"] if flags.explain else []
         theirs = [f"{name} (input)" if name in own + last else name for name in kept]
         taken = {*theirs, *own, *last}
@@ -68,6 +74,8 @@ class PredictionTable:
     def rows(self, kept: Cells, answers: Answers, words: Iterator[list[str]]) -> Iterator[list[Any]]:
         """`words` is read only with --explain."""
         labels, columns = self.decider.labels, [answers.columns[name] for name in self._columns(answers)]
+        none = Cells((), lambda: ([] for _ in answers.predictions))
+        others = [one.rows(none, answers.further[name], iter(())) for name, one in self._further.items()]
         for row, (theirs, prediction) in enumerate(zip(kept.rows(), answers.predictions, strict=True)):
             probabilities, cells = answers.probabilities[row], [_figure(values[row]) for values in columns]
             for place in np.argsort(-probabilities, kind="stable")[: self._ranks] if self._ranks else ():
@@ -75,6 +83,7 @@ class PredictionTable:
                     "" if np.isnan(probabilities[place]) else self._label(labels[place]),
                     _figure(probabilities[place]),
                 ]
+            cells += [cell for other in others for cell in next(other)]
             if self.flags.top_k is None:
                 cells += ["" if np.isnan(one) else str(one) for one in probabilities.astype(np.float32)]
             cells += [as_text(", ".join(next(words)))] if self.flags.explain else []
@@ -84,8 +93,17 @@ class PredictionTable:
         """With a probability for every label, and no rule, the table is as the original scripts' users know it."""
         is_plain = self.flags.top_k is None and not self.decider.rule.describe()
         left_out = {"confidence", "familiarity", "needs_review"} if is_plain else set()
-        left_out |= set() if self.decider.hands_over else {"needs_review"}
+        left_out |= set() if self.decider.hands_over or self.always_reviews else {"needs_review"}
         return [name for name in answers.columns if name not in left_out]
+
+    @property
+    def _further(self) -> dict[str, "PredictionTable"]:
+        """The columns of each further target, which have no probability for every label."""
+        flags = PredictionColumnFlags(top_k=self.flags.top_k or 0)
+        return {
+            target.name: dataclasses.replace(self, decider=target.decider, flags=flags, table=None, always_reviews=True)
+            for target in (self.table.further if self.table else ())
+        }
 
     def _label(self, text: str) -> str:
         return as_text(text) if self.guards_labels else text

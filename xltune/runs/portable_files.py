@@ -5,10 +5,11 @@ from typing import Any
 
 from xltune.predictor.familiarity import FAMILIARITY
 from xltune.predictor.onnx_predictor import DESCRIPTION, MODEL, TOKENIZER, Predictor, checksums_of
+from xltune.predictor.table_model import TABLE_MODEL
 from xltune.processors import files
 
 NAME = "portable"  # in an export
-DATA = (DESCRIPTION, TOKENIZER, MODEL, FAMILIARITY)
+DATA = (DESCRIPTION, TOKENIZER, MODEL, FAMILIARITY, TABLE_MODEL)
 PROGRAMS = ("serve.py", "score_with_beam.py", "requirements.txt")  # beside the package `predictor`
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from xltune.processors import Task, UserError, files
 from xltune.settings.parsing import FLAGS
 
-FORMAT = 3
+FORMAT = 4
 RECORD = "run.json"
 AUTO = "auto.json"  # the flags that --auto chose
 MODEL = "model"  # the folder of a run's finished model
@@ -46,10 +46,12 @@ class RunRecord:
     # Of a finished model or an export.
     fingerprint: str | None = None  # of all that decides an answer
     decision: dict[str, Any] = field(default_factory=dict)  # the fields of its `Rule`
+    table_sha256: str | None = None  # of the file with its feature columns and further targets
     copy_of: str | None = None  # the fingerprint of the training checkpoint that its weights are from
     chosen_on: str | None = None  # that of the dev rows, if they picked the checkpoint
     made_from: str | None = None  # that of everything else that went into it
     ngram_share: float = 0.0  # what its n-grams' logits were multiplied by
+    worth: dict[str, Any] = field(default_factory=dict)  # the scores of its text, its feature columns and both
 
     # Format 2 kept these in the run's own record.
     calibration: dict[str, Any] = field(default_factory=dict)  # changes to the head of one checkpoint

@@ -1,11 +1,16 @@
 """The text of a plan's splits. Files are opened when a split is first asked for. No TensorFlow."""
 
 import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from xltune.predictor.feature_values import Feature
+from xltune.predictor.reading import is_blank
 from xltune.processors import Corpus, Example, TableOptions, Task, UserError, files, hold_out, open_tables, open_task
-from xltune.processors.corpus import SPLIT_FLAGS, Cells, Stream
+from xltune.processors.corpus import SPLIT_FLAGS, Cells, Stream, parts_of
+from xltune.processors.sides import with_families
 from xltune.runs.plan.data_sources import DataPlan, DataSource
 from xltune.runs.plan.known_task import named_task
 
@@ -26,6 +31,15 @@ class Texts:
         return dict(self._own.tables.columns if "train" in tables or (tables and not remembered) else remembered or {})
 
     @property
+    def features(self) -> tuple[Feature, ...]:
+        return tuple(Feature(**one) for one in self.columns.get("feature_kinds", ()))
+
+    @property
+    def further(self) -> tuple[Task, ...]:
+        """The targets after the first, each named after its column."""
+        return self._corpus_of("train").further if "further" in self.columns else ()
+
+    @property
     def held_out(self) -> str | None:
         """The fingerprint of the dev split's texts, if they are taken out of the training data."""
         source = self._plan.source_of("dev")
@@ -42,10 +56,32 @@ class Texts:
 
     def has(self, split: str) -> bool:
         is_named = self.records(split) or split in self._plan.source_of(split).tables
-        return bool(is_named) or split in self._corpus_of(split).splits
+        return (
+            bool(is_named) or split in self._corpus_of(split).splits or (split == "unlabeled" and self._has_blank_rows)
+        )
 
     def stream(self, split: str) -> Stream:
-        return self._corpus_of(split).split(split)
+        """The unlabelled rows are those of `--unlabeled_file`, and then the training files' rows without any label."""
+        corpus = self._corpus_of(split)
+        if split != "unlabeled" or not self._has_blank_rows:
+            return corpus.split(split)
+        return lambda: itertools.chain(corpus.splits.get(split, tuple)(), self.blank_rows())
+
+    def blank_rows(self) -> Iterator[Example]:
+        """The rows of the training files that have a text, and no label."""
+        rows: Iterable[Example] = self.whole_training_data().blank.get("train", tuple)()
+        return (one for one in rows if not _has_further_label(one) and not is_blank(parts_of(one)))
+
+    def partly_labelled(self, split: str) -> Iterator[Example]:
+        """The rows of train or dev that lack the first target's label, but have another's."""
+        return filter(_has_further_label, self._corpus_of(split).blank.get(split, tuple)())
+
+    @cached_property
+    def _has_blank_rows(self) -> bool:
+        source = self._plan.source_of("unlabeled")
+        if "train" not in source.tables or (source.is_stored and _lost(source.tables["train"])):
+            return False
+        return next(self.blank_rows(), None) is not None
 
     def cells(self, split: str) -> Cells | None:
         """The split's own columns, if it is a whole table."""
@@ -56,7 +92,11 @@ class Texts:
         source = self._plan.source_of("train")
         if source.records("train"):
             raise UserError("--folds and --do_audit need texts, and ready records hold none. Give --train_file.")
-        return list((self._own if source is self._plan.own else self._stored).whole("train").split("train")())
+        return list(self.whole_training_data().split("train")())
+
+    def whole_training_data(self) -> Corpus:
+        """Before any rows are held out of it."""
+        return self._reader_of("train").whole("train")
 
     def path(self, split: str) -> str | None:
         """The path of the user's own file, if the split has one."""
@@ -72,10 +112,22 @@ class Texts:
         main = self._corpus_of((present or splits)[0])
         return dataclasses.replace(main, splits={split: self.stream(split) for split in present})
 
+    def _reader_of(self, split: str) -> "_Reader":
+        return self._own if self._plan.source_of(split) is self._plan.own else self._stored
+
     def _corpus_of(self, split: str) -> Corpus:
-        source = self._plan.source_of(split)
-        reader = self._own if source is self._plan.own else self._stored
+        source, reader = self._plan.source_of(split), self._reader_of(split)
         return reader.divided if split in ("train", "dev") and source.valid_fraction else reader.whole(split)
+
+
+def _has_further_label(example: Example) -> bool:
+    return any(label is not None for label in example.row.further)
+
+
+def _lost(given: Any) -> str | None:
+    """The first of a stored flag's paths that no longer leads to a file."""
+    paths = [given] if isinstance(given, str) else given
+    return next((path for path in paths if "*" not in path and not files.exists(path)), None)
 
 
 class _Reader:
@@ -101,14 +153,20 @@ class _Reader:
     def tables(self) -> Corpus:
         source = self._source
         gone = {
-            split: f"The run's {SPLIT_FLAGS[split]}={path} is gone. Put it back, or give the flag with its new place."
+            split: f"The run's {SPLIT_FLAGS[split]}={_lost(path)} is gone. Put it back, or give its new place."
             for split, path in source.tables.items()
-            if source.is_stored and not files.exists(path)
+            if source.is_stored and _lost(path)
         }
         if not (tables := {split: table for split, table in source.tables.items() if split not in gone}):
             raise UserError(next(iter(gone.values())))
-        options = TableOptions(**dataclasses.asdict(source.table), unseen_labels=self._plan.keeps_unseen_labels)
+        options = TableOptions(
+            **dataclasses.asdict(source.table),
+            unseen_labels=self._plan.keeps_unseen_labels,
+            joins_title=self._plan.joins_title,
+        )
         corpus = open_tables(tables, options, known=self._task, remembered=self._plan.columns)
+        if "train" in tables and not self._plan.splits_by_text:
+            corpus = with_families(corpus, source.flags.valid_fraction)
         return dataclasses.replace(corpus, missing=gone)
 
     @property

@@ -33,7 +33,7 @@ _KINDS = {
     "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
     "arrays": _Kind(
         rf"(bert_model\.ckpt|saved_model/variables/variables){_CHECKPOINT}|saved_model/(saved_model|fingerprint)\.pb"
-        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity|held_out_\w+)\.npz|portable/model\.onnx",
+        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity|table_model|held_out_\w+)\.npz|portable/model\.onnx",
         _BINARY,
         ("record",),
     ),
@@ -57,6 +57,8 @@ _KINDS = {
     "all scores": _Kind(r"eval_all_results\.json", rb'\[\s+\{\s+"global_step"', ("score lines",)),
     "baselines": _Kind(r"baselines\.json", rb'\{\s+"data": "[0-9a-f]{64}"'),
     "folds": _Kind(r"folds\.json", rb'\{\s+"metric": "eval_.*"deviation"'),
+    "sides": _Kind(r"split\.csv", rb"id,side,fold\n", ("record",)),
+    "findings": _Kind(r"table_findings\.json", rb'\{\s+"leaks": \['),
     "suspects": _Kind(r"suspect_labels\.csv", rb"id,text,[\w,]*suggested,score\n"),
     "report": _Kind(r"report\.html", rb"\s*<!DOCTYPE html>.* xltune report</title>"),
     "comparison": _Kind(r"comparison\.json", rb'\{\s+"teacher": "[0-9a-f]{64}"'),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xltune.predictor.decision import Decider, Rule
+from xltune.predictor.table_model import Target
 from xltune.processors import Task, UserError
 from xltune.processors.errors import listed, shown
 from xltune.processors.labels import label_key
@@ -66,6 +67,18 @@ def pick_rule(flags: DecisionFlags, task: Task, thresholds: tuple[float, ...], h
         most = _rounded_down(best.assured)
         unmet += f" They support {most:g}, on {(found.keeping(most) or best).coverage:.0%} of the rows."
     return Picked(dataclasses.replace(rule, min_confidence=_NO_ROW_PASSES), [unmet])
+
+
+def pick_further_rule(flags: DecisionFlags, target: Target, held: HeldOut) -> Picked:
+    """A label to find is the first target's. The other goals hold for each target whose kind can have them."""
+    names = {"target_accuracy", "min_confidence", "unknown_label"} & set(target.decider.kind.decision_flags)
+    own = DecisionFlags(**{name: getattr(flags, name) for name in names})
+    picked = pick_rule(own, task_of(target), target.thresholds, held)
+    return Picked(picked.rule, [f"For {shown(target.name)}: {sentence}" for sentence in picked.unmet])
+
+
+def task_of(target: Target) -> Task:
+    return Task(target.name, target.kind, target.labels, target.metric, pairs=False)
 
 
 def coverage_of(decider: Decider, held: HeldOut) -> cut_offs.Coverage:

@@ -1,6 +1,7 @@
 """A model's outputs on rows that it did not learn from. A finished model keeps them, to pick cut-offs from later."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,6 +27,10 @@ class HeldOut:
     guesses: np.ndarray
     familiarity: np.ndarray | None = None
 
+    @property
+    def is_of_folds(self) -> bool:
+        return self.digests is not None
+
     def under(self, decider: Decider) -> "HeldOut":
         """With the guesses of a rule that has a threshold of its own, and the targets as its unknown label has them."""
         rule, held = decider.rule, self
@@ -44,9 +49,17 @@ class HeldOut:
 
     @classmethod
     def stored_in(cls, folder: str) -> dict[str, "HeldOut"]:
-        """By split: "train" for the folds of the training rows, and "dev"."""
-        found = {split: arrays for split in ("train", "dev") if (arrays := read_arrays(_path(folder, split)))}
+        """By split: "train" for the folds of the training rows, "dev", and each `further_split`."""
+        further = [
+            match[1] for name in files.names_in(folder) if (match := re.fullmatch(r"held_out_(further_\d+)\.npz", name))
+        ]
+        found = {split: arrays for split in (*further, "train", "dev") if (arrays := read_arrays(_path(folder, split)))}
         return {split: cls(data=str(arrays.pop("data")), **arrays) for split, arrays in found.items()}
+
+
+def further_split(number: int) -> str:
+    """The name under which a further target's outputs are kept."""
+    return f"further_{number}"
 
 
 def parts(rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -8,6 +8,7 @@ from xltune.predictor.decision import Decider
 from xltune.scoring import bootstrap
 from xltune.scoring.held_out import HeldOut
 from xltune.scoring.outcome import Outcome
+from xltune.settings.metric_names import metric_title
 
 # The models of different folds share most of their rows, so their errors are not independent, and the usual interval
 # is too narrow (Bates, Hastie and Tibshirani 2023).
@@ -46,22 +47,49 @@ def of_rule(held: HeldOut, decider: Decider) -> dict[str, float]:
 
 
 def method(results: dict[str, Any], metric: str, held: HeldOut, split_rows: int, folds: int) -> str:
-    """How the score was got, with its interval. `folds` is 0 for a dev split."""
+    """How the score was got, with its interval. `folds` is 0 for a dev split, and 1 for the latest rows."""
     if metric not in results:
         return ""
-    name = metric.removeprefix("eval_").replace("_", " ").replace("f1", "F1")
+    name = metric_title(metric)
     name += f' for "{results["eval_f1_label"]}"' if metric == "eval_f1" and "eval_f1_label" in results else ""
     ends = results.get(f"{metric}_interval")
     figure = f"{name[0].upper()}{name[1:]} is {results[metric]:.3f}"
     figure += f" (95% interval {ends[0]:.3f} to {ends[1]:.3f})" if ends else ""
     if not folds:
         return f"{figure}, on {len(held.rows):,} rows that the model did not learn from."
+    if folds == 1:
+        return (
+            f"{figure}: the latest {len(held.rows):,} of the {split_rows:,} rows were answered by a model of the "
+            "earlier ones, and the final model has learnt from every row."
+        )
     rows = f"all {split_rows:,}" if len(held.rows) == split_rows else f"{len(held.rows):,} of the {split_rows:,}"
     correction = " with a correction for the rows that a fold lacks" if held.folds.max() >= folds else ""
     return (
         f"{figure}: {rows} rows were answered by models that had not learnt from them, in {folds} folds{correction}, "
         "and the final model has learnt from every row."
     )
+
+
+def of_columns(worth: dict[str, Any]) -> str:
+    """What the text, the feature columns and both are worth. Empty for a model without such columns."""
+    if not worth or None in worth.values():
+        return ""
+    ways = " and ".join({"linear": "a linear block", "trees": "boosted trees"}[part] for part in worth["parts"])
+    return (
+        f"The text alone has {metric_title(worth['metric'])} {worth['text']:.3f}, the columns alone "
+        f"{worth['columns']:.3f}, and both {worth['both']:.3f}. "
+        + (f"The columns join through {ways}." if ways else "The columns add nothing to the text, so they get no say.")
+    )
+
+
+def of_target(name: str, results: dict[str, Any]) -> str:
+    """The score of a further target."""
+    metric, figures = results["metric"], []
+    for one in dict.fromkeys((metric, "eval_accuracy")):
+        ends = " ({:.3f} to {:.3f})".format(*results[f"{one}_interval"]) if f"{one}_interval" in results else ""
+        figures += [f"{metric_title(one)} {results[one]:.3f}{ends}"] if one in results else []
+    share = f" It hands over {results['eval_review_share']:.0%} of them." if "eval_review_share" in results else ""
+    return f'"{name}" has {" and ".join(figures) or "no score"} on {results["rows"]:,} rows.{share}'
 
 
 def of_folds(found: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from xltune.processors import UserError
 
 Table = typing.NewType("Table", object)  # a path, or from Python a pandas DataFrame
+Tables = typing.NewType("Tables", object)  # one of those, or a tuple of several
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "false": False, "f": False, "0": False, "no": False}
 
 
@@ -49,6 +50,11 @@ class Flag:
         """The checked value of a command line's text or of a Python object. None and "" leave a flag unset."""
         if value is None or (isinstance(value, str) and not value and self.name not in ("quotechar", "unknown_label")):
             return None
+        if self.kind is Tables:
+            tables = tuple(self._one(item, Table) for item in (value if isinstance(value, list | tuple) else [value]))
+            return tables[0] if len(tables) == 1 else tables or None
+        if self.name == "label_column" and isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
         if typing.get_origin(self.kind) is tuple:
             items = value.split(",") if isinstance(value, str) else value if hasattr(value, "__iter__") else [value]
             items = (item.strip() if isinstance(item, str) else item for item in items)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from xltune.modeling.students import STUDENTS
 from xltune.processors import UserError
-from xltune.settings.fields import Table, flag
+from xltune.settings.fields import Table, Tables, flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class IteratingFlags:
     folds: int | None = flag(
         None,
         "Also train this many models, each without a part of the rows. With no dev data, those parts give the score.",
-        least=2,
+        least=1,
         most=100,
     )
     compare: tuple[str, ...] | None = flag(
@@ -145,7 +145,9 @@ class DataFlags:
     task_name: str | None = flag(None, "`imdb`, a GLUE task, `xnli`, a Zhang set or a registered processor.")
     data_dir: str | None = flag(None, "The task's folder. For IMDB also its archive, or none to download.", path=True)
     eval_split: Literal["dev", "test"] | None = flag(None, "The split to predict; also to score, if it has labels.")
-    train_file: Table | None = flag(None, "Labelled training data.", path=True)
+    train_file: Tables | None = flag(
+        None, "Training data. Repeat it, or give a glob. A row with a blank label is unlabelled.", path=True
+    )
     dev_file: Table | None = flag(None, "Labelled data to score on.", path=True)
     predict_file: Table | None = flag(
         None, "Texts to predict. `-` streams standard input to standard output.", path=True
@@ -163,14 +165,25 @@ class DataFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class TableFlags:
-    """Your own files. Each of these is detected when it is unambiguous. A column is a name, or a number from 0."""
+    """Your files. Text, label and format are detected if they are clear. A column is a name, or a number from 0."""
 
     text_column: str | None = flag(None, "The text. Several names, as in `subject,body`, are joined.")
     text_b_column: str | None = flag(None, "The second text of a pair.")
-    label_column: str | None = flag(None, "The label or score.")
+    label_column: str | None = flag(
+        None, "The label or score. Several names, as in `topic,urgency`, are several targets."
+    )
     label_columns: tuple[str, ...] | None = flag(None, "A column of 0 and 1 for each label, named after the label.")
     id_column: str | None = flag(None, "Copied into `predictions.csv`.")
     weight_column: str | None = flag(None, "Each example's weight in the training loss.")
+    feature_columns: tuple[str, ...] | None = flag(
+        None, "Numbers, categories, dates or true and false, to learn from beside the text."
+    )
+    group_column: str | None = flag(
+        None, "Rows with the same value, such as a customer, stay on one side of every split."
+    )
+    time_column: str | None = flag(
+        None, "A date or a number. The latest fifth of the rows, or `valid_fraction`, gives the score."
+    )
     label_separator: str | None = flag(None, "Splits a cell into several labels, which makes the task multi-label.")
     labels: tuple[str, ...] | None = flag(None, "All labels, in the order of the model's outputs.")
     is_regression: bool | None = flag(None, "Labels are scores.")

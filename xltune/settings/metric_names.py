@@ -14,3 +14,8 @@ def checked_metric(given: str | None, task: Task) -> str:
 
 def lower_is_better(name: str) -> bool:
     return name in ("eval_loss", "eval_mse", "masked_lm_loss")
+
+
+def metric_title(name: str) -> str:
+    """As a sentence has it, such as "macro F1"."""
+    return name.removeprefix("eval_").replace("_", " ").replace("f1", "F1")

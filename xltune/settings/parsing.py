@@ -157,12 +157,31 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
 def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
     """`--auto` trains and evaluates. With no stage, `--train_file` means it, and `--predict_file` predicts."""
     names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
+    given = _with_implied_flags(
+        given, trains=bool(given.get("do_train") or ("train_file" in given and not names_stage))
+    )
     predicts = {"do_predict": True} if "predict_file" in given else {}
     if not given.get("auto", "train_file" in given and not names_stage):
         if not (names_stage or predicts) and build_settings(given).decision.has_goal:
             return {"do_eval": True, **given}  # the scores and the report are then those of the new model
         return dict(given) if names_stage else {**predicts, **given}
     return {"auto": True, "do_train": True, "do_eval": True, **predicts, **given}
+
+
+def _with_implied_flags(given: Mapping[str, Any], *, trains: bool) -> Mapping[str, Any]:
+    """Columns and further targets join where a model is calibrated. The latest rows are scored as one fold."""
+    if not (trains or given.get("auto")):
+        return given
+    needs_finishing = "feature_columns" in given or "," in given.get("label_column", "")
+    if needs_finishing and given.get("calibrate") is False:
+        raise UserError(
+            "--feature_columns and several targets are fitted with the calibration. Leave out --nocalibrate."
+        )
+    return (
+        ({"calibrate": True} if needs_finishing else {})
+        | ({"folds": 1} if "time_column" in given else {})
+        | dict(given)
+    )
 
 
 def check_request(settings: Settings) -> None:
@@ -181,6 +200,11 @@ def check_request(settings: Settings) -> None:
         raise UserError("--overwrite starts a run afresh, so it needs the whole command that trains, with its data.")
     if settings.iterating.folds and (not settings.stages.do_train or settings.stages.do_pretrain):
         raise UserError("--folds repeats fine-tuning, so it needs --auto or --do_train, without --do_pretrain.")
+    is_timed = settings.table.time_column is not None and settings.stages.do_train
+    if is_timed and (settings.iterating.folds != 1 or settings.data.dev_file is not None):
+        raise UserError("--time_column has the latest rows give the score, so leave out --folds and --dev_file.")
+    if settings.iterating.folds == 1 and not is_timed:
+        raise UserError("--folds=1 leaves no rows to learn from. Give at least 2.")
     if "time_budget" in settings.given and not settings.automatic.auto:
         raise UserError("--time_budget is for --auto. Add that, or set the length with --train_steps.")
     if settings.automatic.auto and not settings.stages.do_train:
@@ -206,12 +230,17 @@ def storable(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flags as JSON that means the same from any working folder. DataFrames are left out."""
 
     def anchored(name: str, value: Any) -> Any:
+        if FLAGS[name].path and isinstance(value, tuple | list):
+            return [anchored(name, one) for one in value]
         if not FLAGS[name].path or (name == "init_checkpoint" and not os.path.exists(os.path.dirname(value) or value)):
             return value
         parts = value.split(",") if name.endswith("_records") else [value]
         return files.final_path(",".join(part if "://" in part else os.path.abspath(part.strip()) for part in parts))
 
-    return {name: anchored(name, value) for name, value in given.items() if not hasattr(value, "columns")}
+    def has_frame(value: Any) -> bool:
+        return any(hasattr(one, "columns") for one in (value if isinstance(value, tuple) else [value]))
+
+    return {name: anchored(name, value) for name, value in given.items() if not has_frame(value)}
 
 
 def command(flags: Mapping[str, Any]) -> str:
@@ -220,7 +249,18 @@ def command(flags: Mapping[str, Any]) -> str:
     def word(name: str, value: Any) -> str:
         if isinstance(value, bool):
             return f"--{name}" if value else f"--no{name}"
+        if FLAGS[name].path and isinstance(value, tuple | list):
+            return " ".join(word(name, one) for one in value)
         text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
         return f"--{name}={shlex.quote(text)}"
 
     return " ".join(["xltune", *(word(name, flags[name]) for name in FLAGS if name in flags)])
+
+
+def input_paths(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each path of an input that the flags name, after its flag."""
+    named = [
+        (name, value) for name, value in flags.items() if FLAGS[name].path and FLAGS[name].group is not groups.Folders
+    ]
+    every = ((name, one) for name, value in named for one in (value if isinstance(value, tuple | list) else [value]))
+    return [(name, one) for name, one in every if isinstance(one, str)]

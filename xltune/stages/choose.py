@@ -11,6 +11,8 @@ from xltune.auto.encoder_search import Chooser
 from xltune.auto.survey import MOST_FOLDED_ROWS, survey, with_rows_held_out
 from xltune.auto.trials import bfloat16_gain
 from xltune.processors import UserError, files
+from xltune.processors.errors import shown
+from xltune.processors.tables.columns import recorded
 from xltune.runs.locks import locked
 from xltune.runs.ownership import Written
 from xltune.runs.plan.data_sources import plan_data
@@ -74,20 +76,24 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
     if settings.data.train_records or settings.data.dev_records or not settings.names_training_data:
         raise UserError("--auto needs labelled text, and not ready records. Give --train_file, or --task_name.")
     whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
-    texts, folder = Texts(plan_data(whole, None)), settings.model_dir
+    texts, folder = Texts(dataclasses.replace(plan_data(whole, None), joins_title=True)), settings.model_dir
     with console.quiet():  # the plain call says what it finds in the data
         task = named_task(settings.data, settings.table) or texts.task
         assert task
         data = survey(settings, texts, task)
+    of_text = _title_with_body(settings, texts)
     check_trainable(task)
     check_goals(settings.decision, task, settings.prediction.predict_threshold)
-    seed, fraction = settings.training.seed, settings.data.valid_fraction
+    is_timed = settings.table.time_column is not None  # then the fraction is that of the latest rows, which also teach
+    seed, fraction = settings.training.seed, None if is_timed else settings.data.valid_fraction
     hold_out = functools.partial(with_rows_held_out, data, texts, fraction, seed)
-    may_fold = data.dev_rows is None and not fraction and _may_fold(settings, data.rows, is_whole=data.is_whole)
+    may_fold = (
+        data.dev_rows is None and not fraction and (is_timed or _may_fold(settings, data.rows, is_whole=data.is_whole))
+    )
     with console.quiet():
         if fraction or (data.dev_rows is None and not may_fold):
             data = hold_out()
-        elif may_fold:
+        elif may_fold and not is_timed:
             with_rows_held_out(data, texts, None, seed)  # refuses a table in which no class has a second text
     sample = [(example.text_a, example.label) for example in data.sample]
     asked = files.fingerprint(run_flags(settings.given), data.rows, data.dev_rows, sample)
@@ -111,6 +117,7 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
             console.duration(settings.automatic.time_budget),
         )
         chosen, seconds = Chooser(settings, data, hold_out if may_fold else None, engine, began).flags()
+        chosen |= of_text
         if engine.workers.is_chief:
             files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
         engine.workers.wait()
@@ -119,6 +126,14 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
     if (data.dev_rows or data.rows * (flags.get("valid_fraction") or 1)) < _FEWEST_TELLING_ROWS:
         log.warning("Fewer than %d rows can be scored, so the score will say little. Label more.", _FEWEST_TELLING_ROWS)
     return chosen
+
+
+def _title_with_body(settings: Settings, texts: Texts) -> dict[str, str]:
+    """The flag that joins them, if the table has both and the user has not named the text."""
+    if settings.table.text_column or len(names := recorded(texts.columns, "text")) < 2:
+        return {}
+    log.info("The text is %s and %s together. To choose, give --text_column.", *map(shown, names))
+    return {"text_column": ",".join(names)}
 
 
 def _may_fold(settings: Settings, rows: int, *, is_whole: bool) -> bool:

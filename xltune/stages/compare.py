@@ -129,7 +129,9 @@ def _shared_rows(runs: Sequence[_Run]) -> list[Example]:
 
 def _outcome(run: _Run, shared: Sequence[Example], task: Task, result: dict[str, Any]) -> Outcome:
     """Over the labels of all runs, and without probabilities. The run's speed is added to `result`."""
-    answers, result["texts_per_second"] = _answers(run.trained, shared[: _TIMED_ROWS if run.out_of_fold else None])
+    own = {text_digest(one): one for one in run.dev} if run.trained.table else {}  # with its own feature columns
+    rows = [own.get(text_digest(one), one) for one in shared]
+    answers, result["texts_per_second"] = _answers(run.trained, rows[: _TIMED_ROWS if run.out_of_fold else None])
     answers = [run.out_of_fold[text_digest(one)] for one in shared] if run.out_of_fold else answers
     decisions, targets = (task.rules.targets(found, task.labels) for found in (answers, [one.label for one in shared]))
     return Outcome(task, np.zeros((len(shared), max(1, len(task.labels)))), decisions, targets)

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from xltune import console
+from xltune.linear.blocks import Vectors
 from xltune.linear.out_of_fold import LINEAR_FOLDS, ONLY_TEACHES, fold_numbers, out_of_fold, sides
 from xltune.linear.regions import fit_region
 from xltune.model.opening import Origin
@@ -45,6 +46,8 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
     known = known_rows(trained, training.labelled.targets, call.settings.decision)
     made_from = [record.identity, record.steps, record.select_checkpoint, folds.tolist(), len(known)]
     made_from.append(call.settings.has_familiarity)
+    made_from += [training.further.fingerprint] if training.further else []
+    of_further = []  # each fold's is 0 outside it
     found: dict[str, np.ndarray] = {
         "logits": np.zeros((len(folds), training.model.head.outputs), np.float32),
         "signs": np.zeros((len(folds), 2)),
@@ -54,10 +57,11 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         if not (outputs := read_arrays(path)):
             with console.quiet():
                 of_fold = _linear_fold if training.is_linear else _trained_fold
-                outputs = of_fold(call, training, start, outside, inside, np.intersect1d(outside, known))
+                outputs = of_fold(call, training, start, outside, inside, np.intersect1d(outside, known), fine_folds)
             write_arrays(path, outputs)
             if not training.is_linear:
                 log.info("Trained fold %d of %d", number, folds.max() + 1)
+        of_further += [outputs.pop("further")] if "further" in outputs else []
         for name, values in outputs.items():
             found[name][inside] = values
     rows = np.flatnonzero(folds != ONLY_TEACHES)
@@ -74,7 +78,9 @@ def cross_validate(call: Call, origin: Origin | None, trained: Trained | None) -
         logits=found["logits"][rows],
         guesses=trained.guesses(found["logits"][rows]),
     )
-    return Folded(start, fine_folds, Tested(held=held, signs=found["signs"][rows]))
+    return Folded(
+        start, fine_folds, Tested(held=held, signs=found["signs"][rows]), np.sum(of_further, 0) if of_further else None
+    )
 
 
 def _start_of_run(call: Call, origin: Origin) -> Origin:
@@ -105,15 +111,15 @@ def _start_and_folds(call: Call, training: FineTuning, origin: Origin) -> tuple[
         except UserError as error:
             log.info("The folds can test only the %s rows that are new. %s", f"{(~is_seen).sum():,}", error)
     folds = np.full(len(is_seen), ONLY_TEACHES)
-    is_corrected = (training.flags.probe_rows or 0) >= len(folds) and not training.is_linear
+    is_corrected = (training.flags.probe_rows or 0) >= len(folds) and not training.is_linear and count > 1
     parts = count * math.ceil(LINEAR_FOLDS / count) if is_corrected else count
     folds[~is_seen] = fold_numbers(
         (one for one, seen in zip(split.examples(), is_seen, strict=True) if not seen), parts, training.flags.seed
     )
     if folds.max() + 1 < count:
         raise UserError(
-            f"--folds={count} is more than the {folds.max() + 1} different texts that the starting model has not been "
-            "trained on. Give fewer folds, more rows or a --dev_file."
+            f"--folds={count} is more than the {folds.max() + 1} different texts, or groups, that can be tested. "
+            "Give fewer folds, more rows or a --dev_file."
         )
     return origin, folds
 
@@ -150,7 +156,13 @@ def _with_backbone_of(origin: Origin, other: Origin) -> Origin:
 
 
 def _linear_fold(
-    call: Call, training: FineTuning, start: Origin, outside: np.ndarray, inside: np.ndarray, known: np.ndarray
+    call: Call,
+    training: FineTuning,
+    start: Origin,
+    outside: np.ndarray,
+    inside: np.ndarray,
+    known: np.ndarray,
+    fine_folds: np.ndarray,
 ) -> dict[str, np.ndarray]:
     block, store = training.probe_block(start, training.all_rows), training.split.store
     folds = np.where(np.isin(training.all_rows, inside), 0, ONLY_TEACHES)
@@ -160,7 +172,13 @@ def _linear_fold(
 
 
 def _trained_fold(
-    call: Call, training: FineTuning, start: Origin, outside: np.ndarray, inside: np.ndarray, known: np.ndarray
+    call: Call,
+    training: FineTuning,
+    start: Origin,
+    outside: np.ndarray,
+    inside: np.ndarray,
+    known: np.ndarray,
+    fine_folds: np.ndarray,
 ) -> dict[str, np.ndarray]:
     model, store, control = training.model, training.split.store, call.settings.control
     evaluation = training.evaluation if control.judges_checkpoints else None
@@ -183,4 +201,11 @@ def _trained_fold(
         signs = np.zeros((len(inside), 2))
         if call.settings.has_familiarity:
             signs = region_of(trained, store, known, call.scorer).signs(outputs["pooled"])
-    return {"logits": outputs["logits"], "signs": signs}
+        found = {"logits": outputs["logits"], "signs": signs}
+        if further := training.further:
+            vectors = Vectors(call.scorer.vectors_of(trained, further.store))
+            is_inside = np.isin(further.folds(fine_folds), fine_folds[inside])
+            found["further"] = np.hstack(
+                [one.out_of_fold(vectors, np.where(is_inside, 0, ONLY_TEACHES)) for one in further.targets]
+            )
+    return found

@@ -17,6 +17,7 @@ from xltune.settings.groups import DecisionFlags
 from xltune.settings.parsing import with_fallback
 from xltune.stages import Call
 from xltune.training import finishing
+from xltune.training.further_scores import further_held_out
 
 log = logging.getLogger("xltune")
 
@@ -64,8 +65,8 @@ def decide(call: Call, trained: Trained | None) -> Trained | None:
     flags = with_fallback({name: value for name, value in stated.items() if value}, others)
     goals = DecisionFlags(**{name: flags[name] for name in GOALS if name in flags})
     check_goals(goals, trained.model.task, trained.threshold)
-    trained, held, split = _held_out_rows(call, trained, run, goals)
-    trained = finishing.with_goals(trained, held[split], goals, must_be_met=True)
+    trained, held = _held_out_rows(call, trained, run, goals)
+    trained = finishing.with_goals(trained, held, goals, must_be_met=True)
     call.engine.workers.wait()  # everyone has read the old model before the chief replaces it
     if call.is_chief:
         is_locked = len(files.distinct([settings.output_dir, run.path])) == 1
@@ -95,28 +96,27 @@ def for_this_call(call: Call, trained: Trained | None) -> Trained | None:
 
 def _held_out_rows(
     call: Call, trained: Trained, run: RunFolder, goals: DecisionFlags
-) -> tuple[Trained, dict[str, HeldOut], str]:
-    """The model, with familiarity if it had none; its outputs by split; and the split to pick cut-offs on."""
+) -> tuple[Trained, dict[str, HeldOut]]:
+    """The model, with familiarity if it had none, and its outputs by split."""
     assert call.splits
     held = HeldOut.stored_in(run.finished.path) if run.finished else {}
     split = "dev" if "dev" in held else "train"
     names_dev = {"dev_file", "dev_records"} & set(call.plan.flags_of_call)
     if split in held and not names_dev and (trained.familiarity or not (goals.unknown_label or call.texts.has("dev"))):
-        return trained, held, split
-    dev = call.splits.dev_with_unknown().store
+        return trained, held
+    dev = call.splits.dev_with_unknown()
     if trained.familiarity:
-        is_stored = "dev" in held and held["dev"].data == dev.fingerprint
-        return (
-            trained,
-            held if is_stored else held | {"dev": finishing.tested_on(trained, dev, None, call.scorer).held},
-            "dev",
-        )
+        is_stored = "dev" in held and held["dev"].data == dev.store.fingerprint
+        if is_stored:
+            return trained, held
+        of_further = further_held_out(trained, dev, call.texts, call.scorer)
+        return trained, held | of_further | {"dev": finishing.tested_on(trained, dev, None, call.scorer).held}
     store = call.splits.for_training().store
     region = finishing.region_of(
         trained, store, finishing.known_rows(trained, store.columns()["label_ids"], goals), call.scorer
     )
     trained, rows = finishing.familiar(trained, finishing.tested_on(trained, dev, region, call.scorer), region, goals)
-    return trained, held | {"dev": rows}, "dev"
+    return trained, held | {"dev": rows}
 
 
 def _named_checkpoint(call: Call) -> Trained:

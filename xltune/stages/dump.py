@@ -95,7 +95,7 @@ def _splits(call: Call, trained: Trained | None) -> tuple[dict[str, Split], dict
 
 def _divided(train: Split, held: HeldOut, seed: int) -> tuple[dict[str, Split], dict[str, np.ndarray]]:
     assert train.examples
-    parts = fold_numbers(train.examples(), _PARTS, seed)[held.rows]
+    parts = fold_numbers(train.examples(), _PARTS, seed, tests_all=True)[held.rows]
     is_picked = parts == parts.min()
     is_valid = np.isin(np.arange(len(train.store)), held.rows[is_picked])
     return {"train": train.where(~is_valid), "valid": train.where(is_valid)}, {"valid": held.logits[is_picked]}

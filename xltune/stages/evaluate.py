@@ -18,7 +18,7 @@ from xltune.runs.run_record import AUTO
 from xltune.runs.score_files import FOLDS, SCORES, write_scores
 from xltune.scoring import sentences
 from xltune.scoring.goals import label_named
-from xltune.scoring.held_out import HeldOut
+from xltune.scoring.held_out import HeldOut, further_split
 from xltune.scoring.outcome import Outcome
 from xltune.scoring.verdict import losing_notes, unfinished_notes, verdict
 from xltune.settings.metric_names import checked_metric
@@ -26,6 +26,7 @@ from xltune.stages import Call
 from xltune.training.baselines import Start, baselines
 from xltune.training.evaluation import Scored, evaluation_of, score
 from xltune.training.finishing import Folded, stored_held_out
+from xltune.training.further_scores import further_held_out, results_by_target
 
 log = logging.getLogger("xltune")
 
@@ -70,7 +71,7 @@ def best_checkpoint(call: Call, trained: Trained | None) -> Trained | None:
 
 def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded: Folded | None) -> Scored | None:
     settings, run, summary = call.settings, RunFolder(call.settings.model_dir), call.summary
-    if folded and trained and call.is_chief:
+    if folded and trained and call.is_chief and folded.folds.max():
         _write_folds(call, trained, stored_held_out(run.path, trained).get("train", folded.tested.held))
     if not (settings.stages.do_eval and trained) or (summary.is_unfinished and _scores_folds(call)):
         return None
@@ -99,6 +100,8 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     if call.plan.has_baselines and not trained.model.backbone.is_student:
         _add_baselines(call, scored, folded.start if folded else origin, run)
     scored.sentences.append(sentences.handing_over(scored.results, trained.decider))
+    if trained.table:
+        _add_table_scores(call, scored, split, run)
     is_finished_anew = run.finished and run.finished.record and run.finished.record.made_from
     if run.record and run.record.calibration.get("dev") == split.store.fingerprint and not is_finished_anew:
         scored.notes.append(
@@ -112,7 +115,7 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
         for folder in files.distinct([settings.output_dir, run.path] if call.training else [settings.output_dir]):
             write_scores(folder, scored.results)
     summary.results |= scored.results
-    summary.lines += _lines(scored, "Folds" if in_folds else "Dev")
+    summary.lines += _lines(scored, "Dev" if not in_folds else "Folds" if scored.held.folds.any() else "Latest rows")
     summary.wrote("Scores", files.join(settings.output_dir, SCORES))
     return scored
 
@@ -158,6 +161,19 @@ def _add_baselines(call: Call, scored: Scored, origin: Origin | None, run: RunFo
     scored.notes.extend(losing_notes(found, is_auto=is_auto))
     if found and run.record and not call.summary.is_unfinished:
         scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))
+
+
+def _add_table_scores(call: Call, scored: Scored, split: Split, run: RunFolder) -> None:
+    """What the feature columns are worth, and the scores of the further targets."""
+    trained, stored = scored.trained, stored_held_out(run.path, scored.trained)
+    if stored and run.finished and run.finished.record and (worth := run.finished.record.worth):
+        scored.results["worth"] = worth
+        scored.sentences.append(sentences.of_columns(worth))
+    if not (first := stored.get(further_split(0))) or first.data != scored.held.data:
+        stored = {} if scored.held.is_of_folds else further_held_out(trained, split, call.texts, call.scorer)
+    if found := results_by_target(trained, stored, call.settings.training.seed):
+        scored.results["targets"] = found
+        scored.sentences.extend(sentences.of_target(*item) for item in found.items())
 
 
 def _lines(scored: Scored, title: str) -> list[str]:

@@ -77,10 +77,13 @@ def _export(trained: Trained, run: RunRecord | None, path: str, sample: Store | 
     record = RunRecord(model={}, hub=run.hub, flags=flags, columns=run.columns, held_out=run.held_out)
     with writing_together(path, instead_of=[*EXPORT_FILES, portable_files.NAME]) as scratch:
         write_model(scratch, trained, record, rows_trained_on(trained.weights))
-        with files.replacing(files.join(scratch, "saved_model")) as temporary:
-            write_saved_model(temporary, trained, values)
-        if not model.backbone.is_student:
-            export_classifier(files.join(scratch, "huggingface"), trained, values)
+        if trained.table:
+            log.info("Only the portable folder can hold feature columns and several targets, so it is the one export.")
+        else:
+            with files.replacing(files.join(scratch, "saved_model")) as temporary:
+                write_saved_model(temporary, trained, values)
+            if not model.backbone.is_student:
+                export_classifier(files.join(scratch, "huggingface"), trained, values)
         portable = files.join(scratch, portable_files.NAME)
         write_portable(portable, trained, values, text_columns(run.columns), sample, quantize=quantize)
     if description := portable_files.description_in(path, trained.logits_fingerprint):

@@ -18,7 +18,8 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
     flags, is_own_run = settings.model, uses_own_run(settings, stored)
     if not (is_own_run or flags.names_model):
         length = flags.max_seq_length or 128
-        return inspect_corpus(_corpus(settings, None), max_seq_length=flags.text_length(length) or length)
+        corpus = _corpus(settings, None)
+        return inspect_corpus(corpus, max_seq_length=flags.text_length(length) or length) | _findings(corpus, settings)
 
     runtime.tensorflow()
     from xltune.data.cache import encode
@@ -36,7 +37,13 @@ def inspect(settings: Settings, stored: Stored) -> dict[str, Any]:
     for split, examples in corpus.splits.items():
         sample = sample_of(examples, found["splits"][split]["examples"], featurizer)
         found["warnings"] += vocabulary_warnings(origin.backbone, sample, split)
-    return found
+    return found | _findings(corpus, settings)
+
+
+def _findings(corpus: Corpus, settings: Settings) -> dict[str, Any]:
+    from xltune.findings.table_findings import table_findings  # SciPy is slow to import
+
+    return table_findings(corpus, settings.training.seed) if "train" in corpus.splits else {"leaks": []}
 
 
 def _corpus(settings: Settings, run: RunRecord | None) -> Corpus:

@@ -13,7 +13,7 @@ from xltune.runs.plan.recall import run_flags
 from xltune.runs.recovery import recover
 from xltune.runs.run_record import RECORD, checkpoint_steps, read_record
 from xltune.settings.groups import Folders
-from xltune.settings.parsing import FLAGS, Settings, build_settings
+from xltune.settings.parsing import FLAGS, Settings, build_settings, input_paths
 
 log = logging.getLogger("xltune")
 Result = TypeVar("Result")
@@ -88,14 +88,11 @@ def _check_old_run(settings: Settings, folders: list[str]) -> None:
     old = {files.real_path(path) for folder in folders for path in files_of_run(folder)}
     if old and not (settings.model.names_model or settings.automatic.auto):
         raise UserError("--overwrite removes the folder's model, so give --init_checkpoint or --auto.")
-    for flag, value in settings.given.items():
-        if isinstance(value, str) and FLAGS[flag].path and FLAGS[flag].group is not Folders:
-            for path in map(files.real_path, files.expand(value, f"--{flag}") if "_records" in flag else [value]):
-                holds_old = "checkpoint" in flag and any(files.parts_below(path, one) for one in old)
-                if holds_old or {path, f"{path}.index"} & old:
-                    raise UserError(
-                        f"--overwrite would remove --{flag}={value}, which this call reads. Use a new folder."
-                    )
+    for flag, value in input_paths(settings.given):
+        for path in map(files.real_path, files.expand(value, f"--{flag}") if "_records" in flag else [value]):
+            holds_old = "checkpoint" in flag and any(files.parts_below(path, one) for one in old)
+            if holds_old or {path, f"{path}.index"} & old:
+                raise UserError(f"--overwrite would remove --{flag}={value}, which this call reads. Use a new folder.")
 
 
 def _start_afresh(built: list[str], stamp: dict[str, str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from xltune.data.cache import Split
 from xltune.model.trained import Trained
-from xltune.predictor.reading import is_blank
+from xltune.predictor.table_model import TableModel
 from xltune.processors import UserError, files
 from xltune.processors.corpus import Cells, parts_of
 from xltune.report.kept_columns import cells_of_examples, kept_cells
@@ -28,19 +28,20 @@ def predict(call: Call, trained: Trained | None) -> None:
     (split, kept), folder = _rows_to_predict(call), call.settings.predict_dir
     store, examples = split.store, split.examples
     log.info("Predicting %s examples of %s with %s", f"{len(store):,}", store.name, trained.weights.path)
-    outputs = call.scorer.of_model(trained, store)
-    blank = np.array([is_blank(parts_of(one)) for one in examples()] if examples else [False] * len(store))
-    answers = trained.decider.answers(outputs["logits"], outputs.get("pooled"), blank)
+    outputs = call.scorer.of_rows(trained, split)
+    blank = np.array([parts_of(one).is_empty for one in examples()] if examples else [False] * len(store))
+    answers = (trained.table or TableModel()).answers(trained.decider, outputs, blank)
     if blank.any():
         log.warning("%s of the rows have no text, so they get no prediction.", f"{blank.sum():,}")
     if trained.decider.hands_over:
         log.info("%s of them need review by a person.", f"{answers.columns['needs_review'].sum():,}")
     if call.is_chief:
         separator = call.texts.columns.get("label_separator", ",")
-        table = PredictionTable(trained.decider, call.settings.prediction_columns, separator)
+        table = PredictionTable(trained.decider, call.settings.prediction_columns, separator, table=trained.table)
         words: Iterator[list[str]] = call.scorer.words_behind(trained, examples()) if examples else iter(())
         write_predictions(folder, trained, table, kept, outputs["logits"], answers, words)
     call.summary.results["predictions"] = answers.predictions
+    call.summary.results |= {f"{name}_predictions": own.predictions for name, own in answers.further.items()}
     call.summary.wrote("Predictions", files.join(folder, PREDICTIONS))
 
 

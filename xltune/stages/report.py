@@ -44,7 +44,7 @@ def report(call: Call, scored: Scored | None, student: Distilled | None, suspect
             _students_of(call, scored.trained.logits_fingerprint),
             commands,
             suspects=suspects,
-            cross_validation=sentences.of_folds(folds) if folds and not scored.held.folds.any() else "",
+            cross_validation=sentences.of_folds(folds) if folds and not scored.held.is_of_folds else "",
             words=lambda rows: _words(call, scored, rows),
         )
         call.summary.wrote("Report", path)
@@ -65,6 +65,7 @@ def _write(
     backbone, task = trained.model.backbone, trained.model.task
     flags = {name: value for one in commands for name, value in one.items()}
     source = flags.get("train_file") or flags.get("dev_file")
+    source = source[0] if isinstance(source, list | tuple) else source
     same_dev = record is not None and (record.is_distilled or record.dev_fingerprint == split.store.fingerprint)
     start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
     ngrams = ", with n-grams, which the training curves leave out" if trained.model.head.ngrams else ""
@@ -114,7 +115,7 @@ def _words(call: Call, scored: Scored, rows: Sequence[int]) -> dict[int, list[st
     backbone, split, is_asked = scored.trained.model.backbone, scored.split, call.settings.prediction_columns.explain
     # The original scripts' commands do no work that they did not ask for.
     is_usual = call.plan.has_baselines and not call.settings.hardware.uses_tpu
-    if not (is_asked or is_usual) or scored.held.folds.any():  # a fold's model, which made the mistake, is gone
+    if not (is_asked or is_usual) or scored.held.is_of_folds:  # a fold's model, which made the mistake, is gone
         return {}
     lengths = backbone.read_lengths(split.store.lengths[list(rows)]).astype(np.float64)
     work = np.cumsum(lengths * np.minimum(lengths, _TRIALS)) * backbone.token_work

@@ -18,7 +18,9 @@ from xltune.runs.plan.call_plan import Plan
 def stream(plan: Plan, trained: Trained) -> None:
     task, flags, columns = trained.model.task, plan.settings.prediction_columns, plan.data.columns or {}
     check_flags_fit(flags, task)
-    table = PredictionTable(trained.decider, flags, columns.get("label_separator", ","), guards_labels=False)
+    table = PredictionTable(
+        trained.decider, flags, columns.get("label_separator", ","), guards_labels=False, table=trained.table
+    )
     predictor = TensorFlowPredictor.of(trained, knows_pairs=False)
     options = TableOptions(**dataclasses.asdict(plan.settings.table))
     for number, chunk in enumerate(chunks_of_input(options, task, columns)):

@@ -13,6 +13,7 @@ from xltune.model.selection import own_checkpoint
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError, data_warnings, files, first_examples
+from xltune.processors.corpus import RowFacts
 from xltune.runs.plan.known_task import check_trainable
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, read_record
@@ -20,9 +21,11 @@ from xltune.runs.saved_steps import fingerprint_of
 from xltune.runs.trained_rows import read_trained_rows, write_trained_rows
 from xltune.settings.metric_names import checked_metric
 from xltune.stages import Call
+from xltune.training import further_rows
 from xltune.training.evaluation import evaluation_of
 from xltune.training.fine_tuning import FineTuning
 from xltune.training.fit import Run, fit
+from xltune.training.further_rows import FurtherRows, TargetRows
 from xltune.training.job import check_batch
 from xltune.training.weighting import example_weights
 
@@ -65,8 +68,24 @@ def prepare_training(call: Call) -> FineTuning | None:
         scorer=call.scorer,
         vectors=call.vectors,
     )
+    if call.texts.further:
+        training = _with_further_targets(call, training)
     training.job(training.all_rows)  # refuses rows that fit no bucket
     return training
+
+
+def _with_further_targets(call: Call, training: FineTuning) -> FineTuning:
+    assert call.splits and training.split.examples
+    split, dev = training.split, None if call.settings.iterating.folds else call.splits.dev_with_unknown()
+    rows = split.store.sampled_rows(training.flags.probe_rows or further_rows.MOST_ROWS, training.flags.seed)
+    further = FurtherRows.of(call.texts, split, dev, rows, training.model.backbone.featurizer)
+    if not training.flags.learning_rate:
+        return dataclasses.replace(training, further=further)
+    labels = [
+        dataclasses.replace(one, text_a="", row=RowFacts(further=one.row.further)) for one in training.split.examples()
+    ]
+    losses = [TargetRows.among(labels, *one) for one in enumerate(call.texts.further)]
+    return dataclasses.replace(training, further=further, further_losses=[one for one in losses if len(one.rows)])
 
 
 def train(call: Call, origin: Origin | None) -> Trained | None:
@@ -116,6 +135,8 @@ def _warn(call: Call, training: FineTuning, origin: Origin) -> None:
             log.info("Read as %s", ", ".join(f"{name} {value!r}" for name, value in example.items()))
         for warning in data_warnings(corpus, standardises_scores=bool(plan.fine_tuning.probe_rows)):
             log.warning(warning)
+        if blank := sum(1 for _ in call.texts.blank_rows()):
+            log.info("%s rows have no label, so they count as unlabelled texts.", f"{blank:,}")
     backbone, pretrained, flags = training.model.backbone, plan.settings.pretrained_dir, plan.fine_tuning
     for warning in vocabulary_warnings(backbone, training.split.store, "train"):
         log.warning(warning)

@@ -50,7 +50,7 @@ def evaluation_of(model: TextModel, store: Store, threshold: float, scorer: Scor
 def score(trained: Trained, split: Split, stored: HeldOut | None, scorer: Scorer, positive_label: str | None) -> Scored:
     """`stored` has the outputs on these rows if the model, or its calibration, has learnt from them."""
     task, decider = trained.model.task, trained.decider
-    held = stored or tested_on(trained, split.store, None, scorer).held
+    held = stored or tested_on(trained, split, None, scorer).held
     held = held.under(decider)
     if stored and trained.rule.unknown_label is not None:
         decisions = decisions_without_own_part(decider, task, held)
@@ -58,7 +58,9 @@ def score(trained: Trained, split: Split, stored: HeldOut | None, scorer: Scorer
         decisions = decider.judged(held.logits, held.guesses, held.familiarity)[0]
     outcome = Outcome(task, held.logits, decisions, held.targets, positive_label)
     loss = outcome.loss()
-    if not stored and outcome.is_known.all():  # as the original scripts compute it, to the last digit
+    if (
+        not (stored or trained.table) and outcome.is_known.all()
+    ):  # as the original scripts compute it, to the last digit
         loss = float(scorer.of_model(trained, split.store, "eval_batch_size")["loss"].mean(dtype=np.float64))
     rows = split.where(np.isin(np.arange(len(split.store)), held.rows))
     notes = [CHOSEN_ON_DEV] if trained.chosen_on == split.store.fingerprint else []

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xltune.data.cache import Split
 from xltune.data.store import Store
 from xltune.linear import regions
 from xltune.linear.calibration import calibrate
-from xltune.linear.ngram_block import Lexicon
 from xltune.linear.solver import Linear
 from xltune.model.model_folder import write_model
 from xltune.model.opening import Origin
@@ -18,12 +18,14 @@ from xltune.model.text_model import WORK_A_MINUTE, Backbone
 from xltune.model.trained import Trained
 from xltune.model.warm_start import with_values
 from xltune.predictor.familiarity import Region, all_signs
+from xltune.predictor.ngrams import Lexicon
+from xltune.predictor.table_model import TABLE_MODEL, TableModel
 from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import MODEL, RunRecord
 from xltune.runs.written import writing_together
-from xltune.scoring.goals import label_named, pick_rule
-from xltune.scoring.held_out import HeldOut
+from xltune.scoring.goals import label_named, pick_further_rule, pick_rule
+from xltune.scoring.held_out import HeldOut, further_split
 from xltune.settings.groups import DecisionFlags
 from xltune.training.scorer import Scorer
 
@@ -47,6 +49,7 @@ class Folded:
     start: Origin  # what the folds' models were trained from
     folds: np.ndarray  # of every training row
     tested: Tested
+    further: np.ndarray | None = None  # the further targets' logits, side by side, if the folds were trained
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,11 @@ def region_rows(backbone: Backbone, store: Store, rows: np.ndarray, *, are_at_ha
 
 def region_of(trained: Trained, store: Store, rows: np.ndarray, scorer: Scorer) -> Region:
     sample = store.subset(region_rows(trained.model.backbone, store, rows))
-    return regions.fit_region(scorer.of_model(trained, sample, "predict_batch_size", "pooled")["pooled"])
+    return regions.fit_region(scorer.vectors_of(trained, sample))
 
 
-def tested_on(trained: Trained, dev: Store, region: Region | None, scorer: Scorer) -> Tested:
-    outputs = scorer.of_model(trained, dev, "eval_batch_size", *(["pooled"] if region else []))
+def tested_on(trained: Trained, split: Split, region: Region | None, scorer: Scorer) -> Tested:
+    dev, outputs = split.store, scorer.of_rows(trained, split, "eval_batch_size", *(["pooled"] if region else []))
     held = HeldOut(
         data=dev.fingerprint,
         rows=np.arange(len(dev)),
@@ -127,14 +130,25 @@ def known_rows(trained: Trained, targets: np.ndarray, goals: DecisionFlags) -> n
     return np.flatnonzero(is_known) if is_known.any() else np.arange(len(targets))
 
 
-def with_goals(trained: Trained, held: HeldOut, goals: DecisionFlags, *, must_be_met: bool) -> Trained:
-    """A call that has just trained keeps its model when a goal is out of reach. That model then answers no row."""
-    picked = pick_rule(goals, trained.model.task, trained.model.head.thresholds, held)
-    for sentence in picked.unmet:
+def with_goals(trained: Trained, held: Mapping[str, HeldOut], goals: DecisionFlags, *, must_be_met: bool) -> Trained:
+    """A call that has just trained keeps its model when a goal is out of reach. That model then answers no row.
+
+    Dev rows, which are the more like later traffic, give the cut-offs if there are any.
+    """
+    picked = pick_rule(goals, trained.model.task, trained.model.head.thresholds, held.get("dev") or held["train"])
+    unmet, table = picked.unmet, trained.table
+    if table:
+        rules = [pick_further_rule(goals, one, held[further_split(number)]) for number, one in enumerate(table.further)]
+        further = (dataclasses.replace(one, rule=own.rule) for one, own in zip(table.further, rules, strict=True))
+        unmet, table = (
+            [*unmet, *(one for own in rules for one in own.unmet)],
+            dataclasses.replace(table, further=tuple(further)),
+        )
+    for sentence in unmet:
         if must_be_met:
             raise UserError(f"{sentence} Give that target, or label more rows. The model is unchanged.")
         log.warning("%s Until it gets such a target, which takes seconds, the model hands every row over.", sentence)
-    return dataclasses.replace(trained, rule=picked.rule)
+    return dataclasses.replace(trained, rule=picked.rule, table=table)
 
 
 def store_model(
@@ -153,7 +167,12 @@ def stored_held_out(run: str, trained: Trained) -> dict[str, HeldOut]:
     if not (folder and folder.record):
         return {}
     rule = dataclasses.replace(trained.rule, min_confidence=folder.record.decision.get("min_confidence"))
-    is_same = dataclasses.replace(trained, rule=rule).fingerprint == folder.record.fingerprint
+    table = (
+        trained.table and TableModel.from_bytes(files.read_bytes(folder.file(TABLE_MODEL)))
+        if folder.record.table_sha256
+        else None
+    )
+    is_same = dataclasses.replace(trained, rule=rule, table=table).fingerprint == folder.record.fingerprint
     return HeldOut.stored_in(folder.path) if is_same else {}
 
 

@@ -10,15 +10,17 @@ import numpy as np
 
 from xltune.console import Progress
 from xltune.data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
-from xltune.data.cache import store_of
+from xltune.data.cache import Split, store_of
 from xltune.data.store import Batch, Store
+from xltune.model.in_process import TensorFlowPredictor
 from xltune.model.text_model import Backbone
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
 from xltune.modeling.protocols import InferenceModel, Model
-from xltune.predictor.explanation import explain, leading_words
+from xltune.predictor.explanation import Word, explain, leading_words
 from xltune.predictor.reading import Parts, tidied
 from xltune.processors.corpus import Example, parts_of
+from xltune.processors.errors import UserError, listed
 from xltune.settings.groups import HardwareFlags, PredictionFlags
 from xltune.training.workers import Workers
 
@@ -86,6 +88,28 @@ class Scorer:
         trained.check_finite(outputs["logits"])
         return outputs
 
+    def vectors_of(self, trained: Trained, store: Store) -> np.ndarray:
+        """Those that the head reads. The rows need no labels."""
+        batches = self.batches(store, trained.model.backbone, "predict_batch_size")
+        return self.outputs(trained.model.network, trained.weights, batches, ("pooled",))["pooled"]
+
+    def of_rows(self, trained: Trained, split: Split, size_flag: str = "predict_batch_size", *more: str) -> Batch:
+        """The same, with what the model's feature columns add to the logits, and `further` if it has such targets."""
+        if not (table := trained.table):
+            outputs = self.of_model(trained, split.store, size_flag, *more)
+            return outputs | ({"embedding": outputs["pooled"]} if "pooled" in outputs else {})
+        if not split.examples:
+            raise UserError("This model reads the rows of a table, and ready records hold none. Give a file.")
+        batches = self.batches(split.store, trained.model.backbone, size_flag)
+        outputs = self.outputs(trained.model.network, trained.weights, batches, ("logits", "pooled"))
+        trained.check_finite(outputs["logits"])
+        values, kind = [one.row.values for one in split.examples()], trained.model.task.rules
+        if any(len(own) < len(table.features) for own in values):
+            raise UserError(
+                f"This model needs the columns {listed([one.name for one in table.features])}. Give a table."
+            )
+        return table.outputs(outputs | {"embedding": outputs["pooled"]}, split.store.token_ids(), values, kind)
+
     def outputs_on_this_worker(self, trained: Trained, store: Store, keys: tuple[str, ...]) -> Batch:
         batches = self.batches(store, trained.model.backbone, "predict_batch_size").batches(self._engine.local_replicas)
         outputs = in_input_order(
@@ -105,7 +129,11 @@ class Scorer:
             return self.outputs_on_this_worker(trained, store, ("logits",))["logits"]
 
         kind = trained.model.task.rules
-        explained = explain(map(parts_of, examples), logits_of, kind, trained.thresholds)
+        items = map(parts_of, examples)
+        if trained.table:
+            explained: Iterable[list[Word]] = TensorFlowPredictor.of(trained).explain(items)
+        else:
+            explained = explain(items, logits_of, kind, trained.thresholds)
         return (leading_words(words, kind) for words in explained)
 
     def remember(self, model: Model, weights: Weights, evaluation: Evaluation, results: Iterable[Batch]) -> None:

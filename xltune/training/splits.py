@@ -106,6 +106,9 @@ class Splits:
             return self._opened[name, "testable"]
         split, source = self._open(name, "eval"), self.texts.source_of(name)
         is_seen = np.isin(row_digests(split), self.trained_rows)
+        if split.examples and "group" in self.texts.columns and name in source.tables:
+            split = self._of_new_groups(split)
+            is_seen = np.isin(row_digests(split), self.trained_rows)
         seen = f"{is_seen.sum():,} of the {len(is_seen):,} rows of {split.store.name}"
         if is_seen.any() and not source.tables:
             log.info("The training data has %s too. They are scored, as the task is defined.", seen)
@@ -117,6 +120,17 @@ class Splits:
             log.warning("The model is trained on %s, so those are left out of its scores.", seen)
             split = split.where(~is_seen)
         return self._opened.setdefault((name, "testable"), split)
+
+    def _of_new_groups(self, split: Split) -> Split:
+        assert split.examples
+        groups = [one.row.group for one in split.examples()]
+        trained = {one.row.group for one in self.texts.stream("train")()} - {None} if any(groups) else set()
+        is_new, name = np.array([group not in trained for group in groups]), split.store.name
+        if not is_new.any():
+            raise UserError(f"The model is trained on every group of {name}, so it cannot test it. Give other groups.")
+        if not is_new.all():
+            log.warning("%s rows of %s are of groups that are trained on, and are not scored.", (~is_new).sum(), name)
+        return split.where(is_new)
 
     def for_prediction(self) -> Split:
         return self._open(self.predicted_split(), "predict")

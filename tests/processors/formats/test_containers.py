@@ -74,6 +74,6 @@ def test_arff_as_weka_writes_it(read):
     content = head + "'it\\'s late,\\nagain',a\n% a note\n\"no fee\",'b c'\n"
     assert read("a.txt", content) == [("it's late,\nagain", "a"), ("no fee", "b c")]
     with pytest.raises(UserError, match="line 10: the label is missing"):
-        read("a.arff", content + "'not yet known',?\n")
+        read("a.arff", content + "'not yet known',?\n", "dev")
     with pytest.raises(UserError, match="line 10: cannot be read as ARFF"):
         read("a.arff", content + "'of no such class',z\n")

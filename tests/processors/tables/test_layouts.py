@@ -25,7 +25,7 @@ def test_label_studio_annotations_that_agree_are_one_and_cancelled_ones_are_none
 def test_a_label_studio_task_without_one_answer_is_a_bad_row(read, annotations, message):
     tasks = [studio_task("An open ticket", *annotations), *(studio_task(t, annotation([label])) for t, label in SINGLE)]
     with pytest.raises(UserError, match=f"line 1: .*{message}"):
-        read("a.jsonl", json_lines(tasks))
+        read("a.jsonl", json_lines(tasks), "dev")
     assert read("a.jsonl", json_lines(tasks), skip_bad_rows=True) == SINGLE
 
 
@@ -78,7 +78,11 @@ def test_chats_in_other_containers(read):
 
 def test_a_chat_without_its_reply_does_not_borrow_an_earlier_one(read):
     with pytest.raises(UserError, match="line 25: the label is missing"):
-        read("a.jsonl", json_lines([*(chat(*row) for row in SINGLE), chat("An example", "login", "An open ticket")]))
+        read(
+            "a.jsonl",
+            json_lines([*(chat(*row) for row in SINGLE), chat("An example", "login", "An open ticket")]),
+            "dev",
+        )
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ def corpus(write):
     ("row", "message"),
     [
         ("fine,maybe", "the label 'maybe' is not one of 'neg', 'pos'"),
-        ("fine,", "the label is missing"),
         ("no label here", "1 field.* where the table has 2: 'no label here'"),
         ("fine, really,pos", "3 field.* where the table has 2"),
         ('"open, and never closed,pos', "the quotes do not pair up"),
@@ -36,6 +35,12 @@ def test_a_bad_row_is_named_and_skipped_only_in_training(read, notices, row, mes
     assert "Skipped 1 of 6 rows" in notices.text
     with pytest.raises(UserError, match="line 6"):
         read("a.csv", content, "dev", labels=("neg", "pos"), skip_bad_rows=True)
+
+
+def test_a_blank_label_is_unlabelled_in_training_and_a_fault_in_dev(read):
+    assert read("a.csv", f"{TRAIN}fine,\n") == read("b.csv", TRAIN)
+    with pytest.raises(UserError, match="line 6: the label is missing"):
+        read("a.csv", f"{TRAIN}fine,\n", "dev")
 
 
 @pytest.mark.parametrize("filler", [0, 1500])

@@ -17,7 +17,6 @@ from tests.support.relatives import OPTIONS, new_relative
 from tests.support.reviews import reviews, run
 from xltune.data.cache import encode
 from xltune.data.store import Store
-from xltune.data.token_pairs import TOKENS
 from xltune.distillation.sequence_student import student_head
 from xltune.export import int8
 from xltune.export.onnx_translation import INPUTS, Traced
@@ -30,6 +29,7 @@ from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
 from xltune.modeling.families import FAMILIES
 from xltune.modeling.students import STUDENTS, student_config
+from xltune.predictor.ngrams import TOKENS
 from xltune.predictor.onnx_predictor import Predictor, open_session
 from xltune.predictor.reading import tidied
 from xltune.processors import Example, Task

@@ -15,12 +15,12 @@ from sklearn.pipeline import make_pipeline, make_union
 
 from tests.support.reviews import reviews
 from xltune.data.store import Store
-from xltune.data.token_pairs import KERNEL, SCALES, TOKENS
 from xltune.linear.blocks import Features, Vectors, tfidf
 from xltune.linear.ngram_block import NGrams
 from xltune.linear.out_of_fold import out_of_fold, with_dev
 from xltune.linear.solver import Labelled, fit_linear
 from xltune.modeling.ngram_graph import ngram_logits
+from xltune.predictor.ngrams import KERNEL, SCALES, TOKENS
 from xltune.processors import Example, Task
 from xltune.processors.sampling import sample_by_size
 
@@ -143,7 +143,7 @@ def test_the_ngram_graph_the_fitted_model_and_plain_sets_agree(known, unknown):
     tensors = [{name: tf.constant(value) for name, value in part.items()} for part in (weights, batch_of(unknown))]
     np.testing.assert_allclose(ngram_logits(*tensors), expected, atol=1e-4)
     np.testing.assert_allclose(
-        lexicon.features(NGrams.of(Store([batch_of(unknown)])).texts) @ linear.kernel, expected, atol=1e-4
+        lexicon.logits(NGrams.of(Store([batch_of(unknown)])).texts, linear.kernel), expected, atol=1e-4
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xltune.processors import Task, UserError
-from xltune.runs.plan.data_sources import DataPlan, plan_data
+from xltune.runs.plan.data_sources import DataPlan, plan_data, splits_by_text
 from xltune.runs.plan.known_task import known_task, trained_task
 from xltune.runs.plan.model_source import Description, ModelSource, Selection, choose_selection, choose_source
 from xltune.runs.plan.recall import flags_after_call, recall, with_threshold
@@ -63,7 +63,9 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     data = plan_data(settings, builds_on, trained, columns)
     # A plain run that starts takes its labels from the dev file too, as the original scripts would list them.
     keeps_unseen = not settings.starts_training or bool(settings.decision.unknown_label) or settings.calibrates
-    data = dataclasses.replace(data, keeps_unseen_labels=keeps_unseen)
+    data = dataclasses.replace(
+        data, keeps_unseen_labels=keeps_unseen, splits_by_text=splits_by_text(stored.run or stored.pretraining)
+    )
     is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,

@@ -30,6 +30,8 @@ class DataSource:
 
     @property
     def valid_fraction(self) -> float:
+        if self.table.time_column is not None:  # the latest rows are a fold, which the finished model learns too
+            return 0.0
         if self.flags.valid_fraction is not None:
             return self.flags.valid_fraction
         lacks_dev = "train" in self.tables and "dev" not in self.tables and not self.flags.dev_records
@@ -48,6 +50,8 @@ class DataPlan:
     task: Task | None = None
     columns: Mapping[str, Any] | None = None
     keeps_unseen_labels: bool = False  # a dev row may have a label that the task lacks
+    joins_title: bool = False
+    splits_by_text: bool = False  # as a run of format 3 or earlier did, which knew no families
 
     def source_of(self, split: str) -> DataSource:
         """The call's own flags if they name this split or a whole data set, and otherwise the run's."""
@@ -68,7 +72,13 @@ def plan_data(
         return DataPlan(own=own, task=task, columns=columns)
     run = build_settings(parse_flags(reading_flags(builds_on.flags, settings)))
     stored = DataSource(flags=run.data, table=run.table, seed=seed, is_stored=True)
-    return DataPlan(own=own, stored=stored, task=task, columns=builds_on.columns)
+    return DataPlan(
+        own=own, stored=stored, task=task, columns=builds_on.columns, splits_by_text=splits_by_text(builds_on)
+    )
+
+
+def splits_by_text(run: RunRecord | None) -> bool:
+    return bool(run and run.columns and not run.columns.get("families"))
 
 
 def plan_inspection(settings: Settings, run: RunRecord | None) -> DataPlan:

@@ -31,7 +31,8 @@ def recall(settings: Settings, stored: Stored) -> tuple[Settings, RunRecord | No
         settings = build_settings({**settings.given, "do_eval": False})  # pretraining scores itself
     if stages.do_train and stored.run:  # or finishing the run again would make another model
         selection = {name: stored.run.flags.get(name) for name in (*_FINISHING, *_names(groups.DecisionFlags))}
-        if selection["calibrate"] or selection["ngrams"] or stored.run.flags.get("valid_fraction") == 0:
+        is_scored_on_folds = stored.run.flags.get("valid_fraction") == 0 or "time_column" in stored.run.flags
+        if selection["calibrate"] or selection["ngrams"] or is_scored_on_folds:
             selection["folds"] = stored.run.flags.get("folds")
         if stored.run.select_checkpoint == "best":
             selection["select_checkpoint"] = "best"
@@ -137,7 +138,7 @@ def _after_pretraining(settings: Settings, stored: Mapping[str, Any]) -> Setting
 
 def _lacks_dev(flags: Mapping[str, Any]) -> bool:
     """Whether the flags name a training file and no dev data, so that the default share is held out."""
-    return "train_file" in flags and not set(_DEV) & set(flags)
+    return "train_file" in flags and not {*_DEV, "time_column"} & set(flags)
 
 
 def _names(*wanted: type) -> set[str]:

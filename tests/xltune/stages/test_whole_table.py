@@ -1,0 +1,119 @@
+"""Feature columns, further targets, groups and time, through the pipeline."""
+
+import io
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import xltune
+from tests.support import read_json, reviews
+from tests.support.runs import piped_through
+
+pytestmark = pytest.mark.slow
+
+
+def orders(count, seed):
+    """The label follows the text, unless the fee is high. `detail` nests in it, and `stars` is a score."""
+    rng, table = random.Random(seed), reviews.reviews(count, seed)
+    table["stars"] = [{"bad": 1, "so-so": 3, "good": 5}[label] + rng.random() for label in table.label]
+    table["fee"] = [round(rng.uniform(0, 2000), 2) for _ in range(count)]
+    table["shop"] = [rng.choice(["north", "south", None]) for _ in range(count)]
+    table["label"] = table.label.where(table.fee < 1400, "bad")
+    table["detail"] = table.label + np.where(table.shop == "north", " north", " other")
+    return table
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    folder, table = tmp_path_factory.mktemp("wide"), orders(330, 0)
+    table.loc[::11, "detail"] = None
+    table.loc[5::30, "label"] = None
+    new = reviews.saved(orders(60, 1), folder / "new.csv")
+    flags = {"label_column": "label,detail,stars", "feature_columns": "fee,shop", "folds": 2, "valid_fraction": 0}
+    flags |= {
+        "ngrams": True,
+        "probe_rows": 330,
+        "pooling": "mean",
+        "train_steps": 60,
+        "top_k": 0,
+        "keep_columns": "all",
+    }
+    stages = {"do_eval": True, "do_predict": True, "predict_file": new, "do_export": True}
+    results = reviews.train(folder, train_file=reviews.saved(table, folder / "train.csv"), **flags | stages)
+    return folder, results
+
+
+def test_the_columns_and_every_target_are_learnt(wide):
+    folder, results = wide
+    found, worth = pd.read_csv(folder / "out/predictions.csv"), results["worth"]
+    assert (found.prediction == found.label).mean() > 0.9 and (found.detail_prediction == found.detail).mean() > 0.85
+    assert (found.stars_prediction - found.stars).abs().mean() < 0.5
+    assert (found.detail_prediction.str.split().str[0] == found.prediction).all()
+    assert worth["both"] > 0.9 > 0.85 > worth["text"] > worth["columns"]
+    assert results["targets"]["detail"]["rows"] == 300 and results["targets"]["stars"]["eval_pearsonr"] > 0.9
+
+
+def test_the_command_a_pipe_python_and_the_export_agree(wide):
+    folder, table = wide[0], pd.read_csv(wide[0] / "new.csv")
+    expected = pd.read_csv(folder / "out/predictions.csv")
+    piped = pd.read_csv(io.StringIO(piped_through(folder / "out", (folder / "new.csv").read_text())))
+    loaded = [xltune.load(folder / path).predict_records(table) for path in ("out", "out/export/portable")]
+    for found in (piped, *map(pd.DataFrame, loaded)):
+        for name in ("prediction", "detail_prediction", "needs_review", "detail_needs_review"):
+            assert found[name].tolist() == expected[name].tolist()
+        for name in ("confidence", "detail_confidence", "stars_prediction"):
+            assert found[name].tolist() == pytest.approx(expected[name].tolist(), abs=2e-3)
+
+
+def test_a_record_is_explained_and_checked(wide):
+    model, record = (
+        xltune.load(wide[0] / "out/export/portable"),
+        {"text": "lovely soup", "fee": "$1,900.00", "shop": "new"},
+    )
+    assert model.predict([record]) == ["bad"] and model.explain([record])[0][0].word == "fee=1900"
+    for item, cause in [
+        ("lovely", "takes records"),
+        ({"text": "a", "fee": 1}, "no 'shop'"),
+        (record | {"fee": "?!"}, "not a number"),
+    ]:
+        with pytest.raises(xltune.UserError, match=cause):
+            model.predict([item])
+
+
+def test_later_calls_score_every_target_and_give_each_a_cut_off(wide, tmp_path):
+    folder, expected = wide[0], pd.read_csv(wide[0] / "out/predictions.csv")
+    fresh = expected[~expected.text.isin(pd.read_csv(folder / "train.csv").dropna(subset="label").text)]
+    found = reviews.run(model_dir=folder / "out", output_dir=tmp_path, do_eval=True, dev_file=folder / "new.csv")
+    assert found["targets"]["detail"]["eval_accuracy"] == pytest.approx(
+        (fresh.detail_prediction == fresh.detail).mean()
+    )
+    found = reviews.run(output_dir=folder / "out", target_accuracy=0.95)
+    assert found["eval_answered_accuracy"] >= 0.95 <= found["targets"]["detail"]["eval_answered_accuracy"]
+    with pytest.raises(xltune.UserError, match="no column 'fee', 'shop'"):
+        reviews.run(output_dir=folder / "out", predict_file=expected[["text", "label"]])
+    with pytest.raises(xltune.UserError, match="text alone"):
+        reviews.run(output_dir=folder / "out", do_distill=True)
+
+
+def test_auto_joins_the_title_scores_the_latest_rows_and_names_a_helpful_column(tmp_path):
+    table = (
+        orders(240, 2).drop(columns=["detail", "stars"]).sample(frac=1, random_state=0).rename(columns={"text": "body"})
+    )
+    table["subject"] = [reviews.text(["soup"], random.Random(n)) for n in range(240)]
+    table["day"] = pd.date_range("2024-01-01", periods=240)
+    flags = reviews.new_bert(tmp_path) | {"learning_rate": 0, "probe_rows": 240, "train_steps": 1}
+    found = reviews.run(train_file=table, time_column="day", output_dir=tmp_path / "out", **flags)
+    sides, record = pd.read_csv(tmp_path / "out/split.csv"), read_json(tmp_path / "out/run.json")
+    assert record["columns"]["text"] == ["subject", "body"] and "fee" in found["helpful_columns"]["columns"]
+    assert sides.id[sides.side == "latest"].min() > 170 and (sides.side == "latest").sum() == pytest.approx(48, abs=2)
+    assert len(np.load(tmp_path / "out/trained_rows.npy")) == len(table.drop_duplicates(["subject", "body"]))
+
+
+def test_columns_and_targets_beside_held_out_rows(tmp_path):
+    flags = {"label_column": "detail,label", "feature_columns": "fee,shop", "valid_fraction": 0.25, "do_eval": True}
+    found = reviews.train(tmp_path, train_file=orders(400, 3), pooling="mean", train_steps=80, **flags)
+    sides = pd.read_csv(tmp_path / "out/split.csv")
+    assert found["eval_accuracy"] > 0.8 and found["targets"]["label"]["eval_accuracy"] >= found["eval_accuracy"]
+    assert found["targets"]["label"]["rows"] == (sides.side == "dev").sum() == pytest.approx(100, abs=5)
