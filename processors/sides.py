@@ -18,6 +18,7 @@ from xltune.predictor import dates
 from xltune.processors.corpus import Corpus, Example, Stream
 from xltune.processors.duplicates import text_digest
 from xltune.processors.errors import UserError, log, shown
+from xltune.processors.marks import is_marked_to_teach
 from xltune.processors.near_duplicates import alike_pairs, signature
 from xltune.processors.tables.columns import recorded
 
@@ -62,7 +63,7 @@ def same_rows(stream: Stream, *columns: Sequence | np.ndarray) -> Iterator[tuple
 
 def only_teaches(example: Example) -> bool:
     """Whether the row itself says that no score may come from it."""
-    return example.row.only_teaches
+    return example.row.only_teaches or is_marked_to_teach(example.row.cells)
 
 
 def _families(

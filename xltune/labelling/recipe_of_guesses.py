@@ -12,14 +12,12 @@ from xltune.runs.labelling_files import FORMAT, GATHERED, GUESSED, facts_path, t
 from xltune.runs.ownership import Written
 from xltune.runs.plan.stored import Stored
 from xltune.runs.student_folders import student_folders
-from xltune.settings import groups
+from xltune.settings.groups import LabellingFlags
 from xltune.settings.parsing import FLAGS, Settings, build_settings
 
 TUNING = {"learning_rate", "train_steps", "num_train_epochs", "frozen_layers"}
 _FOLDS, _FOLDS_OF_MANY_ROWS, _MANY_ROWS = 10, 3, 1500
-_USED_UP = {"suggest", "do_annotate", "port", "label_columns", "label_separator"} | {
-    name for name, flag in FLAGS.items() if flag.group is groups.LabellingFlags
-}
+_USED_UP = {"suggest", "do_annotate", "port", *(name for name, flag in FLAGS.items() if flag.group is LabellingFlags)}
 
 
 def needs_guesses(pool: Pool, settings: Settings) -> bool:
@@ -62,8 +60,9 @@ def training_call(
 ) -> tuple[Settings, dict[str, Any] | None]:
     """Its settings, and the flags that `--auto` is to fill in. None of those if it is to choose as usual."""
     stages, given = settings.stages, dict(without_labelling(settings).given)
-    if not (stages.do_distill or stages.do_pretrain or stages.do_label):
-        given.pop("unlabeled_file", None)
+    uses_pool = stages.do_distill or stages.do_pretrain or stages.do_label
+    for name in ("label_columns", "label_separator", *([] if uses_pool else ["unlabeled_file"])):
+        given.pop(name, None)
     given |= facts["flags"] | {"train_file": path, "labels": tuple(facts["flags"]["labels"])}
     given |= {"overwrite": True} if replaces_run(settings, stored, path) else {}
     if "encoder" not in facts:
@@ -75,7 +74,7 @@ def training_call(
         recipe |= {"calibrate": True, "valid_fraction": 0.1}
     elif facts["testing_rows"]:
         folds = _FOLDS if facts["rows"] < _MANY_ROWS and not TUNING & set(given) else _FOLDS_OF_MANY_ROWS
-        recipe |= {"calibrate": True, "valid_fraction": 0.0, "folds": folds}
+        recipe |= {"calibrate": True, "valid_fraction": 0.0, "folds": min(folds, facts["testing_rows"] // 3)}
     else:
         given |= {"do_eval": False, "valid_fraction": 0.0}
     return build_settings(given), recipe

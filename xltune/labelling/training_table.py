@@ -17,6 +17,7 @@ from xltune.labelling.pool import Pool, labels_of
 from xltune.labelling.refining import most_typical
 from xltune.processors import Example, marks
 from xltune.processors.duplicates import text_digest
+from xltune.processors.near_duplicates import alike_pairs, signature
 from xltune.processors.tables.columns import recorded
 
 _WEIGHT = "row_weight"
@@ -87,7 +88,7 @@ def with_guesses(pool: Pool, learner: Learner) -> TrainingTable:
         Row(Answer(sample.examples[row], (learner.guesses[row],), by=marks.NAMES), weight)
         for row, weight in zip(open_rows, weights.tolist(), strict=True)
     ]
-    return TrainingTable(pool, _with_names(pool.classes, taught + guessed))
+    return TrainingTable(pool, _with_names(pool.classes, _apart_from_tests(taught + guessed)))
 
 
 def without_guesses(pool: Pool, learner: Learner | None) -> TrainingTable:
@@ -118,6 +119,16 @@ def _answered_rows(pool: Pool, weight: float, *, all_test: bool = False) -> list
     in_table = set(keys)
     others = (answer for key, answer in pool.answers.items() if answer.labels and key not in in_table)
     return rows + [Row(answer, weight if answer.by == marks.PERSON else 1.0) for answer in others]
+
+
+def _apart_from_tests(rows: list[Row]) -> list[Row]:
+    """Without the guesses for near copies of a testing row. It would have to stay on their side, and could not test."""
+    if not any(row.answer.tests for row in rows):
+        return rows
+    pairs = alike_pairs(bytearray().join(signature(row.answer.example.text_a) for row in rows))
+    is_test = np.array([row.answer.tests for row in rows])
+    near = set(pairs[is_test[pairs].any(1)].ravel().tolist())
+    return [row for number, row in enumerate(rows) if row.answer.by != marks.NAMES or number not in near]
 
 
 def _with_names(classes: Mapping[str, str], rows: list[Row]) -> list[Row]:

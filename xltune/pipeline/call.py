@@ -29,6 +29,7 @@ from xltune.stages.dump import dump
 from xltune.stages.evaluate import best_checkpoint, evaluate
 from xltune.stages.export import export
 from xltune.stages.finish import finish
+from xltune.stages.gather_labels import gather_labels, write_sheets
 from xltune.stages.label import label
 from xltune.stages.look_at_table import look_at_table
 from xltune.stages.overwrite import overwrite
@@ -73,13 +74,16 @@ def run_stages(given: Settings) -> dict[str, Any]:
     if (given.iterating.overwrite or given.iterating.folds) and cluster_size() > 1:
         raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
     given = given if given.streams else with_writable_output(given)
-    call = functools.partial(_plan_and_run, began=began)
     with plain_failures():
-        return overwrite(given, call) if given.iterating.overwrite else call(given)
+        gathered, results = gather_labels(given, began), {}
+        if (given := gathered.settings).needs_model:
+            call = functools.partial(_plan_and_run, began=began + gathered.waited_seconds, recipe=gathered.recipe)
+            results = overwrite(given, call) if given.iterating.overwrite else call(given)
+        return results | write_sheets(gathered)
 
 
-def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
-    given = choose(given, read_stored(given), began) if given.automatic.auto else given
+def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> dict[str, Any]:
+    given = choose(given, read_stored(given), began, recipe) if given.automatic.auto else given
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
     for warning in plan.warnings:

@@ -8,6 +8,7 @@ from xltune.model.selection import Opened
 from xltune.model.trained import Trained
 from xltune.pipeline.output_checks import check_outputs
 from xltune.processors import UserError
+from xltune.runs.labelling_files import vectors_folder
 from xltune.runs.plan.call_plan import Plan
 from xltune.runs.texts import Texts
 from xltune.scoring.goals import check_goals
@@ -46,7 +47,7 @@ _CHECKS = (
 def prepare(plan: Plan, opened: Opened | None, engine: Engine) -> Call:
     settings = plan.settings
     scorer = Scorer(engine, settings.hardware, settings.prediction)
-    vectors = FrozenVectors(settings.output_dir, scorer, plan.fine_tuning.seed)
+    vectors = FrozenVectors(vectors_folder(settings.given, settings.output_dir), scorer, plan.fine_tuning.seed)
     call = Call(plan=plan, engine=engine, scorer=scorer, vectors=vectors, texts=Texts(plan.data))
     check_export_folder(call)
     call = _with_model(call, opened) if opened else call

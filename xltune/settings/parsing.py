@@ -28,6 +28,7 @@ _CLASHES = (
     ("dev_file", "valid_fraction"),
     ("dev_records", "valid_fraction"),
     ("train_records", "valid_fraction"),
+    ("labels", "labels_file"),
     ("tpu", "master"),
     *(
         (bert, xlnet)
@@ -46,6 +47,7 @@ class Settings:
     model: groups.ModelFlags
     data: groups.DataFlags
     table: groups.TableFlags
+    labelling: groups.LabellingFlags
     training: groups.TrainingFlags
     control: groups.ControlFlags
     prediction: groups.PredictionFlags
@@ -55,6 +57,7 @@ class Settings:
     pretraining: groups.PretrainingFlags
     distillation: groups.DistillationFlags
     export: groups.ExportFlags
+    serving: groups.ServingFlags
     given: Mapping[str, Any]  # the flags that were set, by their main names
 
     @property
@@ -111,6 +114,10 @@ class Settings:
         return any(name in self.given for name in ("task_name", "train_file", "train_records"))
 
     @property
+    def asks_for_labels(self) -> bool:
+        return bool(self.stages.do_annotate or self.stages.suggest or self.labelling.llm_url)
+
+    @property
     def needs_model(self) -> bool:
         return any(on for name, on in dataclasses.asdict(self.stages).items() if name != "do_inspect")
 
@@ -155,13 +162,13 @@ def build_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def with_auto_stages(given: Mapping[str, Any]) -> dict[str, Any]:
-    """`--auto` trains and evaluates. With no stage, `--train_file` means it, and `--predict_file` predicts."""
+    """`--auto` trains and evaluates. With no stage, data to learn from means it, and `--predict_file` predicts."""
     names_stage = any(value for name, value in given.items() if FLAGS[name].group is groups.Stages)
-    given = _with_implied_flags(
-        given, trains=bool(given.get("do_train") or ("train_file" in given and not names_stage))
-    )
+    has_names = "unlabeled_file" in given and ("labels" in given or "labels_file" in given)
+    means_auto = ("train_file" in given or "llm_url" in given or has_names) and not names_stage
+    given = _with_implied_flags(given, trains=bool(given.get("do_train") or means_auto))
     predicts = {"do_predict": True} if "predict_file" in given else {}
-    if not given.get("auto", "train_file" in given and not names_stage):
+    if not given.get("auto", means_auto):
         if not (names_stage or predicts) and build_settings(given).decision.has_goal:
             return {"do_eval": True, **given}  # the scores and the report are then those of the new model
         return dict(given) if names_stage else {**predicts, **given}
@@ -194,9 +201,8 @@ def check_request(settings: Settings) -> None:
         raise UserError("--predict_file=- only predicts, with a model that is already trained. Leave out other stages.")
     if settings.streams and settings.decision.has_goal:
         raise UserError("--predict_file=- writes to no folder, so it cannot give the model a goal. Do that call first.")
-    if settings.iterating.overwrite and not (
-        settings.starts_training and (settings.names_training_data or settings.only_pretrains)
-    ):
+    names_data = settings.names_training_data or (settings.automatic.auto and "unlabeled_file" in settings.given)
+    if settings.iterating.overwrite and not (settings.starts_training and (names_data or settings.only_pretrains)):
         raise UserError("--overwrite starts a run afresh, so it needs the whole command that trains, with its data.")
     if settings.iterating.folds and (not settings.stages.do_train or settings.stages.do_pretrain):
         raise UserError("--folds repeats fine-tuning, so it needs --auto or --do_train, without --do_pretrain.")
@@ -205,7 +211,11 @@ def check_request(settings: Settings) -> None:
         raise UserError("--time_column has the latest rows give the score, so leave out --folds and --dev_file.")
     if settings.iterating.folds == 1 and not is_timed:
         raise UserError("--folds=1 leaves no rows to learn from. Give at least 2.")
-    if "time_budget" in settings.given and not settings.automatic.auto:
+    if not settings.labelling.llm_url and (idle := {"llm_model", "llm_rows"} & set(settings.given)):
+        raise UserError(f"--{min(idle)} needs --llm_url, without which no text leaves this machine. Add it.")
+    if settings.labelling.llm_url and not settings.labelling.llm_model:
+        raise UserError("--llm_url needs --llm_model, the name by which that server knows the model to ask.")
+    if "time_budget" in settings.given and not (settings.automatic.auto or settings.asks_for_labels):
         raise UserError("--time_budget is for --auto. Add that, or set the length with --train_steps.")
     if settings.automatic.auto and not settings.stages.do_train:
         raise UserError("--auto chooses how to train, so it cannot go with --nodo_train. Leave one out.")

@@ -33,13 +33,15 @@ _FEWEST_TELLING_ROWS = 30
 _LEAST_BFLOAT16_GAIN = 1.4  # of a matrix product. The rest of a step gains nothing, and conversions are added.
 
 
-def choose(settings: Settings, stored: Stored, began: float) -> Settings:
-    """`began` is when the call started, by `time.monotonic`."""
+def choose(settings: Settings, stored: Stored, began: float, recipe: dict[str, Any] | None = None) -> Settings:
+    """`began` is when the call started, by `time.monotonic`. A model from names comes with its `recipe`."""
     path = files.join(settings.model_dir, AUTO)
     if not settings.hardware.uses_tpu and not uses_jax(settings.hardware):  # the Estimator takes longer to start
         settings = build_settings(with_fallback(settings.given, {"engine": "strategy"}))
     earlier = files.read_stamp(path)
-    if stored.run or stored.has_checkpoints:
+    if recipe:
+        chosen = recipe
+    elif stored.run or stored.has_checkpoints:
         if "chosen" not in earlier:
             raise UserError(
                 f"{settings.model_dir} holds a run that --auto did not choose. Use a new folder, or name a stage such "
@@ -62,7 +64,10 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
     if settings.stages.do_distill:
         given = with_fallback(given, {"student": "auto"} | ({"do_label": True} if has_pool else {}))
     elif has_pool and not (settings.stages.do_label or settings.stages.do_pretrain):
-        log.warning("--auto does not learn from --unlabeled_file. That file is for --do_distill and --do_pretrain.")
+        log.warning(
+            "--auto does not learn from --unlabeled_file here. That is for --labels with few labelled rows, and for "
+            "--suggest, --do_annotate, --do_distill and --do_pretrain."
+        )
     if stored.run and not settings.names_training_data:
         return build_settings(given)  # a plain call recalls the rest from the run
     if settings.data.dev_file is not None and chosen.get("valid_fraction") == 0:  # the run began without that file
@@ -74,7 +79,10 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
 
 def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) -> dict[str, Any]:
     if settings.data.train_records or settings.data.dev_records or not settings.names_training_data:
-        raise UserError("--auto needs labelled text, and not ready records. Give --train_file, or --task_name.")
+        raise UserError(
+            "--auto needs labelled text, as --train_file or --task_name, or else --unlabeled_file with --labels. "
+            "Ready records will not do."
+        )
     whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
     texts, folder = Texts(dataclasses.replace(plan_data(whole, None), joins_title=True)), settings.model_dir
     with console.quiet():  # the plain call says what it finds in the data

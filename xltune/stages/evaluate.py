@@ -13,6 +13,7 @@ from xltune.model.model_folder import as_trained
 from xltune.model.opening import Origin
 from xltune.model.trained import Trained
 from xltune.processors import UserError, files
+from xltune.runs.labelling_files import learns_guesses
 from xltune.runs.run_folder import RunFolder, best_of
 from xltune.runs.run_record import AUTO
 from xltune.runs.score_files import FOLDS, SCORES, write_scores
@@ -97,7 +98,8 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
                 scored.results, metric, scored.held, len(split.store), call.plan.run_flags["folds"] if in_folds else 0
             )
         )
-    if call.plan.has_baselines and not trained.model.backbone.is_student:
+    # Baselines that learnt a table of guesses would only be other copies of the same guesses.
+    if call.plan.has_baselines and not (trained.model.backbone.is_student or learns_guesses(call.plan.run_flags)):
         _add_baselines(call, scored, folded.start if folded else origin, run)
     scored.sentences.append(sentences.handing_over(scored.results, trained.decider))
     if trained.table:

@@ -31,7 +31,7 @@ from xltune.processors import UserError, files, marks
 from xltune.runs.labelling_files import LABELLING, facts_path
 from xltune.runs.locks import locked
 from xltune.runs.ownership import protect_inputs
-from xltune.runs.plan.stored import Stored
+from xltune.runs.plan.stored import Stored, read_stored
 from xltune.runs.written import guarding_writes
 from xltune.settings.parsing import Settings, input_paths
 from xltune.training.engines.which_engine import open_engine, uses_jax
@@ -54,10 +54,12 @@ class Gathered:
     # By title, a name and a content. They are written last, since a new run would take the place of these files too.
     sheets: dict[str, tuple[str, bytes]] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)  # each path with its flag
+    waited_seconds: float = 0.0  # for a person or a language model, which the budget leaves out
 
 
-def gather_labels(given: Settings, stored: Stored, began: float) -> Gathered:
+def gather_labels(given: Settings, began: float) -> Gathered:
     """For an ordinary call, its settings as they are."""
+    stored = read_stored(given)
     if not (inputs := read_inputs(given, None if given.iterating.overwrite else stored.run)):
         return Gathered(with_listed_labels(given))
     settings, flags = inputs.settings, inputs.settings.labelling
@@ -78,16 +80,19 @@ def gather_labels(given: Settings, stored: Stored, began: float) -> Gathered:
         reading = _Reading(settings, pool, stack, began)
         remember(settings)
 
-        lines = []
-        if teacher:
-            pool = language_model.ask(teacher, pool, reading.sample(pool), kept, requests)
+        sample, lines, waiting_since = reading.sample(pool) if teacher else None, [], time.monotonic()
+        if teacher and sample:
+            pool = language_model.ask(teacher, pool, sample, kept, requests)
         if listener:
             lines += _annotate(inputs, pool, kept, reading, listener)
             pool = inputs.annotated().with_answers(kept.answers(pool, flags.llm_model))
-        gathered = _for_training(settings, stored, pool, reading)
+        waited_seconds = time.monotonic() - waiting_since
+        gathered = Gathered(recipe_of_guesses.without_labelling(given))
+        if settings.stages.do_train:
+            gathered = _for_training(settings, stored, pool, reading)
         if settings.stages.suggest:
             _add_suggestions(gathered, settings.stages.suggest, pool, reading)
-    gathered.lines[:0] = lines
+    gathered.lines[:0], gathered.waited_seconds = lines, waited_seconds
     gathered.inputs = {path: flag for flag, path in input_paths(settings.given)}
     return gathered
 
@@ -146,7 +151,7 @@ class _Reading:
         if not self._has_read:
             reader.name_vectors(pool.classes)
             budget, self._has_read = READING_TIME * settings.automatic.time_budget, True
-            asked = len(pool.answers) + 2 * (settings.stages.suggest or 0) + 2 * settings.llm_rows
+            asked = len(pool.answers) + 2 * (settings.stages.suggest or 0) + 2 * settings.labelling.llm_rows
             wanted = min(reader.total, max(reader.enough, asked))
             with console.Progress("Reading the texts", wanted, unit="text", start=min(wanted, reader.done)) as progress:
                 reader.read(wanted, budget if settings.stages.do_annotate else self._left_of(budget), progress.advance)
@@ -178,7 +183,7 @@ def _planned_requests(settings: Settings, pool: Pool, kept: KeptAnswers) -> int:
     if not flags.llm_url:
         return 0
     language_model.check_address(flags.llm_url)
-    requests, known = language_model.requests_left(pool, kept, str(flags.llm_model), settings.llm_rows)
+    requests, known = language_model.requests_left(pool, kept, str(flags.llm_model), flags.llm_rows)
     earlier = f" {known:,} of its answers are kept from before." if known else ""
     log.info("%s requests will be made to %s at %s.%s", f"{requests:,}", flags.llm_model, flags.llm_url, earlier)
     return requests
@@ -219,8 +224,6 @@ def _annotate(inputs: Inputs, pool: Pool, kept: KeptAnswers, reading: _Reading, 
 
 
 def _for_training(settings: Settings, stored: Stored, pool: Pool, reading: _Reading) -> Gathered:
-    if not settings.stages.do_train:
-        return Gathered(recipe_of_guesses.without_labelling(settings))
     recipe_of_guesses.check_can_be_scored(pool, settings)
     path = recipe_of_guesses.path_of_table(pool, settings)
     if not (files.exists(path) and (facts := files.read_stamp(facts_path(path)))):
