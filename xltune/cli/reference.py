@@ -12,9 +12,11 @@ Generated from `xltune/settings/groups.py` by `make flags`. `--flagfile=FILE` re
 later flags win. Switch a true-or-false flag off with `--noNAME` or `--NAME=false`. `xltune.run` takes the same names
 as keyword arguments.
 """
-_EXAMPLES = """xltune trains a text classifier on your table of labelled texts.
+_EXAMPLES = """xltune trains a text classifier on your texts, with labels or without.
 
   xltune --train_file=tickets.csv --output_dir=out --auto       train, and write out/report.html
+  xltune --unlabeled_file=inbox.csv --labels=billing,login --output_dir=out --auto   the same from names alone
+  xltune --output_dir=out --do_annotate                         label texts in a browser
   xltune --output_dir=out --predict_file=new.csv --do_predict   write out/predictions.csv
   xltune --output_dir=out --do_export                           write out/export/portable, to serve
 """

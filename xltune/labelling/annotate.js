@@ -72,7 +72,7 @@ function show(next) {
   if (isSame) return;
   const waiting = view.is_done ? "No text is left. Press Finish." : "Choosing the next text...";
   Object.assign(element("text"), { textContent: view.question?.text ?? waiting, scrollTop: 0 });
-  Object.assign(element("about"), { textContent: "Only its start is shown.", hidden: !view.question?.is_cut });
+  element("cut").hidden = !view.question?.is_cut;
   for (const id of ["search", "several", "skip"]) element(id).disabled = !view.question;
   element("search").value = "";
   element("search").blur();

@@ -75,9 +75,7 @@ def check_suspects(
     return write_corrections(corrections, pool, sitting.answers())
 
 
-def _serve(
-    sitting: Sitting, listener: socket.socket, update: Callable[[], None], do_more: Callable[[], bool]
-) -> None:
+def _serve(sitting: Sitting, listener: socket.socket, update: Callable[[], None], do_more: Callable[[], bool]) -> None:
     """Until Finish is pressed on the page, or Ctrl-C here."""
     update()
     with serving(sitting, listener) as address, contextlib.suppress(KeyboardInterrupt):

@@ -66,7 +66,7 @@ def corrections_name(table: str) -> str:
 
 
 def write_corrections(path: str, pool: Pool, answers: Iterable[Answer]) -> int:
-    """The rows of the user's table that got another label, and how many they are. It works as one more training file."""
+    """The rows of the user's table that got another label, and how many they are. It works as a training file."""
     now = {text_digest(answer.example): answer.labels for answer in answers if answer.labels}
     last = ("label_before", LABEL, marks.CHOSEN_AS)
     rows = [

@@ -22,6 +22,7 @@ _HERE = Path(__file__).parent
 _FILES = {
     "/": (_HERE / "annotate.html", "text/html"),
     "/annotate.js": (_HERE / "annotate.js", "text/javascript"),
+    "/page.css": (_HERE.parent / "predictor" / "page.css", "text/css"),
     "/annotate.css": (_HERE / "annotate.css", "text/css"),
 }
 _HEADERS = {

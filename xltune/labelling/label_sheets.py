@@ -10,6 +10,7 @@ from typing import Any
 
 from xltune import console
 from xltune.labelling.answers import Answer
+from xltune.predictor.reading import joined, tidied
 from xltune.processors import Example, TableOptions, UserError, files, marks, open_tables
 from xltune.processors.errors import listed, shown
 from xltune.processors.labels import label_key, label_list, label_name
@@ -20,7 +21,7 @@ from xltune.runs.ownership import Written
 TO_LABEL, ANNOTATIONS = "to_label.csv", "annotations.csv"
 GUESS, LABEL, ANSWERED_AT = "guess", "label", "answered_at"  # only the page writes the last
 _OWN_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, marks.LABELLED_BY, ANSWERED_AT)
-_LARGEST_SHEET = 50 << 20  # bytes. No one labels more by hand, and a larger table need not be read once more to see.
+_LARGEST_SHEET = 20 << 20  # bytes. No one labels more by hand, and a larger table need not be read once more to see.
 
 
 def is_sheet(table: Any) -> bool:
@@ -32,8 +33,8 @@ def is_sheet(table: Any) -> bool:
     try:
         with console.quiet():
             corpus = open_tables({"unlabeled": table}, TableOptions(text_column=marks.CHOSEN_AS))
-    except UserError as error:  # such as a column that is there, and empty
-        return f"{marks.CHOSEN_AS!r} has no text" in str(error)
+    except UserError:
+        return False
     return recorded(corpus.columns, "text") == [marks.CHOSEN_AS]
 
 
@@ -55,7 +56,7 @@ def own_cells(example: Example, columns: Mapping[str, Any]) -> dict[str, str]:
         for name, cell in cells.items()
         if name not in left_out and not (is_from_sheet and name in _OWN_COLUMNS)
     }
-    if all(name in own for name in names):
+    if all(name in own for name in names) and joined(tidied(own[name]) for name in names) == example.text_a:
         return own
     rest = {name: cell for name, cell in own.items() if cell.strip() != example.text_a}
     return rest | dict.fromkeys(names, "") | {names[0]: example.text_a}

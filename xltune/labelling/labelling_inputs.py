@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import logging
 from collections import Counter
 from dataclasses import dataclass
@@ -16,13 +17,14 @@ from xltune.processors import Corpus, TableOptions, UserError, files, open_table
 from xltune.processors.duplicates import text_digest
 from xltune.processors.errors import listed
 from xltune.runs.labelling_files import FORMAT, LABELLING, table_of
+from xltune.runs.ownership import Written
 from xltune.runs.run_record import RunRecord
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings, build_settings, command, parse_flags, storable, with_fallback
 
 log = logging.getLogger("xltune")
 
-_INPUTS = "inputs.json"
+_INPUTS, _SUGGESTED = "inputs.json", "to_label*.csv"
 _DATA = ("train_file", "unlabeled_file", "labels_file")
 _RECALLED = {*_DATA, "seed"} | {name for name, flag in FLAGS.items() if flag.group is groups.TableFlags}
 _OF_ENCODER = {name for name, flag in FLAGS.items() if flag.group is groups.ModelFlags}
@@ -111,7 +113,16 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
 def remember(settings: Settings) -> None:
     """A later call in this folder need not name the pool and the classes again."""
     flags = {name: value for name, value in storable(settings.given).items() if name in _RECALLED | _OF_ENCODER}
+    if "train_file" in flags:  # a sheet that is still blank may be replaced or removed
+        kept = [path for path in files.each_table(flags.pop("train_file"), "--train_file") if not _is_blank_sheet(path)]
+        flags |= {"train_file": kept} if kept else {}
     files.write_json(files.join(settings.output_dir, LABELLING, _INPUTS), {"format": FORMAT, "flags": flags})
+
+
+def _is_blank_sheet(path: str) -> bool:
+    """One that is as `--suggest` wrote it."""
+    name = files.name_of(path)
+    return fnmatch.fnmatch(name, _SUGGESTED) and Written(files.folder_of(path)).may_replace(name)
 
 
 def _training_files(settings: Settings) -> list[Any]:
@@ -121,10 +132,8 @@ def _training_files(settings: Settings) -> list[Any]:
 def _with_recalled(settings: Settings, run: RunRecord | None) -> Settings:
     """Sheets that are given back join the earlier training files. Other training files take their place."""
     earlier = files.read_stamp(files.join(settings.output_dir, LABELLING, _INPUTS)).get("flags", {})
-    if run and not table_of(run.flags):  # an ordinary run has been trained here since
-        earlier = {name: value for name, value in run.flags.items() if name in _RECALLED} if (
-            settings.asks_for_labels
-        ) else {}
+    if run and not table_of(run.flags):  # an ordinary run, whose own files are the ones to go on from
+        earlier = {name: value for name, value in run.flags.items() if name in _RECALLED and settings.asks_for_labels}
     given, tables = dict(settings.given), _training_files(settings)
     has_own_table = bool(earlier) and not all(map(is_sheet, tables))
     if not earlier or (settings.iterating.overwrite and (has_own_table or "unlabeled_file" in given)):
@@ -162,7 +171,9 @@ def _check_classes(pool: Pool, settings: Settings) -> None:
     if len(pool.classes) < 2:
         raise UserError(f"There is only one class, {listed([*pool.classes])}. Give at least two with --labels.")
     codes = [name for name, about in pool.classes.items() if not (about or has_meaning(name) or pool.counts[name])]
-    if len(codes) > len(pool.classes) / 2 and not (pool.counts or settings.stages.do_annotate or settings.stages.suggest):
+    if len(codes) > len(pool.classes) / 2 and not (
+        pool.counts or settings.stages.do_annotate or settings.stages.suggest
+    ):
         raise UserError(
             f"Labels such as {listed(codes, 3)} say nothing of their texts. Use words, or give each a description in "
             "--labels_file."
@@ -172,7 +183,14 @@ def _check_classes(pool: Pool, settings: Settings) -> None:
 def _say_what_was_read(inputs: Inputs, now: Pool) -> None:
     labelled = sum(bool(answer.labels) for answer in now.answers.values())
     different = len(now.digests)
-    log.info("%s different texts, %s of them labelled, and %s classes.", f"{different:,}", f"{labelled:,}", len(now.classes))
+    log.info(
+        "%s different texts, %s of them labelled, and %s classes.", f"{different:,}", f"{labelled:,}", len(now.classes)
+    )
+    folder = inputs.settings.output_dir
+    given = {files.real_path(table) for table in _training_files(inputs.settings) if isinstance(table, str)}
+    for path in (files.join(folder, name) for name in fnmatch.filter(files.names_in(folder), _SUGGESTED)):
+        if files.real_path(path) not in given and not _is_blank_sheet(path):
+            log.warning("%s has been edited, but is not used. To use its labels, give it as --train_file.", path)
     if inputs.annotations and (answers := inputs.annotations.answers()):
         others = sum(text_digest(answer.example) not in now.digests for answer in answers)
         log.info("That counts %s answers in %s.", f"{len(answers) - others:,}", inputs.annotations.path)

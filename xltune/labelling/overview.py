@@ -63,7 +63,7 @@ def as_lines(groups: list[Group]) -> list[str]:
     lines += [f"  and {len(classes) - _SHOWN_CLASSES:,} smaller classes"] * (len(classes) > _SHOWN_CLASSES)
     if misfits:
         lines += ["No name fits these clusters well. Add a class, or a description in --labels_file:"]
-    return lines + [*map(line, misfits[:_SHOWN_MISFITS])]
+    return [*lines, *map(line, misfits[:_SHOWN_MISFITS])]
 
 
 def _misfits(learner: Learner) -> list[np.ndarray]:

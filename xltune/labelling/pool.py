@@ -11,7 +11,7 @@ from typing import Any
 
 from xltune.labelling.answers import FEWEST_TESTING_ROWS, Answer, lot
 from xltune.labelling.label_sheets import ANSWERED_AT, SheetReader
-from xltune.processors import Corpus, Example, TableOptions, Task, marks, open_tables
+from xltune.processors import Corpus, Example, marks
 from xltune.processors.duplicates import text_digest
 
 log = logging.getLogger("xltune")

@@ -8,7 +8,7 @@ from xltune.labelling.answers import FEWEST_TESTING_ROWS
 from xltune.labelling.pool import Pool
 from xltune.labelling.training_table import TrainingTable
 from xltune.processors import UserError, files, marks
-from xltune.runs.labelling_files import FORMAT, GATHERED, GUESSED, facts_path, table_of, table_path
+from xltune.runs.labelling_files import FORMAT, GATHERED, GUESSED, facts_path, learns_guesses, table_of, table_path
 from xltune.runs.ownership import Written
 from xltune.runs.plan.stored import Stored
 from xltune.runs.student_folders import student_folders
@@ -17,6 +17,10 @@ from xltune.settings.parsing import FLAGS, Settings, build_settings
 
 TUNING = {"learning_rate", "train_steps", "num_train_epochs", "frozen_layers"}
 _FOLDS, _FOLDS_OF_MANY_ROWS, _MANY_ROWS = 10, 3, 1500
+_NEED_TRUE_LABELS = (
+    *("target_accuracy", "target_recall", "unknown_label", "feature_columns"),
+    *("folds", "valid_fraction", "calibrate", "ngrams", "do_distill"),
+)
 _USED_UP = {"suggest", "do_annotate", "port", *(name for name, flag in FLAGS.items() if flag.group is LabellingFlags)}
 
 
@@ -38,7 +42,7 @@ def path_of_table(pool: Pool, settings: Settings) -> str:
 
 
 def keep_table(path: str, table: TrainingTable, settings: Settings, stored: Stored, **more: Any) -> dict[str, Any]:
-    """Returns the facts that are kept beside it. Earlier tables go, but for the one that the folder's run has learnt."""
+    """Returns the facts that are kept beside it. Earlier tables go, but for that of the folder's run."""
     lines = codecs.iterencode(table.json_lines(), settings.table.encoding or "utf-8")  # the flag holds for it too
     files.write_pieces(path, lines)
     facts = {"format": FORMAT, "labels_by_source": table.sources, "testing_rows": table.testing_rows}
@@ -61,7 +65,7 @@ def training_call(
     """Its settings, and the flags that `--auto` is to fill in. None of those if it is to choose as usual."""
     stages, given = settings.stages, dict(without_labelling(settings).given)
     uses_pool = stages.do_distill or stages.do_pretrain or stages.do_label
-    for name in ("label_columns", "label_separator", *([] if uses_pool else ["unlabeled_file"])):
+    for name in ("label_columns", *([] if uses_pool else ["unlabeled_file"])):
         given.pop(name, None)
     given |= facts["flags"] | {"train_file": path, "labels": tuple(facts["flags"]["labels"])}
     given |= {"overwrite": True} if replaces_run(settings, stored, path) else {}
@@ -82,8 +86,7 @@ def training_call(
 
 def check_can_be_scored(pool: Pool, settings: Settings) -> None:
     """For the flags that need rows to test on."""
-    needing = ("target_accuracy", "target_recall", "unknown_label", "folds", "calibrate", "ngrams", "do_distill")
-    asked = [name for name in needing if settings.given.get(name)]
+    asked = [name for name in _NEED_TRUE_LABELS if settings.given.get(name)]
     has_rows = sum(answer.tests for answer in pool.answers.values()) >= FEWEST_TESTING_ROWS
     if asked and needs_guesses(pool, settings) and not has_rows and settings.data.dev_file is None:
         raise UserError(
@@ -93,21 +96,25 @@ def check_can_be_scored(pool: Pool, settings: Settings) -> None:
 
 
 def replaces_run(settings: Settings, stored: Stored, path: str | None) -> bool:
-    """A model from names gives way to one with more labels, unless something that took work has been built on it.
-
-    `path` is that of the new table, or None while more labels are still to come.
-    """
+    """A model of guesses gives way to one with more labels. `path` is the new table's, if that is known yet."""
     earlier = stored.run and table_of(stored.run.flags)
-    if not stored.has_checkpoints or settings.iterating.overwrite:
+    is_same = earlier and path and files.name_of(earlier) == files.name_of(path)
+    if is_same or not stored.has_checkpoints or settings.iterating.overwrite:
         return False
-    if earlier and path and files.name_of(earlier) == files.name_of(path):
-        return False
-    has_more = student_folders(settings.output_dir) or any(map(files.names_in, (settings.export_dir, settings.result_dir)))
-    has_goal = stored.finished and stored.finished.decision.keys() - {"familiarity_sha256"}
-    if not earlier or has_more or (has_goal and not settings.decision.has_goal):
-        what = "a run with an export, a student, a dump or a goal" if earlier else "a run that has other labels"
+    if reason := reason_to_keep(settings, stored):
         raise UserError(
-            f"{settings.model_dir} holds {what}. To replace it, add --overwrite, which keeps your answers. Or use a "
+            f"{settings.model_dir} holds {reason}. To replace it, add --overwrite, which keeps your answers. Or use a "
             "new --output_dir, with the files that you filled in as --train_file."
         )
     return True
+
+
+def reason_to_keep(settings: Settings, stored: Stored) -> str:
+    """Empty if the folder has nothing that took work: no run, or only a model of guesses."""
+    if not (stored.run and learns_guesses(stored.run.flags)):
+        return "a run that was trained on other labels" if stored.has_checkpoints else ""
+    has_results = any(map(files.names_in, (settings.export_dir, settings.result_dir)))
+    has_goal = stored.finished and stored.finished.decision.keys() - {"familiarity_sha256"}
+    if has_results or student_folders(settings.output_dir) or (has_goal and not settings.decision.has_goal):
+        return "a run with an export, a student, a dump or a goal"
+    return ""

@@ -23,7 +23,10 @@ def suspects_of(pool: Pool, reader: SampleReader) -> list[tuple[Example, list[st
     kind = "multilabel" if isinstance(pool.table[0].label, tuple) else "classification"
     task, sample = Task.of_kind("custom", kind, tuple(pool.classes), pairs=False), reader.sample(pool.classes)
     rows = [sample.rows.get(text_digest(example), -1) for example in pool.table]
-    blocks: list[Block | None] = [None if -1 in rows else Vectors(reader.vectors()[0][rows]), tfidf(pool.table, [], task)]
+    blocks: list[Block | None] = [
+        None if -1 in rows else Vectors(reader.vectors()[0][rows]),
+        tfidf(pool.table, [], task),
+    ]
     worst, _, guesses = doubtful_rows(pool.table, [block for block in blocks if block], task, pool.seed)
     answers = task.rules.answers(guesses, task.labels)
     return [(pool.table[row], one if isinstance(one, list) else [one]) for row, one in zip(worst, answers, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from xltune.labelling.answers import FEWEST_TESTING_ROWS, Answer
 from xltune.labelling.class_names import has_meaning, in_words
-from xltune.labelling.label_sheets import text_columns
+from xltune.labelling.label_sheets import own_cells, text_columns
 from xltune.labelling.learner import Learner
 from xltune.labelling.pool import Pool, labels_of
 from xltune.labelling.refining import most_typical
@@ -22,6 +22,7 @@ from xltune.processors.tables.columns import recorded
 
 _WEIGHT = "row_weight"
 _PERSON_WEIGHT = 2.0  # among guesses, whose mean weight is 1
+_FEW_GUESSES = 5
 _LONE_NAME_WEIGHT = 10  # times the rows of a usual class, since a name lies far from any real text
 
 
@@ -67,8 +68,8 @@ class TrainingTable:
         for row in self.rows:
             answer, example = row.answer, row.answer.example
             record: dict[str, Any] = {flags["id_column"]: example.id} if "id_column" in flags else {}
-            record |= dict.fromkeys(texts, "") | {texts[0]: example.text_a}
-            record |= {name: example.row.cells.get(name, "") for name in kept}
+            cells = own_cells(example, self.pool.columns)
+            record |= {name: cells.get(name, "") for name in (*texts, *kept)}
             record |= {
                 flags["label_column"]: [*answer.labels] if has_lists else answer.labels[0],
                 marks.LABELLED_BY: answer.by,
@@ -88,7 +89,7 @@ def with_guesses(pool: Pool, learner: Learner) -> TrainingTable:
         Row(Answer(sample.examples[row], (learner.guesses[row],), by=marks.NAMES), weight)
         for row, weight in zip(open_rows, weights.tolist(), strict=True)
     ]
-    return TrainingTable(pool, _with_names(pool.classes, _apart_from_tests(taught + guessed)))
+    return TrainingTable(pool, _with_names(pool.classes, _apart_from_tests(taught + guessed), _FEW_GUESSES))
 
 
 def without_guesses(pool: Pool, learner: Learner | None) -> TrainingTable:
@@ -131,13 +132,16 @@ def _apart_from_tests(rows: list[Row]) -> list[Row]:
     return [row for number, row in enumerate(rows) if row.answer.by != marks.NAMES or number not in near]
 
 
-def _with_names(classes: Mapping[str, str], rows: list[Row]) -> list[Row]:
-    """A class that has no row is taught by its name and its description."""
+def _with_names(classes: Mapping[str, str], rows: list[Row], few: int = 1) -> list[Row]:
+    """A class that has few rows or none is taught by its name and its description."""
     counts = Counter(name for row in rows for name in row.answer.labels)
-    weight = _LONE_NAME_WEIGHT * statistics.median(counts.values() or [1])
-    lacking = {name: in_words(name, about) for name, about in classes.items() if not counts[name]}
+    lone_weight = _LONE_NAME_WEIGHT * statistics.median(counts.values() or [1])
+    lacking = {name: in_words(name, about) for name, about in classes.items() if counts[name] < few}
     return rows + [
-        Row(Answer(Example(f"name:{name}", text), (name,), by=marks.NAMES), weight / len(texts))
+        Row(
+            Answer(Example(f"name:{name}", text), (name,), by=marks.NAMES),
+            (_PERSON_WEIGHT if counts[name] else lone_weight) / len(texts),
+        )
         for name, texts in lacking.items()
         if classes[name] or has_meaning(name)
         for text in texts

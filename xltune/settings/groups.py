@@ -28,7 +28,9 @@ class Stages:
     """Stages. Give any mix; they run in this order."""
 
     do_inspect: bool = flag(False, "Print counts, labels, lengths and faults of the data as JSON. Needs no model.")
-    do_annotate: bool = flag(False, "Serve a page to label texts on, into `annotations.csv`, or to check suspect labels.")
+    do_annotate: bool = flag(
+        False, "Serve a page to label texts on, into `annotations.csv`, or to check suspect labels."
+    )
     suggest: int | None = flag(None, "Write this many rows to label next, into `to_label.csv`.", least=1, most=10_000)
     do_audit: bool = flag(False, "Rank the training rows whose label is probably wrong, into `suspect_labels.csv`.")
     do_pretrain: bool = flag(False, "Adapt the encoder to the training and unlabelled texts with the masked-LM loss.")
@@ -154,7 +156,9 @@ class DataFlags:
     predict_file: Table | None = flag(
         None, "Texts to predict. `-` streams standard input to standard output.", path=True
     )
-    unlabeled_file: Table | None = flag(None, "Texts without labels: to start from with `--labels`, or for `--do_label` and `--do_pretrain`.", path=True)
+    unlabeled_file: Table | None = flag(
+        None, "Texts without labels: to start from with `--labels`, or for `--do_label` and `--do_pretrain`.", path=True
+    )
     valid_fraction: float | None = flag(
         None, "The share of training data held out when there is no dev data. Default: 0.1.", least=0, below=1
     )
@@ -187,7 +191,9 @@ class TableFlags:
         None, "A date or a number. The latest fifth of the rows, or `valid_fraction`, gives the score."
     )
     label_separator: str | None = flag(None, "Splits a cell into several labels, which makes the task multi-label.")
-    labels: tuple[str, ...] | None = flag(None, "All labels, in the order of the model's outputs. `--auto` learns from their names.")
+    labels: tuple[str, ...] | None = flag(
+        None, "All labels, in the order of the model's outputs. `--auto` learns from their names."
+    )
     is_regression: bool | None = flag(None, "Labels are scores.")
     encoding: str | None = flag(None, "Such as `utf-8`, `utf-16` or `cp1252`.")
     separator: str | None = flag(None, "One character, or `tab`, `space`, `comma`, `semicolon` or `pipe`.")

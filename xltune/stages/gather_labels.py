@@ -8,23 +8,20 @@ import dataclasses
 import logging
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
-from xltune import console
-from xltune.auto.fetching import Opener
 from xltune.labelling import language_model, overview, recipe_of_guesses, training_table
 from xltune.labelling.annotation_file import corrections_name
 from xltune.labelling.answers import FEWEST_TESTING_ROWS
 from xltune.labelling.label_sheets import GUESS, LABEL, TO_LABEL, free_path, own_cells, sheet_bytes
 from xltune.labelling.labelling_inputs import Inputs, read_inputs, remember, with_listed_labels
 from xltune.labelling.language_model import KeptAnswers, LanguageModel
-from xltune.labelling.learner import Learner, Sample
+from xltune.labelling.learner import Learner
 from xltune.labelling.next_rows import for_a_person
 from xltune.labelling.pool import Pool
-from xltune.labelling.pool_encoders import READING_TIME, PoolEncoders, open_encoders
+from xltune.labelling.pool_encoders import PoolEncoders
 from xltune.labelling.sample_reader import SampleReader
 from xltune.labelling.suspects import suspects_of
 from xltune.processors import UserError, files, marks
@@ -33,16 +30,10 @@ from xltune.runs.locks import locked
 from xltune.runs.ownership import protect_inputs
 from xltune.runs.plan.stored import Stored, read_stored
 from xltune.runs.written import guarding_writes
-from xltune.settings.parsing import Settings, input_paths
-from xltune.training.engines.which_engine import open_engine, uses_jax
-from xltune.training.frozen_vectors import FrozenVectors
-from xltune.training.scorer import Scorer
+from xltune.settings.parsing import Settings, command, input_paths
 from xltune.training.workers import cluster_size
 
 log = logging.getLogger("xltune")
-
-_PAGE_SECONDS = 30.0  # from the start of the call until the page opens, downloads and the first guesses aside
-_LEAST_READING_SECONDS = 5.0
 
 
 @dataclass
@@ -55,11 +46,12 @@ class Gathered:
     sheets: dict[str, tuple[str, bytes]] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)  # each path with its flag
     waited_seconds: float = 0.0  # for a person or a language model, which the budget leaves out
+    needs_overwrite: bool = False  # for a later call to train on more labels
 
 
 def gather_labels(given: Settings, began: float) -> Gathered:
     """For an ordinary call, its settings as they are."""
-    stored = read_stored(given)
+    stored = _stored(given)
     if not (inputs := read_inputs(given, None if given.iterating.overwrite else stored.run)):
         return Gathered(with_listed_labels(given))
     settings, flags = inputs.settings, inputs.settings.labelling
@@ -77,21 +69,26 @@ def gather_labels(given: Settings, began: float) -> Gathered:
             teacher.check()
         stack.enter_context(locked(files.join(settings.output_dir, LABELLING)))
         stack.enter_context(guarding_writes())
-        reading = _Reading(settings, pool, stack, began)
         remember(settings)
 
-        sample, lines, waiting_since = reading.sample(pool) if teacher else None, [], time.monotonic()
-        if teacher and sample:
-            pool = language_model.ask(teacher, pool, sample, kept, requests)
+        lines, waited_seconds = [], 0.0
         if listener:
-            lines += _annotate(inputs, pool, kept, reading, listener)
-            pool = inputs.annotated().with_answers(kept.answers(pool, flags.llm_model))
-        waited_seconds = time.monotonic() - waiting_since
+            with PoolEncoders(settings, pool, began, is_for_page=True) as reading:
+                lines += _annotate(inputs, stored, kept, reading.reader, listener)
+            pool = inputs.annotated().with_answers(kept.answers(inputs.pool, flags.llm_model))
+            waited_seconds = time.monotonic() - began
+        reading = stack.enter_context(PoolEncoders(settings, pool, began + waited_seconds))
+        if teacher:  # after the page, so that it is shown the person's answers
+            sample, asked_at = reading.sample(pool), time.monotonic()
+            pool = language_model.ask(teacher, pool, sample, kept, requests)
+            waited_seconds += time.monotonic() - asked_at
         gathered = Gathered(recipe_of_guesses.without_labelling(given))
         if settings.stages.do_train:
             gathered = _for_training(settings, stored, pool, reading)
         if settings.stages.suggest:
-            _add_suggestions(gathered, settings.stages.suggest, pool, reading)
+            _add_suggestions(gathered, settings.stages.suggest, pool, reading.learner(pool))
+    will_need_overwrite = gathered.recipe is None and (settings.stages.do_train or _has_run_to_keep(settings, stored))
+    gathered.needs_overwrite = will_need_overwrite or settings.stages.do_export or settings.decision.has_goal
     gathered.lines[:0], gathered.waited_seconds = lines, waited_seconds
     gathered.inputs = {path: flag for flag, path in input_paths(settings.given)}
     return gathered
@@ -108,7 +105,8 @@ def write_sheets(gathered: Gathered) -> dict[str, Any]:
                 files.write_bytes(paths[name], content)
                 lines.append(f"{title}: {paths[name]}")
     if TO_LABEL in paths:
-        lines.append(f'Fill in its column "label". Then: xltune --output_dir={folder} --train_file={paths[TO_LABEL]}')
+        again = _training_command(folder, paths[TO_LABEL], overwrite=gathered.needs_overwrite)
+        lines.append(f'Fill in its column "label". Then: {again}')
     if lines:
         log.info("\n".join(lines))
     facts = {name: gathered.facts[name] for name in ("labels_by_source", "classes") if name in gathered.facts}
@@ -116,58 +114,22 @@ def write_sheets(gathered: Gathered) -> dict[str, Any]:
     return {"labelling": facts} if facts else {}
 
 
-class _Reading:
-    """The encoders are opened, and the pool is encoded, only if the call turns out to need vectors."""
+def _stored(settings: Settings) -> Stored:
+    """`--overwrite` also replaces a run that cannot be read."""
+    try:
+        return read_stored(settings)
+    except UserError:
+        if not settings.iterating.overwrite:
+            raise
+        return Stored()
 
-    def __init__(self, settings: Settings, pool: Pool, stack: contextlib.ExitStack, began: float) -> None:
-        self._settings, self._pool, self._stack, self._began = settings, pool, stack, began
-        self._opener, self._has_read = Opener(settings.model), False
-        self._learnt: tuple[Pool, Learner] | None = None
 
-    @cached_property
-    def encoders(self) -> PoolEncoders:
-        settings, hardware = self._settings, self._settings.hardware
-        if hardware.engine == "auto" and not hardware.uses_tpu and not uses_jax(hardware):
-            hardware = dataclasses.replace(hardware, engine="strategy")  # the Estimator takes longer to start
-        with console.quiet():
-            engine = self._stack.enter_context(contextlib.closing(open_engine(hardware, settings.model_dir)))
-        scorer, budget = Scorer(engine, hardware, settings.prediction), settings.automatic.time_budget
-        vectors = FrozenVectors(files.join(settings.output_dir, LABELLING), scorer, self._pool.seed)
-        is_in_haste = settings.stages.do_annotate and not settings.automatic.auto
-        return open_encoders(self._opener, settings.model, self._pool, vectors, budget, is_in_haste=is_in_haste)
+def _has_run_to_keep(settings: Settings, stored: Stored) -> bool:
+    return bool(recipe_of_guesses.reason_to_keep(settings, stored))
 
-    @cached_property
-    def reader(self) -> SampleReader:
-        return SampleReader(self._pool, self.encoders)
 
-    def for_the_page(self, wanted: Callable[[SampleReader], int]) -> SampleReader:
-        self.reader.name_vectors(self._pool.classes)
-        self.reader.read(wanted(self.reader), self._left_of(_PAGE_SECONDS))
-        return self.reader
-
-    def sample(self, pool: Pool) -> Sample:
-        """Of as many texts as help, or as the budget allows. A person's time at the page is not counted."""
-        reader, settings = self.reader, self._settings
-        if not self._has_read:
-            reader.name_vectors(pool.classes)
-            budget, self._has_read = READING_TIME * settings.automatic.time_budget, True
-            asked = len(pool.answers) + 2 * (settings.stages.suggest or 0) + 2 * settings.labelling.llm_rows
-            wanted = min(reader.total, max(reader.enough, asked))
-            with console.Progress("Reading the texts", wanted, unit="text", start=min(wanted, reader.done)) as progress:
-                reader.read(wanted, budget if settings.stages.do_annotate else self._left_of(budget), progress.advance)
-            if reader.done < len(pool.digests):
-                more = " A larger --time_budget reads more." if reader.done < wanted else ""
-                log.info("The guesses come from a random sample of %s texts.%s", f"{reader.done:,}", more)
-        return reader.sample(pool.classes)
-
-    def learner(self, pool: Pool) -> Learner:
-        if not self._learnt or self._learnt[0] is not pool:
-            self._learnt = pool, Learner(self.sample(pool), pool.answers)
-        return self._learnt[1]
-
-    def _left_of(self, seconds: float) -> float:
-        spent = time.monotonic() - self._began - self._opener.download_seconds
-        return max(seconds - spent, _LEAST_READING_SECONDS)
+def _training_command(folder: str, sheet: str, *, overwrite: bool) -> str:
+    return command({"output_dir": folder, "train_file": sheet} | ({"overwrite": True} if overwrite else {}))
 
 
 @contextlib.contextmanager
@@ -201,36 +163,39 @@ def _check(settings: Settings, stored: Stored, pool: Pool, *, gets_labels: bool)
             recipe_of_guesses.check_can_be_scored(pool, settings)
 
 
-def _annotate(inputs: Inputs, pool: Pool, kept: KeptAnswers, reading: _Reading, listener: socket.socket) -> list[str]:
+def _annotate(
+    inputs: Inputs, stored: Stored, kept: KeptAnswers, reader: SampleReader, listener: socket.socket
+) -> list[str]:
     from xltune.labelling import annotating
 
     settings, file, lines = inputs.settings, inputs.annotations, []
     assert file
-    if pool.texts:
+    if inputs.pool.texts:
         taught = inputs.pool.with_answers(kept.answers(inputs.pool, settings.labelling.llm_model))
-        annotating.label_pool(taught, reading.for_the_page(lambda reader: reader.enough), file, listener)
+        annotating.label_pool(taught, reader, file, listener)
     else:
         table = inputs.tables[0]
         is_beside = isinstance(table, str) and not files.is_read_only(files.folder_of(files.real_path(table)))
         folder = files.folder_of(files.real_path(table)) if is_beside else settings.output_dir
         path = free_path(folder, corrections_name(table if isinstance(table, str) else "train_file"))
-        suspects = suspects_of(inputs.pool, reading.for_the_page(lambda reader: reader.total))
+        suspects = suspects_of(inputs.pool, reader)
         if count := annotating.check_suspects(inputs.pool, suspects, file, listener, path):
             lines.append(f"{count:,} corrections: {path}")
     if answers := file.answers():
         lines.append(f"{len(answers):,} answers: {file.path}")
-        lines += [] if settings.stages.do_train else [f"To train on them: xltune --output_dir={settings.output_dir} --auto"]
+        again = _training_command(settings.output_dir, file.path, overwrite=_has_run_to_keep(settings, stored))
+        lines += [] if settings.stages.do_train else [f"To train on them: {again}"]
     return lines
 
 
-def _for_training(settings: Settings, stored: Stored, pool: Pool, reading: _Reading) -> Gathered:
+def _for_training(settings: Settings, stored: Stored, pool: Pool, reading: PoolEncoders) -> Gathered:
     recipe_of_guesses.check_can_be_scored(pool, settings)
     path = recipe_of_guesses.path_of_table(pool, settings)
     if not (files.exists(path) and (facts := files.read_stamp(facts_path(path)))):
         more: dict[str, Any] = {}
         if recipe_of_guesses.needs_guesses(pool, settings):
             table = training_table.with_guesses(pool, reading.learner(pool))
-            more["encoder"] = reading.encoders.model_flags(is_frozen=not recipe_of_guesses.TUNING & set(settings.given))
+            more["encoder"] = reading.model_flags(is_frozen=not recipe_of_guesses.TUNING & set(settings.given))
             more["classes"] = [*map(dataclasses.asdict, overview.overview(reading.learner(pool)))]
         else:
             lacks_class = settings.automatic.auto and pool.open_texts and len(pool.counts) < len(pool.classes)
@@ -243,21 +208,21 @@ def _for_training(settings: Settings, stored: Stored, pool: Pool, reading: _Read
     gathered.lines.append(_of_sources(facts["labels_by_source"]))
     if not gathered.settings.stages.do_eval and settings.stages.do_eval:
         gathered.lines.append(
-            f"The accuracy is unknown: that takes at least {FEWEST_TESTING_ROWS} random rows that a person has labelled."
+            f"The accuracy is unknown: that takes {FEWEST_TESTING_ROWS} random rows that a person has labelled."
         )
         if not settings.stages.suggest:
-            gathered.lines.append(f"To find out: xltune --output_dir={settings.output_dir} --do_annotate, or --suggest=100")
+            page = command({"output_dir": settings.output_dir})
+            gathered.lines.append(f"To find out: {page} --do_annotate, or --suggest=100 for a spreadsheet")
     return gathered
 
 
 def _of_sources(counts: dict[str, int]) -> str:
-    phrases = {marks.PERSON: "that a person labelled", marks.LLM: "that a language model labelled", marks.NAMES: "guessed"}
-    return f"The model has learnt from rows: {', '.join(f'{counts[by]:,} {phrases[by]}' for by in phrases if counts[by])}."
+    sources = {marks.PERSON: "from a person", marks.LLM: "from a language model", marks.NAMES: "guessed"}
+    return f"Training labels: {', '.join(f'{counts[by]:,} {sources[by]}' for by in sources if counts[by])}."
 
 
-def _add_suggestions(gathered: Gathered, count: int, pool: Pool, reading: _Reading) -> None:
-    learner, last = reading.learner(pool), (GUESS, LABEL, marks.CHOSEN_AS)
-    picks = for_a_person(learner, count)
+def _add_suggestions(gathered: Gathered, count: int, pool: Pool, learner: Learner) -> None:
+    picks, last = for_a_person(learner, count), (GUESS, LABEL, marks.CHOSEN_AS)
     rows = [
         own_cells(learner.sample.examples[pick.row], pool.columns)
         | dict(zip(last, (learner.guesses[pick.row], "", pick.chosen_as), strict=True))

@@ -1,0 +1,146 @@
+"""What a call with names, a pool or filled-in sheets reads, and what it refuses."""
+
+import csv
+import random
+
+import pandas as pd
+import pytest
+
+import xltune
+from tests.support.pools import TOPICS, inputs_of, topic_rows
+from xltune.labelling.class_names import read_classes
+from xltune.labelling.label_sheets import own_cells, sheet_bytes
+from xltune.labelling.training_table import without_guesses
+from xltune.processors import TableOptions, open_tables
+from xltune.processors.sides import with_families
+
+ROWS = topic_rows(90)
+AWKWARD = [
+    "=1+1 is my bill",
+    "-- it's late",
+    '@you, "quoted"\nand a break',
+    "'tis fine",
+    "مرحبا بالعالم",
+    "+44 rang me",
+]
+
+
+def sheet(path, pool, labels, chosen_as="unsure"):
+    last = ("guess", "label", "chosen_as")
+    rows = [
+        own_cells(one, pool.columns) | dict(zip(last, ("login", label, chosen_as), strict=True))
+        for one, label in zip(pool.texts, labels, strict=False)
+    ]
+    path.write_bytes(sheet_bytes(rows, last))
+    return path
+
+
+@pytest.fixture
+def flags(tmp_path):
+    frame = pd.DataFrame({"ticket_id": range(6), "body": AWKWARD, "label": "old"})
+    frame.to_csv(tmp_path / "pool.csv", index=False)
+    return {"unlabeled_file": tmp_path / "pool.csv", "labels": TOPICS}
+
+
+@pytest.mark.parametrize("saved_as", ["as written", "semicolons", "utf-16", "xlsx"])
+def test_a_half_filled_sheet_comes_back_as_the_same_texts(tmp_path, flags, saved_as):
+    pool = inputs_of(tmp_path, **flags).pool
+    path = sheet(tmp_path / "to_label.csv", pool, ["Billing ", "login", "", "login; shipping", "", "shipping"])
+    frame = pd.read_csv(path, dtype=str, keep_default_na=False)
+    assert [*frame] == ["ticket_id", "body", "label (input)", "guess", "label", "chosen_as"]
+    assert not any(cell.startswith(tuple("=+-@")) for cell in frame.body)
+    if saved_as == "xlsx":
+        frame.to_excel(path := tmp_path / "to_label.xlsx", index=False)
+    elif saved_as != "as written":
+        frame.to_csv(path, index=False, sep=";", encoding="utf-16" if saved_as == "utf-16" else "utf-8-sig")
+    back = inputs_of(tmp_path, **flags, train_file=path).pool
+    assert back.digests == pool.digests
+    found = {one.example.text_a: one.labels for one in back.answers.values()}
+    expected = {0: ("billing",), 1: ("login",), 3: ("login", "shipping"), 5: ("shipping",)}
+    assert found == {pool.texts[row].text_a: labels for row, labels in expected.items()}
+
+
+def test_any_text_survives_a_sheet(tmp_path):
+    rng = random.Random(0)
+    texts = {"".join(rng.choices("=+-@'\",;\n aé語", k=4)) + f" text {number}" for number in range(150)}
+    flags = {"unlabeled_file": pd.DataFrame({"text": sorted(texts)}), "labels": TOPICS}
+    pool = inputs_of(tmp_path, **flags).pool
+    back = inputs_of(tmp_path, **flags, train_file=sheet(tmp_path / "a.csv", pool, ["login"] * 150)).pool
+    assert back.answers.keys() == pool.digests
+
+
+def test_a_sheet_alone_gives_its_blank_rows_as_the_pool(tmp_path, flags):
+    path = sheet(tmp_path / "to_label.csv", inputs_of(tmp_path, **flags).pool, ["billing", "", "", "", "", ""])
+    pool = inputs_of(tmp_path, train_file=path).pool
+    assert ([*pool.classes], pool.open_texts) == (["billing", "login"], 5)
+
+
+def test_a_mistyped_label_is_refused_with_its_row(tmp_path, flags):
+    path = sheet(tmp_path / "to_label.csv", inputs_of(tmp_path, **flags).pool, ["login", "biling"])
+    with pytest.raises(xltune.UserError, match=r"row 2 .*'biling'.* Did you mean 'billing'"):
+        inputs_of(tmp_path, **flags, train_file=path)
+
+
+def test_the_plain_reader_lets_only_random_rows_test(tmp_path):
+    marked = ROWS.assign(chosen_as=["random", "typical", "unsure"] * 30, labelled_by=["person"] * 60 + ["llm"] * 30)
+    marked["text"] = [f"{'abcdefghi'[row // 10]}{'klmnopqrst'[row % 10]} word" for row in range(90)]
+    rows = with_families(open_tables({"train": marked}, TableOptions())).split("train")()
+    assert [one.id for one in rows if not one.row.only_teaches] == [f"t{row}" for row in range(0, 60, 3)]
+
+
+def test_a_correction_replaces_a_label_and_its_row_still_tests(tmp_path):
+    fixed = ROWS[:1].assign(label="shipping", chosen_as="suspect")
+    table = without_guesses(inputs_of(tmp_path, train_file=[ROWS, fixed]).pool, None)
+    assert [row.answer.labels[0] for row in table.rows] == ["shipping", *ROWS.label[1:]]
+    assert table.testing_rows == 90
+
+
+def test_an_ordinary_call_is_left_alone_unless_the_names_add_something(tmp_path):
+    pool, many = topic_rows(30, seed=1)[["text"]], topic_rows(900)
+    assert inputs_of(tmp_path, train_file=ROWS, labels=TOPICS) is None
+    assert inputs_of(tmp_path, train_file=ROWS, unlabeled_file=pool) is None
+    assert inputs_of(tmp_path, train_file=many, unlabeled_file=pool, labels=TOPICS) is None
+    assert inputs_of(tmp_path, train_file=ROWS, unlabeled_file=pool, labels=TOPICS).pool.open_texts == 30
+    table = without_guesses(inputs_of(tmp_path, train_file=many, labels=(*TOPICS, "job_offers")).pool, None)
+    assert (table.rows[-1].answer.example.text_a, table.rows[-1].answer.labels) == ("job offers", ("job_offers",))
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_labels_file_gives_names_and_descriptions(tmp_path, separator):
+    rows = [("Description", "Label"), ("Charges, refunds", "billing"), ("", "login"), ("Späte\nPakete", "3")]
+    with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=separator).writerows(rows)
+    expected = {"billing": "Charges, refunds", "login": "", "3": "Späte Pakete"}
+    assert read_classes(None, str(tmp_path / "a.csv")) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("billing\nlogin\n", 'a column "label"'),
+        ("name,about\nbilling,Money\n", 'a column "label"'),
+        ("label\nbilling\nBilling\n", "differ only in case"),
+        ("label,description\nbilling,Money\n,Signing in\n", "empty or repeated"),
+    ],
+)
+def test_a_bad_labels_file_is_refused(tmp_path, content, message):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(xltune.UserError, match=message):
+        read_classes(None, str(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"auto": True}, "the classes must be named"),
+        ({"labels": "billing"}, "only one class"),
+        ({"labels": "1,2,3"}, "say nothing of their texts"),
+        ({"labels": TOPICS, "unlabeled_file": None, "suggest": 5}, "--suggest needs texts"),
+        ({"labels": TOPICS, "llm_rows": 5}, "needs --llm_url"),
+        ({"labels": TOPICS, "llm_url": "http://127.0.0.1:1/v1"}, "needs --llm_model"),
+        ({"train_file": ROWS.assign(label=ROWS.index / 7), "suggest": 5}, "not for scores"),
+    ],
+)
+def test_a_request_that_cannot_work_is_refused(tmp_path, flags, message):
+    with pytest.raises(xltune.UserError, match=message):
+        inputs_of(tmp_path, **{"unlabeled_file": ROWS[["text"]]} | flags)
