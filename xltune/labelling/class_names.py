@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xltune import console
+from xltune.predictor.reading import tidied
 from xltune.processors import TableOptions, UserError, files, open_tables
 from xltune.processors.errors import listed
 from xltune.processors.labels import given_labels, label_key
@@ -51,5 +52,5 @@ def _rows(table: Any) -> tuple[str, list[tuple[str, str]]]:
     cells = [{name.strip().lower(): cell for name, cell in one.row.cells.items()} for one in examples]
     if "label" not in cells[0]:
         raise UserError(f"{source} has no such header. {remedy}")
-    descriptions = (" ".join(row.get("description", "").split()) for row in cells)
+    descriptions = (" ".join(tidied(row.get("description", "")).split()) for row in cells)
     return source, list(zip((one.text_a for one in examples), descriptions, strict=True))

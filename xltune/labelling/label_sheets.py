@@ -1,5 +1,6 @@
 """`to_label.csv` and `annotations.csv`: a pool's own columns, with a label and with why each row was chosen."""
 
+import contextlib
 import dataclasses
 import difflib
 import itertools
@@ -21,13 +22,14 @@ from xltune.runs.ownership import Written
 TO_LABEL, ANNOTATIONS = "to_label.csv", "annotations.csv"
 GUESS, LABEL, ANSWERED_AT = "guess", "label", "answered_at"  # only the page writes the last
 _OWN_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, marks.LABELLED_BY, ANSWERED_AT)
+_MODELS = (marks.LLM, marks.NAMES)
 _LARGEST_SHEET = 20 << 20  # bytes. No one labels more by hand, and a larger table need not be read once more to see.
 
 
 def is_sheet(table: Any) -> bool:
     """Whether a training file is one of these. If it cannot be read, the ordinary reader says why."""
     if not isinstance(table, str):
-        return marks.CHOSEN_AS in table.columns
+        return marks.CHOSEN_AS in (marks.plain_name(str(name)) for name in table.columns)
     if not files.exists(table) or files.is_folder(table) or files.size_of(table) > _LARGEST_SHEET:
         return False
     try:
@@ -35,13 +37,13 @@ def is_sheet(table: Any) -> bool:
             corpus = open_tables({"unlabeled": table}, TableOptions(text_column=marks.CHOSEN_AS))
     except UserError:
         return False
-    return recorded(corpus.columns, "text") == [marks.CHOSEN_AS]
+    return [marks.plain_name(str(name)) for name in recorded(corpus.columns, "text")] == [marks.CHOSEN_AS]
 
 
 def text_columns(columns: Mapping[str, Any]) -> list[str]:
     """The names under which the texts of a table with these `columns` are written."""
     names = recorded(columns, "text")
-    is_named = names and all(isinstance(name, str) and name not in _OWN_COLUMNS for name in names)
+    is_named = names and all(isinstance(name, str) and _own_name(name) not in _OWN_COLUMNS for name in names)
     return names if is_named and columns.get("layout") != "folder" else ["text"]
 
 
@@ -52,7 +54,7 @@ def own_cells(example: Example, columns: Mapping[str, Any]) -> dict[str, str]:
         return {"id": example.id, "text": example.text_a}
     is_from_sheet, left_out = marks.CHOSEN_AS in cells, [*map(str, recorded(columns, "label"))]
     own = {
-        f"{name} (input)" if name in _OWN_COLUMNS else f"column {name}" if name.isdigit() else name: cell
+        f"{name} (input)" if _own_name(name) in _OWN_COLUMNS else f"column {name}" if name.isdigit() else name: cell
         for name, cell in cells.items()
         if name not in left_out and not (is_from_sheet and name in _OWN_COLUMNS)
     }
@@ -77,7 +79,7 @@ def sheet_bytes(rows: Sequence[Mapping[str, str]], last: Sequence[str]) -> bytes
     """CSV in which no cell is a formula. The columns `last` end each row."""
     names = [*dict.fromkeys(name for row in rows for name in row if name not in last), *last]
     lines = [names, *([row.get(name, "") for name in names] for row in rows)]
-    content = "".join(csv_lines([*map(as_text, line)] for line in lines))
+    content = "".join(csv_lines([*map(_guarded, line)] for line in lines))
     return content.encode("utf-8" if content.isascii() else "utf-8-sig", "replace")  # Excel needs the mark
 
 
@@ -89,19 +91,21 @@ class SheetReader:
     options: TableOptions
     columns: Mapping[str, Any]  # of the pool, or empty if the sheets are all there is
     is_listed: bool
+    added: Sequence[str] = ()  # on the page of this call's folder
 
     def answers(self, table: Any) -> Iterator[Answer]:
         """One for each row. That of a row which was left blank, or skipped, has no labels."""
         source = table if isinstance(table, str) else "train_file"
-        known = {label_key(name): name for name in self.classes}
+        known = {label_key(name): name for name in (*self.added, *self.classes)}
         named = None if self.columns else self.options.text_column
         options = TableOptions(text_column=named, header=True, joins_title=True)
         remembered = {"text": text_columns(self.columns)} if self.columns else None
         with console.quiet():
             corpus = open_tables({"unlabeled": table}, options, remembered=remembered)
         self.columns = self.columns or corpus.columns
+        texts = text_columns(self.columns)
         for number, example in enumerate(corpus.split("unlabeled")(), 1):
-            cells = {name: _without_guard(cell) for name, cell in example.row.cells.items()}
+            cells = {_own_name(name): _without_guard(cell) for name, cell in example.row.cells.items()}
             if LABEL not in cells:
                 raise UserError(f'{source} has lost its column "{LABEL}". Put the labels under that name.')
             written = [*self._parts(cells[LABEL], known)]
@@ -111,25 +115,24 @@ class SheetReader:
                         raise self._unknown(name, f"{source}, row {number} below the header")
                     known[label_key(name)] = label_name(name)
                     self.classes[label_name(name)] = ""
-            text = "\n".join(_without_guard(part) for part in example.text_a.split("\n")).strip()
-            is_guarded = any(cell != example.row.cells[name] for name, cell in cells.items())
+            is_guarded = any(cells.get(name) != example.row.cells.get(name) for name in texts)
+            text = joined(tidied(cells[name]) for name in texts) if is_guarded else example.text_a
             yield Answer(
-                dataclasses.replace(
-                    example,
-                    text_a=text if is_guarded else example.text_a,
-                    row=dataclasses.replace(example.row, cells=cells),
-                ),
+                dataclasses.replace(example, text_a=text, row=dataclasses.replace(example.row, cells=cells)),
                 tuple(dict.fromkeys(known[label_key(name)] for name in written)),
                 cells.get(marks.CHOSEN_AS, "").strip().lower(),
-                cells.get(marks.LABELLED_BY, "").strip().lower() or marks.PERSON,
+                by if (by := cells.get(marks.LABELLED_BY, "").strip().lower()) in _MODELS else marks.PERSON,
             )
 
     def _parts(self, cell: str, known: Mapping[str, str]) -> Iterable[str]:
         """Several labels are a list, or names with commas, semicolons or bars between them."""
         if label_key(cell) in known:
             return [cell]
+        with contextlib.suppress(ValueError):
+            if cell.startswith('["'):
+                return [*map(str, json.loads(cell))]
         if (parts := label_list(cell, None)) is not None:
-            return json.loads(cell) if "\\" in cell and cell.startswith('["') else parts
+            return parts
         parts = tuple(part for part in re.split("[,;|]", cell) if part.strip())
         if all(label_key(part) in known for part in parts):
             return parts
@@ -144,6 +147,15 @@ class SheetReader:
         )
 
 
+def _own_name(column: str) -> str:
+    """One of a sheet's own columns as xltune writes it, and any other as it is."""
+    return marks.plain_name(column) if marks.plain_name(column) in _OWN_COLUMNS else column
+
+
+def _guarded(cell: str) -> str:
+    """A formula that apostrophes lead already gets one more, so that taking one off always gives the cell back."""
+    return f"'{cell}" if as_text(bare := cell.lstrip("'")) != bare else cell
+
+
 def _without_guard(cell: str) -> str:
-    """The inverse of `as_text`."""
-    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+    return cell[1:] if cell.startswith("'") and _guarded(cell[1:]) == cell else cell

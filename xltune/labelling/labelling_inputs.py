@@ -1,15 +1,17 @@
-"""Whether a call has any labelling to do, and what it then reads. No TensorFlow."""
+"""Whether a call has any labelling to do, and what it then reads."""
 
 import contextlib
 import dataclasses
 import fnmatch
 import logging
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from xltune import console
 from xltune.labelling.annotation_file import AnnotationFile
+from xltune.labelling.answers import Answer
 from xltune.labelling.class_names import has_meaning, read_classes
 from xltune.labelling.label_sheets import ANNOTATIONS, SheetReader, is_sheet
 from xltune.labelling.pool import Pool, gather, is_plenty, labels_of
@@ -95,10 +97,13 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
             return None
         known = classes or dict.fromkeys(corpus.task.labels if corpus else (), "")
         reader = SheetReader(known, options, corpus.columns if corpus else {}, is_listed=bool(classes or tables))
-        pool = gather(corpus, sheets, reader, settings.training.seed, has_dev=settings.data.dev_file is not None)
 
-    def read(table: str) -> Any:
-        return dataclasses.replace(reader, classes=dict(reader.classes)).answers(table)
+        def read(table: str) -> Iterator[Answer]:
+            """Its labels join the classes only if their texts are of this call."""
+            return dataclasses.replace(reader, classes=dict(reader.classes)).answers(table)
+
+        reader.added = [name for answer in read(path) for name in answer.labels] if has_answers and sheets else []
+        pool = gather(corpus, sheets, reader, settings.training.seed, has_dev=settings.data.dev_file is not None)
 
     file = AnnotationFile(path, read, pool.columns) if has_answers or settings.stages.do_annotate else None
     inputs = Inputs(settings, pool, file, tables)

@@ -45,7 +45,7 @@ class SampleReader:
                 sizes = np.cumsum([min(len(one.text_a), _READ_CHARACTERS) for one in self._order[:count]])
                 count = min(count, max(_FIRST_ROWS, int(np.searchsorted(sizes, _FIRST_CHARACTERS))))
             else:
-                affordable = int((end - began) / max(self._row_seconds, 1e-9))
+                affordable = int(min(count, (end - began) / max(self._row_seconds, 1e-9)))
                 if affordable < min(count, _FIRST_ROWS) and self.done > at_start:
                     return
                 count = min(count, self.done, max(affordable, _FIRST_ROWS))

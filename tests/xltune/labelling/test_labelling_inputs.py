@@ -52,9 +52,11 @@ def test_a_half_filled_sheet_comes_back_as_the_same_texts(tmp_path, flags, saved
     if saved_as == "xlsx":
         frame.to_excel(path := tmp_path / "to_label.xlsx", index=False)
     elif saved_as != "as written":
+        frame = frame.rename(columns={"label": "Label", "chosen_as": "Chosen as"})
         frame.to_csv(path, index=False, sep=";", encoding="utf-16" if saved_as == "utf-16" else "utf-8-sig")
     back = inputs_of(tmp_path, **flags, train_file=path).pool
     assert back.digests == pool.digests
+    assert {one.chosen_as for one in back.answers.values()} == {"unsure"}
     found = {one.example.text_a: one.labels for one in back.answers.values()}
     expected = {0: ("billing",), 1: ("login",), 3: ("login", "shipping"), 5: ("shipping",)}
     assert found == {pool.texts[row].text_a: labels for row, labels in expected.items()}
