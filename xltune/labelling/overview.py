@@ -55,7 +55,7 @@ def as_lines(groups: list[Group]) -> list[str]:
     width = min(30, max(len(one.label or "") for one in classes[:_SHOWN_CLASSES]))
 
     def line(one: Group) -> str:
-        whole = f"  {one.share:4.0%}  {one.label or '':{width if one.label else 0}}  {''.join(one.texts[:1])}"
+        whole = f"  {one.share:5.1%}  {one.label or '':{width if one.label else 0}}  {''.join(one.texts[:1])}"
         whole = "".join(filter(str.isprintable, whole))  # a text must not steer the terminal
         return whole if len(whole) <= _LINE else f"{whole[: _LINE - 3]}..."
 
