@@ -81,7 +81,8 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
             "or --labels_file, or labelled rows as --train_file."
         )
 
-    options = TableOptions(**dataclasses.asdict(settings.table) | {"labels": (*classes,) or None}, joins_title=True)
+    table_flags = dataclasses.replace(settings.table, labels=(*classes,) or None)
+    options = TableOptions(**dataclasses.asdict(table_flags), joins_title=True)
     sources = {"train": tuple(tables) or None, "unlabeled": settings.data.unlabeled_file}
     sources = {split: source for split, source in sources.items() if source is not None}
     with contextlib.nullcontext() if is_certain else console.quiet():
@@ -103,7 +104,7 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
             return dataclasses.replace(reader, classes=dict(reader.classes)).answers(table)
 
         reader.added = [name for answer in read(path) for name in answer.labels] if has_answers and sheets else []
-        pool = gather(corpus, sheets, reader, settings.training.seed, has_dev=settings.data.dev_file is not None)
+        pool = gather(corpus, sheets, reader, settings.training.seed, _dev_texts(settings, options))
 
     file = AnnotationFile(path, read, pool.columns) if has_answers or settings.stages.do_annotate else None
     inputs = Inputs(settings, pool, file, tables)
@@ -122,6 +123,14 @@ def remember(settings: Settings) -> None:
         kept = [path for path in files.each_table(flags.pop("train_file"), "--train_file") if not _is_blank_sheet(path)]
         flags |= {"train_file": kept} if kept else {}
     files.write_json(files.join(settings.output_dir, LABELLING, _INPUTS), {"format": FORMAT, "flags": flags})
+
+
+def _dev_texts(settings: Settings, options: TableOptions) -> set[bytes]:
+    if settings.data.dev_file is None:
+        return set()
+    with console.quiet():
+        corpus = open_tables({"dev": settings.data.dev_file}, dataclasses.replace(options, unseen_labels=True))
+        return {text_digest(example) for example in corpus.split("dev")()}
 
 
 def _is_blank_sheet(path: str) -> bool:
@@ -191,6 +200,9 @@ def _say_what_was_read(inputs: Inputs, now: Pool) -> None:
     log.info(
         "%s different texts, %s of them labelled, and %s classes.", f"{different:,}", f"{labelled:,}", len(now.classes)
     )
+    several = sum(len(answer.labels) > 1 for answer in now.answers.values())
+    if several and not now.has_several_labels:
+        log.warning("%s row(s) have several labels, which makes the model multi-label.", f"{several:,}")
     folder = inputs.settings.output_dir
     given = {files.real_path(table) for table in _training_files(inputs.settings) if isinstance(table, str)}
     for path in (files.join(folder, name) for name in fnmatch.filter(files.names_in(folder), _SUGGESTED)):

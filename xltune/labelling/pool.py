@@ -27,7 +27,6 @@ class Pool:
     classes: Mapping[str, str]
     columns: Mapping[str, Any] = field(default_factory=dict)  # as a run records them
     texts: Sequence[Example] = ()  # different ones, in a random order. Some may have an answer.
-    size: int = 0  # of the whole pool, of which `texts` may be a sample
     digests: Set[bytes] = frozenset()  # of every text, labelled or not
     table: Sequence[Example] = ()  # the labelled rows of the user's own training files
     answers: Mapping[bytes, Answer] = field(default_factory=dict)  # by text digest, the oldest first
@@ -74,18 +73,20 @@ def is_plenty(rows: int, classes: int) -> bool:
     return rows >= max(_PLENTY, _PLENTY_A_CLASS * classes)
 
 
-def gather(corpus: Corpus | None, sheets: Sequence[Any], reader: SheetReader, seed: int, *, has_dev: bool) -> Pool:
-    """`sheets` are the training files that xltune wrote for labelling."""
+def gather(corpus: Corpus | None, sheets: Sequence[Any], reader: SheetReader, seed: int, dev: Set[bytes]) -> Pool:
+    """`sheets` are the training files that xltune wrote for labelling.
+
+    `dev` has the digests of a dev file's texts. They are left out of the pool, or they could not test the model.
+    """
     table = [*corpus.split("train")()] if corpus and "train" in corpus.splits else []
     given = [answer for sheet in sheets for answer in reader.answers(sheet)]
     streams = [corpus.blank.get("train"), corpus.splits.get("unlabeled")] if corpus else []
     unlabelled = itertools.chain(*(stream() for stream in streams if stream), (answer.example for answer in given))
     seen = {text_digest(example) for example in table}
-    labelled = len(seen)
 
     def new_texts() -> Iterator[Example]:
         for example in unlabelled:
-            if example.text_a.strip() and (key := text_digest(example)) not in seen:
+            if example.text_a.strip() and (key := text_digest(example)) not in seen and key not in dev:
                 seen.add(key)
                 yield example
 
@@ -94,10 +95,9 @@ def gather(corpus: Corpus | None, sheets: Sequence[Any], reader: SheetReader, se
         classes=dict(reader.classes),
         columns=reader.columns,
         texts=texts,
-        size=len(seen) - labelled,
         digests=seen,
         table=table,
-        answers=_sides_of(table, seed, may_test=not has_dev),
+        answers=_sides_of(table, seed, may_test=not dev),
         has_several_labels=bool(reader.options.label_separator or (corpus and corpus.task.rules.several_labels)),
         seed=seed,
     )

@@ -47,8 +47,8 @@ def keep_table(path: str, table: TrainingTable, settings: Settings, stored: Stor
     files.write_pieces(path, lines)
     facts = {"format": FORMAT, "labels_by_source": table.sources, "testing_rows": table.testing_rows}
     files.write_json(facts_path(path), facts | {"rows": len(table.rows), "flags": table.flags} | more)
-    in_use = [path, *filter(None, [stored.run and table_of(stored.run.flags)])]
-    in_use = [files.name_of(name) for table in in_use for name in (table, facts_path(table))]
+    learnt = table_of(stored.run.flags) if stored.run else None
+    in_use = [files.name_of(name) for table in (path, learnt or path) for name in (table, facts_path(table))]
     written = Written(files.folder_of(path))
     written.remove([name for name in written.intact([f"{GUESSED}-*", f"{GATHERED}-*"]) if name not in in_use])
     return files.read_json(facts_path(path))

@@ -174,7 +174,7 @@ def _stand_ins(space: Space, prior: np.ndarray, labels: Labels) -> tuple[np.ndar
     """Rows and their classes. Without them, the linear model would learn that an unlabelled class never occurs."""
     counts = np.bincount(labels.classes, minlength=prior.shape[1])
     lacking, wanted, found = np.flatnonzero(counts == 0), max(_STAND_INS, int(np.median(counts[counts > 0]))), []
-    for label in lacking:
+    for label in lacking.tolist():
         rows = most_typical(space, prior, label, len(prior))
         rows = rows[~np.isin(rows, labels.rows)]
         found.append(rows[:: max(1, len(rows) // (2 * wanted))][:wanted])  # from all over the more typical half

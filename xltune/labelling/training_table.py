@@ -102,7 +102,7 @@ def without_guesses(pool: Pool, learner: Learner | None) -> TrainingTable:
     if learner:
         sample, usual = learner.sample, int(statistics.median(counts.values() or [1]))
         for number, name in enumerate(sample.classes):
-            typical = [] if counts[name] else most_typical(sample.space, sample.prior, number, len(sample.examples))
+            typical = most_typical(sample.space, sample.prior, number, 0 if counts[name] else len(sample.examples))
             open_rows = [row for row in typical if row not in learner.answered]
             surest = open_rows[: min(usual, (len(open_rows) + 1) // 2)]
             rows += [Row(Answer(sample.examples[row], (name,), by=marks.NAMES), 1.0) for row in surest]

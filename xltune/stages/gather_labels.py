@@ -109,7 +109,7 @@ def write_sheets(gathered: Gathered) -> dict[str, Any]:
         lines.append(f'Fill in its column "label". Then: {again}')
     if lines:
         log.info("\n".join(lines))
-    facts = {name: gathered.facts[name] for name in ("labels_by_source", "classes") if name in gathered.facts}
+    facts = {name: value for name, value in gathered.facts.items() if name in ("labels_by_source", "classes")}
     facts |= {"to_label": paths[TO_LABEL]} if TO_LABEL in paths else {}
     return {"labelling": facts} if facts else {}
 

@@ -97,6 +97,11 @@ def test_a_correction_replaces_a_label_and_its_row_still_tests(tmp_path):
     assert table.testing_rows == 90
 
 
+def test_texts_of_a_dev_file_are_not_guessed(tmp_path):
+    pool = inputs_of(tmp_path, unlabeled_file=ROWS[["text"]], dev_file=ROWS[:30], labels=TOPICS).pool
+    assert {one.text_a for one in pool.texts} == set(ROWS.text[30:])
+
+
 def test_an_ordinary_call_is_left_alone_unless_the_names_add_something(tmp_path):
     pool, many = topic_rows(30, seed=1)[["text"]], topic_rows(900)
     assert inputs_of(tmp_path, train_file=ROWS, labels=TOPICS) is None
