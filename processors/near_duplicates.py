@@ -1,16 +1,17 @@
-"""Finds texts that share about four in five of their words, in a time that grows in step with their number.
+"""Finds texts that share about 85% of their words, in the same order. It takes a time in step with their number.
 
-A text's signature has its lowest word under each of many hashes. Two signatures agree in a place as often as the texts'
-words do (Broder 1997), and only texts that agree in a whole band of places are compared.
+A text's signature has the lowest of its words and word pairs under each of many hashes. Two signatures agree in a place
+as often as the texts do in those (Broder 1997), and only texts that agree in a whole band of places are compared.
 """
 
+import itertools
 import re
 import zlib
 
 import numpy as np
 
 _BANDS, _BAND = 20, 6
-_LEAST_ALIKE = 0.78
+_LEAST_ALIKE = 0.7
 _FEWEST_WORDS = 4  # a shorter text is a near duplicate only if it has the very same words
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|\w+")
 _FACTORS = np.array([zlib.crc32(b"hash %d" % number) | 1 for number in range(_BANDS * _BAND)], np.uint32)
@@ -20,7 +21,7 @@ SIGNATURE_BYTES = len(_FACTORS)
 def signature(text: str) -> bytes:
     """All zeros for a text without words."""
     words = _WORD.findall(text.casefold())
-    distinct = set(words) if len(words) >= _FEWEST_WORDS else {" ".join(words)} - {""}
+    distinct = {*words, *map(" ".join, itertools.pairwise(words))} if len(words) >= _FEWEST_WORDS else {" ".join(words)} - {""}
     if not distinct:
         return bytes(SIGNATURE_BYTES)
     hashes = np.array([zlib.crc32(word.encode(errors="replace")) for word in distinct], np.uint32)

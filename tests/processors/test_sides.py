@@ -26,7 +26,7 @@ def test_near_duplicates_are_those_that_share_most_words():
     found = {frozenset(pair) for pair in alike_pairs(b"".join(signature(" ".join(one)) for one in texts)).tolist()}
     for a, b in itertools.combinations(range(len(texts)), 2):
         jaccard = len({*texts[a]} & {*texts[b]}) / len({*texts[a], *texts[b]})
-        assert 0.68 < jaccard < 0.88 or (frozenset((a, b)) in found) == (jaccard > 0.8)
+        assert 0.6 < jaccard < 0.82 or (frozenset((a, b)) in found) == (jaccard > 0.7)
 
 
 def test_a_copy_with_small_changes_stays_with_its_original():

@@ -36,6 +36,7 @@ _ID = re.compile(
     r"|[a-z](Id|ID)$"
 )
 _MANY_GROUPS = 20
+_LEAST_FALL_OF_WORDS = 0.05  # a column of words, which is not called an id, is more likely a category
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +164,8 @@ class LeakFinder:
             for one, value in zip(self._examples, column.values, strict=True)
         ]
         without = self._logits(self._words, fold_numbers(groups, _FOLDS, self._seed, tests_all=True))
-        scores = self._fall(without)
+        has_codes = np.mean([bool(re.search(r"[\d@]", str(value))) for value in column.values if value is not None]) > 0.5
+        scores = self._fall(without, _LEAST_FALL if is_named or has_codes else _LEAST_FALL_OF_WORDS)
         if not scores and not (is_named and explained >= _CARRIED_BY_GROUPS):
             return None
         scores, flag = scores or (self.score(self.of_words), self.score(without)), f"--group_column={typed(name)}"
@@ -173,7 +175,8 @@ class LeakFinder:
             scores,
             flag,
             f"Rows with the same {shown(name)} tend to have the same label, and a random split puts them on "
-            f"both sides. {self._quick(scores, f'on a new {shown(name)}')} If new ones will come, add {flag}.",
+            f"both sides. {self._quick(scores, f'on a new {shown(name)}')} If new ones will come, add {flag}."
+            + (" If it is filled in after the label, keep it out of --feature_columns." * bool(explained >= _GIVES_AWAY)),
         )
 
     def _of_time(self, column: Column, bins: np.ndarray) -> Leak:
@@ -212,13 +215,13 @@ class LeakFinder:
         count = sum(bool(marked.search(self._examples[row].text_a)) for row in np.flatnonzero(is_own).tolist())
         return count >= max(5, 0.25 * is_own.sum())
 
-    def _fall(self, without: np.ndarray) -> tuple[float | None, float | None] | None:
+    def _fall(self, without: np.ndarray, least: float = _LEAST_FALL) -> tuple[float | None, float | None] | None:
         """The scores with and without a leak, if it makes more difference than chance does."""
         kind, targets = self._task.rules, self.labelled.targets
         before, after = (kind.losses_and_slopes(one.astype(float), targets)[0] for one in (self.of_words, without))
         rises, scores = after - before, (self.score(self.of_words), self.score(without))
         is_clear = rises.mean() > _LEAST_ERRORS * rises.std() / np.sqrt(len(rises))
-        return scores if is_clear and (scores[0] or 0) - (scores[1] or 0) >= _LEAST_FALL else None
+        return scores if is_clear and (scores[0] or 0) - (scores[1] or 0) >= least else None
 
     def _quick(self, scores: tuple[float | None, float | None], where: str) -> str:
         title = metric_title(self._task.metric)

@@ -11,7 +11,7 @@ import numpy as np
 from xltune.linear.solver import Labelled
 from xltune.predictor.column_model import Trees
 
-_DEPTH, _RATE, _PENALTY = 4, 0.08, 5.0
+_DEPTH, _RATE, _PENALTY = 3, 0.08, 5.0
 _ROW_SHARE, _MOST_ROWS, _FEATURE_SHARE = 0.7, 3000, 0.3  # that one tree sees
 _SKETCH = 8  # with more outputs, splits are chosen on so many random mixes of them (Iosipoi and Vakhrushev 2022)
 

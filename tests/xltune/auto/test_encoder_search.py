@@ -35,7 +35,7 @@ def choose(monkeypatch):
                 return english, self.if_available(english)
 
         class Trials:
-            is_local, different_texts = True, 600
+            is_local, families_to_test = True, 600
 
             def losses(self, origin, rows, with_ngrams=False):
                 return np.full(5, (losses or {}).get(origin.hub["name"], 1.0) * (1 - ngram_gain * with_ngrams))

@@ -32,9 +32,9 @@ def fitted(task, values, of_text, targets):
 def test_a_tree_sends_rows_where_scikit_learn_does():
     rng = np.random.default_rng(0)
     inputs = rng.integers(0, 9, (300, 5)).astype(np.float32)
-    theirs = DecisionTreeRegressor(max_depth=4, min_samples_leaf=25).fit(inputs, rng.normal(size=300))
+    theirs = DecisionTreeRegressor(max_depth=3, min_samples_leaf=40).fit(inputs, rng.normal(size=300))
     features, thresholds = boosting._as_heap(theirs.tree_)
-    shares = Trees(features, thresholds, np.full(features.shape, 1e-6), np.zeros((1, 16, 1))).shares(inputs)[:, 0]
+    shares = Trees(features, thresholds, np.full(features.shape, 1e-6), np.zeros((1, 8, 1))).shares(inputs)[:, 0]
     assert (shares.max(1) == 1).all()
     pairs = set(zip(shares.argmax(1), theirs.apply(inputs), strict=True))
     assert len(pairs) == theirs.get_n_leaves() == len(set(shares.argmax(1)))

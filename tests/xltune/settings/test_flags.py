@@ -49,7 +49,15 @@ def test_flagfiles_nest_and_later_flags_win(tmp_path):
     assert found == {"seed": 2, "do_train": False, "text_column": "the text", "max_save": 3}
 
 
-@pytest.mark.parametrize("name", ["train_file", "dev_file", "predict_file", "data_dir", "label_records"])
+def test_training_files_add_up_but_override_a_flagfile(tmp_path):
+    (tmp_path / "recipe").write_text("--train_file=a\n--train_file=b\n")
+    recipe = f"--flagfile={tmp_path / 'recipe'}"
+    assert parsed(recipe) == parsed("--train_file=a", "-train_file", "b") == {"train_file": ("a", "b")}
+    assert parsed(recipe, "--train_file=c") == {"train_file": "c"}
+    assert parsed(*shlex.split(command(parsed(recipe)))[1:]) == parsed(recipe)
+
+
+@pytest.mark.parametrize("name", ["dev_file", "predict_file", "data_dir", "label_records"])
 def test_data_that_is_named_twice_is_refused_unless_a_flagfile_is_overridden(tmp_path, name):
     with pytest.raises(xltune.UserError, match=rf"--{name} is given more than once \('a', 'b'\)"):
         parsed(f"--{name}=a", "--seed=1", f"-{name}", "b")

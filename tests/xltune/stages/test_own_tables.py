@@ -92,7 +92,7 @@ def test_every_row_gets_one_prediction(out, tmp_path, name, content, labels):
 @pytest.mark.parametrize(
     ("flag", "row", "message"),
     [
-        ("train_file", "lovely soup,", "the label is missing"),
+        ("dev_file", "lovely soup,", "the label is missing"),
         ("train_file", "lovely soup", "1 field"),
         ("dev_file", "lovely soup,superb", "superb"),
         ("predict_file", "lovely, soup,good", "3 field"),
@@ -109,7 +109,7 @@ def test_a_bad_row_in_any_split_is_named_before_training(tmp_path, flag, row, me
 
 
 def test_skipped_rows_conflicts_and_a_single_class_are_reported_and_formulas_are_defused(tmp_path, capsys):
-    table = pd.DataFrame({"text": ["soup", "soup", *reviews(37).text, "bread"], "label": ["@b", *["=1+1"] * 38, None]})
+    table = pd.DataFrame({"text": ["soup", "soup", *reviews(37).text, "bread"], "label": ["@b", *["=1+1"] * 38, "#N/A"]})
     new = pd.DataFrame({"id": ["=HYPERLINK(1)", "-5", "+cmd"], "text": "soup"})
     paths = {
         "train_file": saved(table, tmp_path / "train.csv"),
