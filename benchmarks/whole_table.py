@@ -11,7 +11,6 @@ import io
 import json
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ import xltune
 from benchmarks.measuring import TINY, measure, xltune_command
 from benchmarks.sets import PANEL
 from tests.support.serving import ask, serving
-
 
 
 def _run(folder: Path, **flags: Any) -> tuple[dict[str, Any], pd.DataFrame | None, float]:
@@ -44,7 +42,9 @@ def pets(data: Path, keep: Path) -> None:
     columns = [name for name in test.columns if name not in ("label", "Description", "PetID", "RescuerID")]
     scores, _, seconds = _run(out, train_file=train, feature_columns=",".join(columns))
     answers = np.array(xltune.load(out).predict(test), int)
-    print(f"pets: {np.mean(answers == test.label):.3f} on the test rows, in {seconds:.0f} s. In folds: {scores['worth']}")
+    print(
+        f"pets: {np.mean(answers == test.label):.3f} on the test rows, in {seconds:.0f} s. In folds: {scores['worth']}"
+    )
     some = test[:200]
     some.to_csv(keep / "some.csv", index=False)
     _, found, _ = _run(out, predict_file=keep / "some.csv")
@@ -109,7 +109,9 @@ def targets(data: Path, keep: Path) -> None:
         found = pd.DataFrame(xltune.load(out).predict_records(test)).fillna("")
         for name, column in zip(given, ["prediction", *(f"{name}_prediction" for name in given[1:])], strict=True):
             accuracy, f1 = np.mean(found[column] == test[name]), f1_score(test[name], found[column], average="macro")
-            print(f"{','.join(given)} in {seconds:.0f} s. {name}: accuracy {accuracy:.3f}, macro F1 {f1:.3f}", flush=True)
+            print(
+                f"{','.join(given)} in {seconds:.0f} s. {name}: accuracy {accuracy:.3f}, macro F1 {f1:.3f}", flush=True
+            )
 
 
 def scale(data: Path, keep: Path) -> None:
@@ -127,7 +129,15 @@ def scale(data: Path, keep: Path) -> None:
         table.to_csv(path := keep / f"{rows}.csv", index=False)
         flags = {"feature_columns": "size,day", "group_column": "customer", "label_column": "label,other"}
         began = time.monotonic()
-        xltune.run(train_file=path, output_dir=keep / f"rows-{rows}", init_checkpoint=TINY, do_train=True, do_eval=True, num_train_epochs=0.2, **flags)
+        xltune.run(
+            train_file=path,
+            output_dir=keep / f"rows-{rows}",
+            init_checkpoint=TINY,
+            do_train=True,
+            do_eval=True,
+            num_train_epochs=0.2,
+            **flags,
+        )
         print(f"{rows:,} rows: {time.monotonic() - began:.1f} s", flush=True)
 
 

@@ -1,6 +1,7 @@
 """From a column's cells, each with its count: whether it holds numbers, dates or categories, and how it writes them."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -12,14 +13,18 @@ from xltune.processors.errors import shown
 
 _FEW_CODES = 10  # so few different values are categories, even if they are 1, 2, 3 and "4+"
 _TELLING_THOUSANDS = 10
+_NAME_OF_DATE = re.compile(r"dat(e|um)|\bday|timestamp|created|opened|closed|updated|[_ ](at|on)$", re.IGNORECASE)
 
 
-def kind_of(cells: Mapping[str, int], *, is_time: bool = False) -> Any:
+def kind_of(name: str, cells: Mapping[str, int], *, is_time: bool = False) -> Any:
     """Raises BadValue for a column of mixed kinds."""
     by_kind: dict[str, Counter[str]] = {kind: Counter() for kind in ("number", "date", "category")}
     for cell, count in cells.items():
         if not is_gap(text := plain(cell)):
             by_kind["date" if dates.readings(text) else "number" if undressed(text) else "category"][cell] += count
+    are_serials = all(dates.of_serial(plain(cell)) for cell in by_kind["number"])
+    if are_serials and (by_kind["date"] or _NAME_OF_DATE.search(name)):
+        by_kind["date"], by_kind["number"] = by_kind["date"] + by_kind["number"], Counter()
     if all(plain(cell) in TRUTHS for cell in by_kind["category"]) and _are_truths(by_kind):
         by_kind["number"] += by_kind.pop("category")
     usual, other, *_ = sorted(by_kind, key=lambda kind: -by_kind[kind].total())

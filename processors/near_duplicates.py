@@ -21,7 +21,9 @@ SIGNATURE_BYTES = len(_FACTORS)
 def signature(text: str) -> bytes:
     """All zeros for a text without words."""
     words = _WORD.findall(text.casefold())
-    distinct = {*words, *map(" ".join, itertools.pairwise(words))} if len(words) >= _FEWEST_WORDS else {" ".join(words)} - {""}
+    distinct = (
+        {*words, *map(" ".join, itertools.pairwise(words))} if len(words) >= _FEWEST_WORDS else {" ".join(words)} - {""}
+    )
     if not distinct:
         return bytes(SIGNATURE_BYTES)
     hashes = np.array([zlib.crc32(word.encode(errors="replace")) for word in distinct], np.uint32)

@@ -95,7 +95,9 @@ def _families(
 
     alike = np.concatenate([*map(alike_pairs, signatures)])
     clusters = connected(alike)
-    alike = alike[np.bincount(clusters)[clusters[alike[:, 0]]] <= max(np.clip(rows // 10, 2, _FORM_ROWS), _FORM_SHARE * rows)]
+    alike = alike[
+        np.bincount(clusters)[clusters[alike[:, 0]]] <= max(np.clip(rows // 10, 2, _FORM_ROWS), _FORM_SHARE * rows)
+    ]
     names = [hashlib.blake2b(name.encode(), digest_size=8).digest() if name else bytes(8) for name in groups]
     families = connected(alike, _equal_pairs(texts), _equal_pairs(b"".join(names)))
     _check_groups(groups, families, corpus)

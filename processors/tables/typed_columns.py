@@ -55,7 +55,9 @@ def typed_columns(
         values = [own[getattr(columns, role)[place]] for _, columns, own in having]
         table, index = having[0][0], getattr(having[0][1], role)[place]
         try:
-            feature = Feature(str(table.key(index)), kind_of(sum(values, Counter()), is_time=role == "time"))
+            feature = Feature(
+                str(table.key(index)), kind_of(str(table.key(index)), sum(values, Counter()), is_time=role == "time")
+            )
         except BadValue as fault:
             raise UserError(f"{table.source}, {table.named([index])}, {fault}") from None
         return as_written_in(values[0], feature)

@@ -164,7 +164,9 @@ class LeakFinder:
             for one, value in zip(self._examples, column.values, strict=True)
         ]
         without = self._logits(self._words, fold_numbers(groups, _FOLDS, self._seed, tests_all=True))
-        has_codes = np.mean([bool(re.search(r"[\d@]", str(value))) for value in column.values if value is not None]) > 0.5
+        has_codes = (
+            np.mean([bool(re.search(r"[\d@]", str(value))) for value in column.values if value is not None]) > 0.5
+        )
         scores = self._fall(without, _LEAST_FALL if is_named or has_codes else _LEAST_FALL_OF_WORDS)
         if not scores and not (is_named and explained >= _CARRIED_BY_GROUPS):
             return None
@@ -176,7 +178,10 @@ class LeakFinder:
             flag,
             f"Rows with the same {shown(name)} tend to have the same label, and a random split puts them on "
             f"both sides. {self._quick(scores, f'on a new {shown(name)}')} If new ones will come, add {flag}."
-            + (" If it is filled in after the label, keep it out of --feature_columns." * bool(explained >= _GIVES_AWAY)),
+            + (
+                " If it is filled in after the label, keep it out of --feature_columns."
+                * bool(explained >= _GIVES_AWAY)
+            ),
         )
 
     def _of_time(self, column: Column, bins: np.ndarray) -> Leak:

@@ -31,7 +31,7 @@ def spare_columns(examples: Sequence[Example], taken: Collection[str]) -> list[C
     for name in names[:_MOST_COLUMNS]:
         cells = [one.row.cells.get(name, "") for one in examples]
         with contextlib.suppress(BadValue):
-            feature = as_written_in(counts := Counter(cells), Feature(name, kind_of(counts)))
+            feature = as_written_in(counts := Counter(cells), Feature(name, kind_of(name, counts)))
             distinct = len(set(values := [*map(feature.read, cells)]))
             if distinct > 1 and (feature.kind != "category" or distinct < 0.95 * sum(v is not None for v in values)):
                 found.append(Column(feature, values))

@@ -21,7 +21,7 @@ _SURE = [
     re.compile(rf"{_NAME} {_DAY},? {_YEAR}"),
 ]
 _EITHER = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?{_YEAR}")
-_EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH, _SERIAL_OF_EPOCH = datetime.datetime(1970, 1, 1), 25_569
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,6 +47,13 @@ def readings(value: str) -> dict[bool, float]:
             since = datetime.datetime(century + int(year), number, int(day)) - _EPOCH
             found[is_day_first] = float(since.days * MINUTES_A_DAY + minutes)
     return found
+
+
+def of_serial(value: str) -> float | None:
+    """A spreadsheet's count of days, for a date from 1954 to 2091, as minutes since 1970."""
+    if not re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", value):
+        return None
+    return float(round((float(value.replace(",", ".")) - _SERIAL_OF_EPOCH) * MINUTES_A_DAY * 60) // 60)
 
 
 def written(minutes: float) -> str:

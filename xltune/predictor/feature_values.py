@@ -72,9 +72,9 @@ def _read(feature: Feature, cell: str) -> Value:
     if is_gap(text := plain(cell)):
         return None
     if feature.kind == "category":
-        return text
+        return text.rstrip(".") or text
     if feature.kind == "date":
-        return _date(text, feature.is_day_first, cell[:60])
+        return dates.of_serial(text) or _date(text, feature.is_day_first, cell[:60])
     if text in TRUTHS:
         return TRUTHS[text]
     if not (found := undressed(text)):

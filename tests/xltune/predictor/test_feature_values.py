@@ -8,9 +8,9 @@ from xltune.predictor.feature_values import BadValue, Feature
 from xltune.processors.feature_kinds import as_written_in, kind_of
 
 
-def read_column(cells):
+def read_column(cells, name="column"):
     counts = Counter(cells)
-    return [*map(as_written_in(counts, Feature("column", kind_of(counts))).read, cells)]
+    return [*map(as_written_in(counts, Feature(name, kind_of(name, counts))).read, cells)]
 
 
 DATE_FORMS = [
@@ -32,6 +32,12 @@ def test_dates_are_the_same_however_they_are_written(form):
     minutes = [rng.randrange(20 * 525_600, 60 * 525_600) for _ in range(100)]
     cells = [(epoch + datetime.timedelta(minutes=one, seconds=7)).strftime(form) for one in minutes]
     assert read_column([*cells, "", "n/a"]) == [*minutes, None, None]
+
+
+def test_a_spreadsheets_count_of_days_is_a_date_if_the_name_or_other_cells_say_so():
+    expected = read_column(["2024-08-03", "2024-08-04 18:00"])
+    assert read_column(["45507", "45508,75"], "Due date") == read_column(["45507", "2024-08-04 18:00"]) == expected
+    assert read_column(["45507", "45508.75"], "salary") == [45507, 45508.75]
 
 
 def test_a_time_zone_is_taken_off():

@@ -109,7 +109,9 @@ def test_a_bad_row_in_any_split_is_named_before_training(tmp_path, flag, row, me
 
 
 def test_skipped_rows_conflicts_and_a_single_class_are_reported_and_formulas_are_defused(tmp_path, capsys):
-    table = pd.DataFrame({"text": ["soup", "soup", *reviews(37).text, "bread"], "label": ["@b", *["=1+1"] * 38, "#N/A"]})
+    table = pd.DataFrame(
+        {"text": ["soup", "soup", *reviews(37).text, "bread"], "label": ["@b", *["=1+1"] * 38, "#N/A"]}
+    )
     new = pd.DataFrame({"id": ["=HYPERLINK(1)", "-5", "+cmd"], "text": "soup"})
     paths = {
         "train_file": saved(table, tmp_path / "train.csv"),
