@@ -162,7 +162,7 @@ class _Pass:
         config, weights, scope = self.config, self.weights, f"{layer}/attention/self"
         return attend(
             self.tokens,
-            dense(weights, f"{scope}/query", x) * (config.hidden_size // config.num_attention_heads) ** -0.5,
+            dense(weights, f"{scope}/query", x),
             project(x, weights[f"{scope}/key/kernel"]),  # its bias moves a query's scores alike: softmax ignores it
             dense(weights, f"{scope}/value", x),
             heads=config.num_attention_heads,

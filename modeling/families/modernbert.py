@@ -139,7 +139,7 @@ class ModernBertConfig(MaskedEncoder):
             return tf.reshape(turned, [-1, self.hidden_size])
 
         query, key, value = tf.split(qkv, 3, -1)
-        query, key = rotated(query) * size**-0.5, rotated(key)
+        query, key = rotated(query), rotated(key)
         return attend(
             tokens, query, key, value, heads=heads, offsets=reach.offsets, rate=self.attention_dropout, mode=mode
         )

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from xltune.modeling.ops.mode import Mode
 from xltune.modeling.ops.packing import FlatTokens, Packed, Padded
+from xltune.modeling.ops.primitives import noted
 
 _TRAINING_GROUPS = 3  # more groups save less padding than their extra operations cost
 
@@ -35,7 +36,7 @@ def key_distances(tokens: FlatTokens) -> list[tf.Tensor]:
 
 def attend(
     tokens: FlatTokens,
-    query: tf.Tensor,  # [T, D], already scaled
+    query: tf.Tensor,  # [T, D]
     key: tf.Tensor,
     value: tf.Tensor,
     *,
@@ -45,13 +46,17 @@ def attend(
     mode: Mode,
 ) -> tf.Tensor:
     """Attention of every token to those of its example: the context [T, D]."""
-    contexts, by_head = [], [tokens.split_heads(part, heads) for part in (query, key, value)]
+    scaled = query * (query.shape[-1] // heads) ** -0.5
+    contexts, by_head = [], [tokens.split_heads(part, heads) for part in (scaled, key, value)]
     for number, (group, q, k, v) in enumerate(zip(tokens.groups, *by_head, strict=True)):
         scores = tf.matmul(q, k, transpose_b=True) + tf.cast(key_penalty(group.real), q.dtype)[:, None]  # [H, b, l, l]
         if offsets:
             scores += tf.cast(offsets[number], q.dtype)
         contexts.append(tf.matmul(probabilities(scores, rate, mode), v))
-    return tokens.merge_heads(contexts, heads)
+    context = tokens.merge_heads(contexts, heads)
+    return (
+        context if offsets else noted("attention", context, query, key, value, tokens.lengths, heads, query.shape[-1])
+    )
 
 
 def attend_once(

@@ -26,15 +26,19 @@ def primitive(name: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
-        def noted(*arguments: Any) -> tf.Tensor:
-            result = function(*arguments)
-            if (calls := _calls.get()) is not None:
-                calls[result.name] = Call(name, arguments)
-            return result
+        def run(*arguments: Any) -> tf.Tensor:
+            return noted(name, function(*arguments), *arguments)
 
-        return noted
+        return run
 
     return decorate
+
+
+def noted(name: str, result: tf.Tensor, *arguments: Any) -> tf.Tensor:
+    """Gives `result` back, and notes that the primitive of this name makes it from `arguments`."""
+    if (calls := _calls.get()) is not None:
+        calls[result.name] = Call(name, arguments)
+    return result
 
 
 @contextlib.contextmanager

@@ -187,6 +187,30 @@ def _lookup(graph: Graph, keys: Value, known: np.ndarray, padded: bool) -> str:
     return graph.add("ai.onnx.ml:LabelEncoder", keys, keys_int64s=known.tolist(), values_int64s=rows, default_int64=-1)
 
 
+def _attention(graph: Graph, query: str, key: str, value: str, lengths: str, heads: int, width: int) -> str:
+    """The flat tokens of neighbouring examples of one length are a rectangle, with nothing to pad or to mask.
+
+    ONNX Runtime's fastest kernel takes no mask. And an example then goes through the same sums in any batch, which
+    int8 needs: its rounding would turn a difference in the last bit into one in the third digit.
+    """
+    before = graph.add("Pad", lengths, [1, -1], -1)
+    firsts = graph.add("Reshape", graph.add("NonZero", graph.add("Sub", lengths, before)), [-1, 1])  # [rectangles, 1]
+    starts = graph.add("Gather", graph.add("CumSum", lengths, 0, exclusive=1), firsts)
+    ends = graph.add("Pad", starts, [-1, 0, 1, 0], _END)
+    sides = graph.add(
+        "Pad", graph.add("Pad", graph.add("Gather", lengths, firsts), [0, 1, 0, 0], -1), [0, 0, 0, 1], width
+    )
+
+    def attend(body: Graph, number: str, contexts: str) -> str:
+        start, end, shape = (body.add("Gather", table, number) for table in (starts, ends, sides))
+        parts = [body.add("Reshape", body.add("Slice", x, start, end), shape) for x in (query, key, value)]
+        context = body.add("com.microsoft:MultiHeadAttention", *parts, num_heads=heads)
+        return body.add("SequenceInsert", contexts, body.add("Reshape", context, [-1, width]))
+
+    contexts = graph.loop(graph.add("Size", firsts), graph.add("SequenceEmpty"), attend)
+    return graph.add("ConcatFromSequence", contexts, axis=0)
+
+
 # The rule for a primitive takes the graph and the arguments of the primitive's function.
 PRIMITIVES: dict[str, Rule] = {
     "layer_norm": lambda graph, x, gamma, beta, epsilon: graph.add(
@@ -194,6 +218,7 @@ PRIMITIVES: dict[str, Rule] = {
     ),
     "gelu_erf": functools.partial(_gelu, form="none"),
     "gelu_tanh": functools.partial(_gelu, form="tanh"),
+    "attention": _attention,
     "lstm": _lstm,
     "lookup": _lookup,
 }
