@@ -1,8 +1,10 @@
 """From a user's texts to the tokens that a model reads. Training, every way of predicting and the graphs share it."""
 
 import itertools
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 Parts = Sequence[str]  # a text, or the two of a pair
 Layout = Sequence[Sequence[Any]]  # an example's parts in order, each with its segment: a token's id, or text "A" or "B"
 Batch = dict[str, np.ndarray]
+_MOST_SPLIT = 8  # parts of a batch, to give every core one. Each part costs a pass over all the weights
 
 
 def tidied(text: str) -> str:
@@ -56,19 +59,27 @@ class Rows:
     full_lengths: np.ndarray  # before truncation
 
     def batches(self, tokens: int) -> Iterator[tuple[np.ndarray, Batch]]:
-        """Batches of about so many tokens, longest first, each with the places of its examples."""
+        """Batches of about so many tokens, longest first, each with the places of its examples.
+
+        An encoder does no work on padding, so only real tokens count. A student does, so it is limited too.
+        """
         order, starts = np.argsort(-self.lengths, kind="stable"), np.cumsum(self.lengths) - self.lengths
         while len(order):
             width = int(self.lengths[order[0]])
-            members, order = np.split(order, [max(1, tokens // width)])
+            most = max(1, 2 * tokens // width)
+            needed = 1 + int(np.searchsorted(np.cumsum(self.lengths[order[:most]]), tokens))
+            members, order = np.split(order, [min(needed, most)])
             lengths = self.lengths[members]
             places = starts[members, None] + np.minimum(np.arange(width), lengths[:, None] - 1)
             batch = {"input_ids": self.input_ids[places], "segment_ids": self.segment_ids[places], "lengths": lengths}
             yield members, batch
 
-    def outputs(self, run: Callable[[Batch], Batch], tokens: int) -> Batch:
-        """What `run` gives for such batches, in the order of the examples."""
-        places, outputs = zip(*((members, run(batch)) for members, batch in self.batches(tokens)), strict=True)
+    def outputs(self, run: Callable[[Batch], Batch], tokens: int, callers: int = 1) -> Batch:
+        """What `run` gives for such batches, in the order of the examples. So many `callers` run one each at a time."""
+        share = max(math.ceil(self.lengths.sum() / callers), tokens // _MOST_SPLIT)
+        places, batches = zip(*self.batches(min(tokens, share)), strict=True)
+        with ThreadPoolExecutor(callers) as pool:
+            outputs = list((pool.map if callers > 1 and batches[1:] else map)(run, batches))
         order = np.argsort(np.concatenate(places))
         return {name: np.concatenate([one[name] for one in outputs])[order] for name in outputs[0]}
 

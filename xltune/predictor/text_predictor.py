@@ -29,6 +29,7 @@ class TextPredictor(abc.ABC):
     _pairs: bool | None  # None: it reads texts and pairs alike
     _text_columns: Sequence[Sequence[str]]  # those of the text, and of a pair's second text
     _batch_tokens: int
+    _callers = 1  # the threads that call `_run` at one time
 
     @abc.abstractmethod
     def _run(self, batch: Batch) -> Batch:
@@ -116,7 +117,8 @@ class TextPredictor(abc.ABC):
 
     def _of_chunk(self, chunk: Sequence[Parts], names: Sequence[str]) -> Batch:
         rows = self.reader.read([parts[0] for parts in chunk], [parts[1] if parts[1:] else None for parts in chunk])
-        found = {name: values for name, values in rows.outputs(self._run, self._batch_tokens).items() if name in names}
+        outputs = rows.outputs(self._run, self._batch_tokens, self._callers)
+        found = {name: values for name, values in outputs.items() if name in names}
         if not all(np.isfinite(values).all() for values in found.values()):
             raise BadArgument("This model gives NaN or infinite outputs. Use an earlier checkpoint, or train again.")
         return found
