@@ -3,8 +3,8 @@
 import numpy as np
 
 
-def rounded(matrix: np.ndarray, axis: int = 1, largest: int = 127) -> tuple[np.ndarray, np.ndarray]:
-    """int8 values, and the scale of each row (`axis=1`) or column that brings them back."""
-    scales = np.abs(matrix).max(axis, keepdims=True) / np.float32(largest)
+def rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int8 values, and the scale of each row that brings them back."""
+    scales = np.abs(matrix).max(1, keepdims=True) / np.float32(127)
     scales[scales == 0] = 1
     return np.rint(matrix / scales).astype(np.int8), scales

@@ -1,13 +1,12 @@
 """Rewrites a float32 graph so that its large weights are int8, and its large products are computed in integers.
 
 ONNX Runtime's own dynamic quantisation takes the range of a product's input from each batch, so a text's answer would
-depend on the texts beside it. None of the forms here does that. From the fastest to the most exact:
+depend on the texts beside it. Neither form here does that. Both first move half of each input channel's size into the
+kernel (Xiao et al. 2023), since a few channels are far larger than the rest.
 
-- The fast form fixes each range beforehand, from sample texts.
-- The balanced form first moves half of each channel's size into the kernel (Xiao et al. 2023). It scales the results
-  of GELU, whose range varies most, token by token. That halves the error, and takes a tenth longer.
-- The careful form balances every input, and scales each by token. Larger encoders need it, since a few of their values
-  are far beyond the rest.
+- The fast form fixes each range beforehand, from sample texts. Only the results of GELU, whose range varies most, are
+  scaled token by token.
+- The careful form scales every input by token, which takes a fifth longer. Some larger encoders need it.
 """
 
 import dataclasses
@@ -22,12 +21,9 @@ from xltune.modeling.rounding import rounded
 from xltune.predictor.onnx_predictor import open_session
 
 Ranges = Mapping[str, np.ndarray]  # of each input [2, channels]: the lowest and the highest values, with 0 between them
-FORMS = ("fast", "balanced", "careful")
+FORMS = ("fast", "careful")
 _PRODUCT = "com.microsoft:MatMulIntegerToFloat"
 _FEWEST_WEIGHTS = 32_768  # a smaller matrix saves too little to be worth its error
-# Without VNNI, an x86 CPU adds each two products in 16 bits. With kernels of 7 bits that cannot overflow, so every CPU
-# gives the answers that were checked.
-_LARGEST_IN_KERNEL = 63
 _LOWEST_GELU, _STEPS_BELOW_ZERO = 0.17, 16
 
 
@@ -37,9 +33,11 @@ def has_large_weights(graph: Graph) -> bool:
 
 def quantized(graph: Graph, ranges: Ranges, form: str) -> Graph:
     new, readers = dataclasses.replace(graph, nodes=[], prefix="q"), _readers(graph)
-    balances = {} if form == "fast" else _balances(graph, ranges)
-    gelus = {node.outputs[0] for node in graph.nodes if node.operator == "Gelu" and form == "balanced"}
-    balances = {source: values for source, values in balances.items() if source not in gelus}
+    gelus, contexts = (
+        {node.outputs[0] for node in graph.nodes if node.operator == operator and form == "fast"}
+        for operator in ("Gelu", "ConcatFromSequence")  # the second ends attention, whose channels are alike already
+    )
+    balances = {source: values for source, values in _balances(graph, ranges).items() if source not in gelus | contexts}
 
     def prepared(source: str) -> tuple[Value, ...]:
         if source in gelus:
@@ -64,8 +62,7 @@ def quantized(graph: Graph, ranges: Ranges, form: str) -> Graph:
                 inputs[source] = prepared(source)
             if id(kernel) not in kernels:
                 balanced = kernel * balances[source][:, None] if source in balances else kernel
-                values, scales = rounded(balanced, 0, _LARGEST_IN_KERNEL)
-                kernels[id(kernel)] = values, scales[0]
+                kernels[id(kernel)] = _rounded_kernel(balanced)
             (x, step, zero, *token_scales), (values, scales) = inputs[source], kernels[id(kernel)]
             if token_scales:
                 new.add("Mul", new.add(_PRODUCT, x, values, step, scales, zero), *token_scales, name=node.outputs[0])
@@ -92,6 +89,19 @@ def ranges_of(graph: Graph, samples: Iterable[Batch]) -> Ranges:
     return dict(zip(widths, np.split(both, np.cumsum(list(widths.values()))[:-1], 1), strict=True))
 
 
+def _rounded_kernel(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int8 values, and the scale of each column.
+
+    Without VNNI, an x86 CPU adds the products of rows 0 and 1, of 2 and 3, and so on, in 16 bits. An input is at most
+    255, so that cannot overflow while two such weights add up to at most 128. The usual way, kernels of 7 bits, gives
+    up more: two neighbours are seldom both large.
+    """
+    sums = kernel[:-1:2] + kernel[1::2]
+    scales = np.maximum(np.abs(kernel).max(0), np.abs(sums).max(0, initial=0)) / np.float32(127)  # rounding may add 1
+    scales[scales == 0] = 1
+    return np.rint(kernel / scales).astype(np.int8), scales
+
+
 def _kernels_by_input(graph: Graph) -> dict[str, list[np.ndarray]]:
     found: dict[str, list[np.ndarray]] = {}
     for node in filter(_is_product, graph.nodes):
@@ -114,7 +124,7 @@ def _balances(graph: Graph, ranges: Ranges) -> dict[str, np.ndarray]:
 def _readers(graph: Graph) -> dict[str, list[Node]]:
     readers: dict[str, list[Node]] = {}
     for node in graph.nodes:
-        for value in node.inputs:
+        for value in (*node.inputs, *node.read_inside):
             if isinstance(value, str):
                 readers.setdefault(value, []).append(node)
     return readers

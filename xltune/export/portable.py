@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import logging
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,23 +13,23 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from xltune import predictor
 from xltune.data.cache import encode
 from xltune.data.store import Store
-from xltune.export import int8, programs
+from xltune.data.token_pairs import KERNEL
+from xltune.export import int8, programs, trimming
 from xltune.export.onnx_graph import Graph
 from xltune.export.onnx_translation import INPUTS, Traced
+from xltune.export.sample_runs import rows_of, timed
+from xltune.export.shrinking import shrunk
 from xltune.model.trained import Trained
 from xltune.predictor.familiarity import FAMILIARITY
 from xltune.predictor.kinds import TaskKind
 from xltune.predictor.onnx_predictor import DESCRIPTION, FORMAT, MODEL, TOKENIZER, open_session
-from xltune.predictor.reading import Rows
 from xltune.processors import Example, files
 from xltune.processors.errors import CannotExpress
 from xltune.runs.portable_files import PROGRAMS
+from xltune.scoring.goals import Goals
 
 log = logging.getLogger("xltune")
-_MOST_ERROR = 0.12  # of the logits' spread
-_GOOD_AGREEMENT, _LEAST_AGREEMENT = 0.99, 0.9
 _TIMED_TOKENS = 8000
-_RANGE_ROWS = 200  # they fix the ranges of int8 values
 # Tokens a batch. An encoder is fastest while a batch's states fit in the processor's cache.
 _ENCODER_BATCH, _STUDENT_BATCH = 512, 4096
 _RUNTIME_ERRORS = (runtime.Fail, runtime.InvalidArgument, runtime.InvalidGraph, runtime.NotImplemented)
@@ -45,21 +44,42 @@ def write_portable(
     sample: Store | None,
     *,
     quantize: bool,
+    goals: Goals | None = None,
+    trim_to: Store | None = None,
 ) -> None:
-    """Writes nothing, and says why, for a model that cannot be expressed. int8 needs a `sample` of texts."""
+    """Writes nothing, and says why, for a model that cannot be expressed.
+
+    To be int8, or trimmed to the tokens of `trim_to`, it needs a `sample` of texts, and gets cut-offs for the `goals`.
+    """
     try:
         tokenizer, description = _description(trained)
-        graph, model = _translated(trained, values)
+        graph = _translated(trained, values)
     except (CannotExpress, *_RUNTIME_ERRORS) as error:  # the other exports are still worth having
         log.warning("There is no portable folder in this export: %s", error)
         return
     description |= {"text_columns": text_columns, "precision": "float32"}
-    if sample and quantize and int8.has_large_weights(graph):
-        model, facts = _quantized(trained, graph, model, sample, description["batch_tokens"])
-        description |= facts
+    quantize, batch_tokens = quantize and int8.has_large_weights(graph), description["batch_tokens"]
+    trim, small = None, None
+    if sample and (quantize or trim_to):
+        trim = trimming.trimmed(tokenizer, description["reading"], trim_to, sample) if trim_to else None
+        table = trained.model.backbone.config.table  # that of an n-gram student has a row for each n-gram, not token
+        start = trimming.with_kept_rows(graph, values[table], trim.kept) if trim and table != KERNEL else graph
+        small = shrunk(trained, start, sample, batch_tokens, quantize=quantize, trim=trim, goals=goals)
+    if small:
+        graph, trained = small.graph, small.trained
+        description |= small.facts | _decision(trained)
+        if trim:
+            graph, tokenizer, description["reading"] = (
+                trimming.taking_new_ids(graph, trim.kept),
+                trim.tokenizer,
+                trim.reading,
+            )
     elif sample:
         rows = sample.sampled_rows(max(1, int(_TIMED_TOKENS / sample.lengths.mean())), 0)
-        description["texts_per_second"] = _timed(model, _rows(sample, rows), description["batch_tokens"])[1]
+        description["texts_per_second"] = timed(graph, rows_of(sample, rows), batch_tokens)[1]
+    model = graph.serialized()
+    if "vocabulary" in description or description["precision"] == "int8":  # some answers differ from the run's
+        description["fingerprint"] = files.fingerprint(trained.fingerprint, hashlib.sha256(model).hexdigest())
     data = {TOKENIZER: tokenizer.encode()} | (
         {FAMILIARITY: trained.familiarity.to_bytes()} if trained.familiarity else {}
     )
@@ -100,8 +120,7 @@ def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
         "kind": task.kind,
         "labels": task.labels,
         "pairs": task.pairs,
-        "threshold": np.array(trained.thresholds).tolist(),
-        "rule": trained.rule.describe(),
+        **_decision(trained),
         "reading": {
             "length": backbone.record_length,
             "truncation": backbone.truncation,
@@ -113,7 +132,11 @@ def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
     }
 
 
-def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> tuple[Graph, bytes]:
+def _decision(trained: Trained) -> dict[str, Any]:
+    return {"threshold": np.array(trained.thresholds).tolist(), "rule": trained.rule.describe()}
+
+
+def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> Graph:
     """Another TensorFlow may trace a model in a way that the rules misread, so both forms run on a few texts."""
     traced = Traced(trained.model.network, values)
     model = (graph := traced.translated()).serialized()
@@ -128,46 +151,4 @@ def _translated(trained: Trained, values: Mapping[str, np.ndarray]) -> tuple[Gra
     trained.check_finite(theirs)
     if not (gap := np.abs(ours - theirs).max()) <= 1e-3 * max(1.0, np.abs(theirs).max()):
         raise CannotExpress(f"Its logits in ONNX differ from TensorFlow's by {gap:.3g}. Please report that.")
-    return graph, model
-
-
-def _quantized(
-    trained: Trained, graph: Graph, exact: bytes, sample: Store, batch_tokens: int
-) -> tuple[bytes, dict[str, Any]]:
-    """The fastest int8 form that stays close to the exact model, or else the most careful, and what was measured."""
-    kind, rows = trained.model.task.rules, _rows(sample, np.arange(len(sample)))
-    logits, speed = _timed(exact, rows, batch_tokens)
-    # Most rows have no say in the ranges, so that the comparison also sees values beyond them.
-    ranged = _rows(sample, sample.sampled_rows(min(_RANGE_ROWS, (len(sample) + 1) // 2), 0))
-    ranges = int8.ranges_of(graph, (batch for _, batch in ranged.batches(batch_tokens)))
-    for form in int8.FORMS if ranges else int8.FORMS[:1]:
-        small = int8.quantized(graph, ranges, form).serialized()
-        small_logits, small_speed = _timed(small, rows, batch_tokens)
-        agreement = kind.agreement(trained.guesses(small_logits), trained.guesses(logits))
-        is_close = np.linalg.norm(small_logits - logits) <= _MOST_ERROR * np.linalg.norm(logits - logits.mean(0))
-        if is_close and (agreement or 0) >= _GOOD_AGREEMENT:
-            break
-    check = {"rows": len(sample), "agreement": agreement, "form": form}
-    if agreement is not None and agreement < _LEAST_AGREEMENT:
-        return exact, {"check": check, "texts_per_second": speed}
-    return small, {"precision": "int8", "check": check, "texts_per_second": small_speed}
-
-
-def _rows(sample: Store, places: np.ndarray) -> Rows:
-    batch = sample.rows(places, int(sample.lengths.max()))
-    lengths = batch["lengths"].astype(np.int64)
-    real = np.arange(batch["input_ids"].shape[1]) < lengths[:, None]
-    return Rows(
-        batch["input_ids"][real].astype(np.int64), batch["segment_ids"][real].astype(np.int64), lengths, lengths
-    )
-
-
-def _timed(model: bytes, rows: Rows, batch_tokens: int) -> tuple[np.ndarray, float]:
-    """The logits, and the texts a second. A pass that is too short to time is repeated."""
-    session = open_session(model)
-    seconds: list[float] = []
-    while len(seconds) < 3 and sum(seconds) < 1:
-        began = time.perf_counter()
-        logits = rows.outputs(lambda batch: {"logits": session.run(["logits"], batch)[0]}, batch_tokens)["logits"]
-        seconds.append(time.perf_counter() - began)
-    return logits, round(len(logits) / min(seconds), 1)
+    return graph

@@ -31,13 +31,17 @@ def description_in(export: str, logits_fingerprint: str) -> dict[str, Any]:
 
 
 def summary_of(description: Mapping[str, Any]) -> str:
-    """The size, the speed and what int8 changes, from the content of model.json."""
+    """The size, the speed and what int8 and trimming change, from the content of model.json."""
     text = f"{description['precision']}, {description['megabytes']:.1f} MB"
     if "texts_per_second" in description:
         text += f", {description['texts_per_second']:,.0f} texts a second without tokenising"
-    if not (check := description.get("check")) or check["agreement"] is None:
-        return f"{text}."
-    verdict = "" if description["precision"] == "int8" else " That is another model, so float32 is kept."
-    return (
-        f"{text}. On {check['rows']:,} texts, int8 has an agreement of {check['agreement']:.3f} with float32.{verdict}"
-    )
+    sentences = [f"{text}."]
+    if (check := description.get("check")) and check["agreement"] is not None:
+        sentences.append(f"On {check['rows']:,} texts, int8 has an agreement of {check['agreement']:.3f} with float32.")
+        sentences += [] if description["precision"] == "int8" else ["That is another model, so float32 is kept."]
+    if (trim := description.get("vocabulary")) and trim["agreement"] is not None:
+        sentences.append(
+            f"It keeps {trim['tokens']:,} tokens. "
+            f"On new texts, expect an agreement of {trim['agreement']:.3f} with the run."
+        )
+    return " ".join(sentences)

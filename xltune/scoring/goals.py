@@ -28,6 +28,14 @@ class Picked:
     unmet: list[str] = field(default_factory=list)  # a sentence for a goal that the rows cannot support
 
 
+@dataclass(frozen=True)
+class Goals:
+    """What a model's cut-offs were picked for, and on."""
+
+    flags: DecisionFlags
+    held: HeldOut
+
+
 def check_goals(flags: DecisionFlags, task: Task, threshold: float) -> None:
     for name, value in dataclasses.asdict(flags).items():
         if (value or (name, value) == ("min_confidence", 0)) and name not in task.rules.decision_flags:

@@ -420,3 +420,8 @@ class ExportFlags:
     """Export."""
 
     quantize: bool = flag(False, "Make the portable model int8: a quarter of the size, and a few answers change.")
+    trim_vocabulary: bool = flag(
+        False,
+        "Leave out of the portable model the rare tokens that your texts lack, most of a multilingual model's size. "
+        "Other words are then read in smaller pieces.",
+    )
