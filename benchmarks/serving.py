@@ -1,4 +1,4 @@
-"""Times a portable folder of all-MiniLM-L6-v2: its first answer, its speed beside stock int8, and its server.
+"""Times a portable folder of all-MiniLM-L6-v2: its first answer, and its server.
 
     python -m benchmarks.serving --data=DATA --python=.venv-portable/bin/python [--keep=FOLDER]
 
@@ -16,13 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
-from huggingface_hub import hf_hub_download
-from onnxruntime.quantization import quantize_dynamic
 
 import xltune
-from benchmarks.measuring import MINILM, best_seconds, measure, xltune_command
+from benchmarks.measuring import MINILM, measure, xltune_command
 
 _CLIENTS, _SECONDS = 32, 60
 _FIRST_ANSWER = """import sys; sys.path.insert(0, sys.argv[1])
@@ -34,26 +31,6 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 def first_answer(python: str, folder: Path) -> None:
     runs = [measure([python, "-c", _FIRST_ANSWER, str(folder)]) for _ in range(5)]
     print(f"First answer: {statistics.median(run.seconds for run in runs):.2f} s, {int(runs[-1].output) / 1024:.0f} MB")
-
-
-def beside_stock_int8(folder: Path, texts: list[str], scratch: Path) -> None:
-    """Both include tokenising. The stock model gets its best batch size, and need not pool or classify."""
-    quantize_dynamic(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), scratch / "stock.onnx")
-    session, ours = onnxruntime.InferenceSession(scratch / "stock.onnx"), xltune.load(folder)
-    (first, _), _, (last, _) = ours.description["reading"]["single"]
-
-    def stock(size: int) -> None:
-        rows = sorted(([first, *ids, last] for ids in ours.reader.encode(texts)), key=len)
-        for start in range(0, len(rows), size):
-            batch = rows[start : start + size]
-            ids = np.array([row + [0] * (len(batch[-1]) - len(row)) for row in batch])
-            session.run(None, {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids})
-
-    size = min((16, 32, 64), key=lambda size: best_seconds(lambda: stock(size), 1))
-    rounds = [(best_seconds(lambda: ours.predict(texts), 1), best_seconds(lambda: stock(size), 1)) for _ in range(3)]
-    speeds, ratio = len(texts) / np.median(rounds, 0), statistics.median(theirs / own for own, theirs in rounds)
-    precision = f"{ours.description['precision']} ({ours.description['check']['form']})"
-    print(f"Texts a second: {speeds[0]:,.0f} in {precision}, stock {speeds[1]:,.0f}: {ratio:.2f} times")
 
 
 def under_load(python: str, folder: Path, texts: list[str]) -> None:
@@ -96,7 +73,6 @@ def main() -> None:
             measure(xltune_command(train_file=data / "train.csv", output_dir=out, quantize=True, **flags))
         texts = list(pd.read_csv(data / "test.csv").text)
         first_answer(python, folder)
-        beside_stock_int8(folder, texts, Path(scratch))
         under_load(python, folder, texts)
 
 
