@@ -16,6 +16,19 @@ Batch = dict[str, np.ndarray]
 _MOST_SPLIT = 8  # parts of a batch, to give every core one. Each part costs a pass over all the weights
 
 
+class Item(list[str]):
+    """A text, or the two of a pair, with the values of the row's feature columns."""
+
+    def __init__(self, parts: Iterable[str], values: Sequence[Any] = ()) -> None:
+        super().__init__(parts)
+        self.values = tuple(values)
+
+    @property
+    def is_empty(self) -> bool:
+        """A row without a text can still be answered from its columns."""
+        return is_blank(self) and all(value is None for value in self.values)
+
+
 def tidied(text: str) -> str:
     """A text as a table's cell gives it, so that a model reads the same tokens from a file and from Python."""
     if text.isascii():
