@@ -1,5 +1,6 @@
 """The `portable` folder of an export: the model in ONNX, with the programs that run it without TensorFlow."""
 
+import dataclasses
 import hashlib
 import inspect
 import logging
@@ -13,7 +14,6 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from xltune import predictor
 from xltune.data.cache import encode
 from xltune.data.store import Store
-from xltune.data.token_pairs import KERNEL
 from xltune.export import int8, programs, trimming
 from xltune.export.onnx_graph import Graph
 from xltune.export.onnx_translation import INPUTS, Traced
@@ -22,6 +22,7 @@ from xltune.export.shrinking import shrunk
 from xltune.model.trained import Trained
 from xltune.predictor.familiarity import FAMILIARITY
 from xltune.predictor.kinds import TaskKind
+from xltune.predictor.ngrams import KERNEL
 from xltune.predictor.onnx_predictor import DESCRIPTION, FORMAT, MODEL, TOKENIZER, open_session
 from xltune.predictor.table_model import TABLE_MODEL
 from xltune.processors import Example, files
@@ -70,11 +71,9 @@ def write_portable(
         graph, trained = small.graph, small.trained
         description |= small.facts | _decision(trained)
         if trim:
-            graph, tokenizer, description["reading"] = (
-                trimming.taking_new_ids(graph, trim.kept),
-                trim.tokenizer,
-                trim.reading,
-            )
+            graph, tokenizer = trimming.taking_new_ids(graph, trim.kept), trim.tokenizer
+            trained = dataclasses.replace(trained, table=trained.table and trim.renumbered(trained.table))
+            description["reading"] = trim.reading
     elif sample:
         rows = sample.sampled_rows(max(1, int(_TIMED_TOKENS / sample.lengths.mean())), 0)
         description["texts_per_second"] = timed(graph, rows_of(sample, rows), batch_tokens)[1]

@@ -7,6 +7,8 @@ picked again.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +16,11 @@ import numpy as np
 
 from xltune.export.onnx_graph import Graph
 from xltune.model.trained import Trained
-from xltune.predictor.decision import Rule
+from xltune.predictor.decision import Decider, Rule
 from xltune.predictor.familiarity import Familiarity, all_signs
 from xltune.predictor.reading import Batch
-from xltune.scoring.goals import Goals, pick_rule
-from xltune.scoring.held_out import HeldOut
+from xltune.scoring.goals import Goals, Picked, pick_further_rule, pick_rule
+from xltune.scoring.held_out import HeldOut, further_split
 
 _DOUBT = 10  # a line is fitted as if so many further rows had shown no change
 _DRAWS, _ALIKE_ROWS = 15, 25
@@ -68,19 +70,38 @@ def own_familiarity(familiarity: Familiarity, outputs: Batch, exact: Batch) -> F
     return dataclasses.replace(familiarity, quantiles=np.sort(moved))
 
 
-def own_rule(trained: Trained, goals: Goals, logits: np.ndarray, exact: np.ndarray) -> Rule:
+def recalibrated(trained: Trained, goals: Goals | None, outputs: Batch, exact: Batch) -> Trained:
+    """With the familiarity and the cut-offs of a model that gives `outputs` where this one gives `exact`."""
+    familiarity = trained.familiarity and own_familiarity(trained.familiarity, outputs, exact)
+    if not goals:
+        return dataclasses.replace(trained, familiarity=familiarity)
+    task, table, held = trained.model.task, trained.table, goals.held.get("dev") or goals.held["train"]
+    first = dataclasses.replace(trained.decider, threshold=trained.model.thresholds(trained.threshold))
+    pick = functools.partial(pick_rule, goals.flags, task, trained.model.head.thresholds)
+    rule = _own_rule(first, pick, held, outputs["logits"], exact["logits"])
+    if table and table.further:
+        further, logits = [], zip(table.by_target(outputs["further"]), table.by_target(exact["further"]), strict=True)
+        for number, (target, both) in enumerate(zip(table.further, logits, strict=True)):
+            pick = functools.partial(pick_further_rule, goals.flags, target)
+            own = _own_rule(target.decider, pick, goals.held[further_split(number)], *both)
+            further.append(dataclasses.replace(target, rule=own))
+        table = dataclasses.replace(table, further=tuple(further))
+    return dataclasses.replace(trained, familiarity=familiarity, rule=rule, table=table)
+
+
+def _own_rule(
+    decider: Decider, pick: Callable[[HeldOut], Picked], held: HeldOut, logits: np.ndarray, exact: np.ndarray
+) -> Rule:
     """Each cut-off is the median over several draws of noise. One that the user set stays.
 
     A held-out row gets the noise of a text of about its confidence, since a model that is unsure is easier to sway.
     """
-    task, held, rng = trained.model.task, goals.held, np.random.default_rng(0)
-    thresholds = trained.model.thresholds(trained.threshold)
-
-    def picked(rows: HeldOut) -> Rule:
-        return pick_rule(goals.flags, task, trained.model.head.thresholds, rows).rule
+    kind, thresholds, rng = decider.kind, decider.threshold, np.random.default_rng(0)
+    if not decider.labels:  # scores have no cut-offs
+        return decider.rule
 
     def confidences(of: np.ndarray) -> np.ndarray:
-        return task.rules.columns(of, task.rules.decide(of, thresholds))["confidence"]
+        return kind.columns(of, kind.decide(of, thresholds))["confidence"]
 
     order = np.argsort(sure := confidences(exact))
     noise, alike = (logits - exact)[order], min(_ALIKE_ROWS, len(order))
@@ -88,12 +109,12 @@ def own_rule(trained: Trained, goals: Goals, logits: np.ndarray, exact: np.ndarr
 
     def disturbed() -> HeldOut:
         moved = held.logits + noise[firsts + rng.integers(alike, size=len(firsts))]
-        before, after = (task.rules.decide(one, thresholds) for one in (held.logits, moved))
+        before, after = (kind.decide(one, thresholds) for one in (held.logits, moved))
         # The kept guesses were made with thresholds that were fitted without their rows, so they stand if they can.
         return dataclasses.replace(held, logits=moved, guesses=np.where(before == after, held.guesses, after))
 
-    usual, rules = picked(held), [picked(disturbed()) for _ in range(_DRAWS)]
-    names = [name for name in _CUT_OFFS if getattr(trained.rule, name) == getattr(usual, name)]
+    usual, rules = pick(held).rule, [pick(disturbed()).rule for _ in range(_DRAWS)]
+    names = [name for name in _CUT_OFFS if getattr(decider.rule, name) == getattr(usual, name)]
     drawn = {name: [getattr(rule, name) for rule in rules] for name in names}
     medians: dict[str, Any] = {name: float(np.median(values)) for name, values in drawn.items() if None not in values}
-    return dataclasses.replace(trained.rule, **medians)
+    return dataclasses.replace(decider.rule, **medians)

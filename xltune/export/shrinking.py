@@ -1,6 +1,5 @@
 """`--quantize` and `--trim_vocabulary` make another model. This tries it on sample texts, and fits it out as one."""
 
-import dataclasses
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from xltune.export.onnx_graph import Graph
 from xltune.export.sample_runs import rows_of, timed
 from xltune.export.trimming import Trimmed
 from xltune.model.trained import Trained
-from xltune.predictor.reading import Batch
+from xltune.predictor.reading import Batch, Rows
 from xltune.scoring.goals import Goals
 
 log = logging.getLogger("xltune")
@@ -62,22 +61,38 @@ def shrunk(
         if share is None or share >= _LEAST_AGREEMENT:
             best, facts["precision"] = small, "int8"
     facts["texts_per_second"] = best.speed
+    as_read = trim.as_if_new(rows) if trim else rows
     if trim:
-        best = _Trial(best.graph, *timed(best.graph, trim.as_if_new(rows), batch_tokens))
+        best = _Trial(best.graph, *timed(best.graph, as_read, batch_tokens))
         facts["vocabulary"] = {"tokens": len(trim.kept), "agreement": agreement(best.outputs)}
     if best is exact:
         return Shrunk(graph, trained, facts)
 
     corrected, outputs = recalibration.corrected(best.graph, best.outputs, exact.outputs)
-    rule = recalibration.own_rule(trained, goals, outputs["logits"], exact.outputs["logits"]) if goals else trained.rule
-    if (rule.min_confidence or 0) > 1 >= (trained.rule.min_confidence or 0):
+    own = recalibration.recalibrated(
+        trained, goals, _with_table(trained, outputs, as_read), _with_table(trained, exact.outputs, rows)
+    )
+    if _unmet_goals(own) > _unmet_goals(trained):
         log.warning(
             "No cut-off would keep the --target_accuracy in a smaller portable model, so it has its full size. For a "
             "smaller one, give the run a lower target."
         )
         return None
-    familiarity = trained.familiarity and recalibration.own_familiarity(trained.familiarity, outputs, exact.outputs)
-    return Shrunk(corrected, dataclasses.replace(trained, rule=rule, familiarity=familiarity), facts)
+    return Shrunk(corrected, own, facts)
+
+
+def _with_table(trained: Trained, outputs: Batch, rows: Rows) -> Batch:
+    """With the further targets' logits. Feature columns are the same for both models, so they are left empty."""
+    if not (table := trained.table):
+        return outputs
+    token_ids, gaps = np.split(rows.input_ids, np.cumsum(rows.lengths)[:-1]), [None] * len(table.features)
+    return table.outputs(outputs, token_ids, [gaps] * len(token_ids), trained.model.task.rules)
+
+
+def _unmet_goals(trained: Trained) -> int:
+    """A target whose goal is out of reach has a cut-off that no confidence passes."""
+    rules = [trained.rule, *(target.rule for target in (trained.table.further if trained.table else ()))]
+    return sum((rule.min_confidence or 0) > 1 for rule in rules)
 
 
 def _in_int8(exact: _Trial, sample: Store, batch_tokens: int) -> tuple[str, _Trial]:

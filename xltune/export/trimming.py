@@ -15,7 +15,9 @@ import tokenizers
 from xltune.data.store import Store
 from xltune.export.onnx_graph import Graph
 from xltune.export.token_subsets import Vocabulary
+from xltune.predictor.ngrams import KEY_BASE, NO_TOKEN, Lexicon, ngram_key
 from xltune.predictor.reading import Rows
+from xltune.predictor.table_model import TableModel, Target
 
 _COMMON_TOKENS = 20_000  # stay as well, of those that are spelt with the texts' own characters
 
@@ -39,6 +41,20 @@ class Trimmed:
             start += length
         lengths = np.array([*map(len, ids)])
         return Rows(np.concatenate(ids), rows.segment_ids[places], lengths, lengths)
+
+    def renumbered(self, table: TableModel) -> TableModel:
+        """Further targets look their n-grams up outside the graph, by the tokenizer's own ids."""
+
+        def of(target: Target) -> Target:
+            if not target.lexicon:
+                return target
+            old = np.stack(np.divmod(target.lexicon.keys, KEY_BASE)) + np.array([[0], [NO_TOKEN]])
+            stays = (np.isin(old, self.kept) | (old == NO_TOKEN)).all(0)
+            first, second = np.where(old == NO_TOKEN, NO_TOKEN, np.searchsorted(self.kept, old))[:, stays]
+            lexicon = Lexicon(ngram_key(first, second), target.lexicon.scales[stays])
+            return dataclasses.replace(target, lexicon=lexicon, ngram_kernel=np.asarray(target.ngram_kernel)[stays])
+
+        return dataclasses.replace(table, further=tuple(map(of, table.further)))
 
 
 def trimmed(tokenizer: str, reading: Mapping[str, Any], texts: Store, sample: Store) -> Trimmed:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,7 +35,7 @@ class Goals:
     """What a model's cut-offs were picked for, and on."""
 
     flags: DecisionFlags
-    held: HeldOut
+    held: Mapping[str, HeldOut]  # by split
 
 
 def check_goals(flags: DecisionFlags, task: Task, threshold: float) -> None:

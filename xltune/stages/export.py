@@ -121,4 +121,4 @@ def _goals(folder: str, trained: Trained) -> Goals | None:
     if not (held and finished and finished.record):
         return None
     flags = DecisionFlags(**{name: value for name, value in finished.record.flags.items() if name in GOALS})
-    return Goals(flags, held.get("dev") or held["train"]) if flags.needs_held_out_rows else None
+    return Goals(flags, held) if flags.needs_held_out_rows else None

@@ -19,19 +19,24 @@ from tests.xltune.export.test_portable import (
     tokens_of,
 )
 from xltune.data.store import Store
-from xltune.data.token_pairs import TOKENS
+from xltune.distillation.sequence_student import student_head
 from xltune.export import int8, recalibration, trimming
 from xltune.export.onnx_graph import Graph
 from xltune.export.portable import write_portable
 from xltune.export.sample_runs import rows_of
 from xltune.linear.regions import fit_familiarity, fit_region
+from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
+from xltune.modeling.students import student_config
 from xltune.predictor.decision import Rule
+from xltune.predictor.ngrams import TOKENS
 from xltune.predictor.onnx_predictor import Predictor, open_session
 from xltune.scoring.goals import Goals, pick_rule
 from xltune.scoring.held_out import HeldOut
 from xltune.settings.groups import DecisionFlags
+
+FROZEN = {"learning_rate": 0, "train_steps": 1, "frozen_layers": 1, "probe_rows": 300, "pooling": "mean"}
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -71,6 +76,18 @@ def test_a_trimmed_model_reads_its_texts_as_before_and_spells_other_words(family
     assert [*map(small.id_to_token, small.encode(own[0]).ids)] == whole.encode(own[0]).tokens
     spelt, before = small.encode(new).ids, whole.encode(new).ids
     assert len(spelt) > len(before) and small.decode(spelt) == whole.decode(before)
+
+
+def test_an_ngram_student_keeps_its_table_whose_rows_are_not_tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(trimming, "_COMMON_TOKENS", 0)
+    teacher = model_of(backbone := backbone_of("bert", tmp_path))
+    ngrams, own = some_ngrams(backbone), [TEXTS[0], TEXTS[-1]]
+    sizes = {"vocab_size": backbone.config.vocab_size, "hidden_size": 3, "count": len(ngrams[TOKENS])}
+    small = dataclasses.replace(backbone, config=student_config(architecture="ngram", **sizes))
+    trained, values = trained_at_random(TextModel(small, teacher.task, student_head(teacher)), ngrams)
+    texts = Store([tokens_of(backbone, own * 2)])
+    write_portable(str(tmp_path), trained, values, [], texts, quantize=False, trim_to=texts)
+    np.testing.assert_allclose(Predictor(tmp_path).logits(own[:1]), logits_of(trained, own[:1]), atol=5e-5)
 
 
 def test_a_trimmed_model_is_tried_on_texts_as_if_they_were_new(tmp_path, monkeypatch):
@@ -134,18 +151,19 @@ def test_cut_offs_keep_the_goal_under_noise(goal, tmp_path):
     rows = np.arange(len(targets))
     held = HeldOut(data="", rows=rows, folds=0 * rows, targets=targets, logits=logits, guesses=logits.argmax(1))
     usual = pick_rule(flags, trained.model.task, (), held).rule
-    own = recalibration.own_rule(dataclasses.replace(trained, rule=usual), Goals(flags, held), rough, exact)
-    assert reached(usual) < 0.94 and 0.945 < reached(own) < 0.97
 
-    by_hand = dataclasses.replace(trained, rule=Rule(min_confidence=0.6123))
-    assert recalibration.own_rule(by_hand, Goals(flags, held), rough, exact).min_confidence == 0.6123
+    def own_rule(rule):
+        model, goals = dataclasses.replace(trained, rule=rule), Goals(flags, {"train": held})
+        return recalibration.recalibrated(model, goals, {"logits": rough}, {"logits": exact}).rule
+
+    assert reached(usual) < 0.94 and 0.945 < reached(own_rule(usual)) < 0.97
+    assert own_rule(Rule(min_confidence=0.6123)).min_confidence == 0.6123  # the user's own
 
 
 def test_a_run_that_learnt_from_all_its_rows_exports_int8_with_its_own_rule(tmp_path, monkeypatch):
     monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 200)
     goal = {"target_recall": 0.97, "positive_label": "good", "folds": 2, "valid_fraction": 0, "calibrate": True}
-    frozen = {"learning_rate": 0, "train_steps": 1, "frozen_layers": 1, "probe_rows": 300, "pooling": "mean"}
-    train(tmp_path, 0.2, train_file=saved(reviews(300), tmp_path / "reviews.csv"), **goal, **frozen)
+    train(tmp_path, 0.2, train_file=saved(reviews(300), tmp_path / "reviews.csv"), **goal, **FROZEN)
     run(output_dir=tmp_path / "out", do_export=True, quantize=True, trim_vocabulary=True)
 
     export, later = tmp_path / "out/export", reviews(600, seed=1)
@@ -154,3 +172,17 @@ def test_a_run_that_learnt_from_all_its_rows_exports_int8_with_its_own_rule(tmp_
     assert 0 < abs(small.description["rule"]["review_threshold"] - usual["decision"]["review_threshold"]) < 0.5
     assert (export / "familiarity.npz").read_bytes() != (export / "portable/familiarity.npz").read_bytes()
     assert np.mean(np.array(small.predict(later.text[later.label == "good"])) == "good") > 0.93
+
+
+def test_a_further_target_and_its_ngrams_answer_as_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(int8, "_FEWEST_WEIGHTS", 200)
+    monkeypatch.setattr(trimming, "_COMMON_TOKENS", 0)
+    table = reviews(300).assign(food=lambda rows: np.where(rows.text.str.contains("soup"), "soup", "none"))
+    flags = {"label_column": "label,food", "ngrams": True, "target_accuracy": 0.9, "folds": 2, "valid_fraction": 0}
+    train(tmp_path, 0.2, train_file=saved(table, tmp_path / "reviews.csv"), **flags, **FROZEN)
+    run(output_dir=tmp_path / "out", do_export=True, quantize=True, trim_vocabulary=True)
+
+    small, texts = xltune.load(tmp_path / "out/export/portable"), reviews(100, seed=1).text
+    assert small.table.further[0].lexicon and small.description["precision"] == "int8"
+    found, expected = (model.answers(texts).further["food"] for model in (small, xltune.load(tmp_path / "out")))
+    np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=0.03)
