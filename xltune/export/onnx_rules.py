@@ -193,10 +193,11 @@ def _attention(graph: Graph, query: str, key: str, value: str, lengths: str, hea
     ONNX Runtime's fastest kernel takes no mask. And an example then goes through the same sums in any batch, which
     int8 needs: its rounding would turn a difference in the last bit into one in the third digit.
     """
-    before = graph.add("Pad", lengths, [1, -1], -1)
+    # Slices, since ONNX Runtime 1.20 crashes on a negative Pad that leaves nothing.
+    before = graph.add("Concat", [-1], graph.add("Slice", lengths, [0], [-1]), axis=0)
     firsts = graph.add("Reshape", graph.add("NonZero", graph.add("Sub", lengths, before)), [-1, 1])  # [rectangles, 1]
     starts = graph.add("Gather", graph.add("CumSum", lengths, 0, exclusive=1), firsts)
-    ends = graph.add("Pad", starts, [-1, 0, 1, 0], _END)
+    ends = graph.add("Concat", graph.add("Slice", starts, [1], [_END]), [[_END]], axis=0)
     sides = graph.add(
         "Pad", graph.add("Pad", graph.add("Gather", lengths, firsts), [0, 1, 0, 0], -1), [0, 0, 0, 1], width
     )
