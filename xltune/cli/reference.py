@@ -15,8 +15,7 @@ as keyword arguments.
 _EXAMPLES = """xltune trains a text classifier on your texts, with labels or without.
 
   xltune --train_file=tickets.csv --output_dir=out --auto       train, and write out/report.html
-  xltune --unlabeled_file=inbox.csv --labels=billing,login --output_dir=out --auto   the same from names alone
-  xltune --output_dir=out --do_annotate                         label texts in a browser
+  xltune --unlabeled_file=inbox.csv --labels=billing,login --output_dir=out --auto   train from names alone
   xltune --output_dir=out --predict_file=new.csv --do_predict   write out/predictions.csv
   xltune --output_dir=out --do_export                           write out/export/portable, to serve
 """
