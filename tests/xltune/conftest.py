@@ -1,11 +1,7 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
-from xltune.processors import Task
-from xltune.report import Report
-from xltune.scoring.outcome import Outcome
+from tests.support.reports import outcome_of, report_of
 
 
 @pytest.fixture
@@ -30,32 +26,9 @@ def outputs():
 
 @pytest.fixture
 def outcome():
-    def make(kind, logits, targets, labels=None, metric=None, threshold=0.0):
-        logits = np.asarray(logits, np.float32)
-        labels = () if kind == "regression" else labels or tuple(f"class{i}" for i in range(logits.shape[1]))
-        task = Task.of_kind("custom", kind, labels, pairs=False)
-        task = dataclasses.replace(task, metric=metric or task.metric)
-        return Outcome(task, logits, task.rules.decide(logits, threshold), np.asarray(targets))
-
-    return make
+    return outcome_of
 
 
 @pytest.fixture
-def report(outcome):
-    def make(kind, logits, targets, labels=None, metric=None, **changes):
-        scored = outcome(kind, logits, targets, labels, metric)
-        fields = {
-            "title": "reviews.csv",
-            "model": "tiny",
-            "fingerprint": "0123456789abcdef",
-            "results": scored.scores() | {"eval_loss": 0.5, "global_step": 30},
-            "lengths": 3 + np.arange(len(targets)) % 20,
-            "max_seq_length": 16,
-            "texts": lambda rows: [f"text {row}" for row in rows],
-            "ids": [f"row{i}" for i in range(len(targets))],
-            "command": "xltune --do_eval",
-            "seed": 1,
-        }
-        return Report(outcome=scored, **fields | changes)
-
-    return make
+def report():
+    return report_of

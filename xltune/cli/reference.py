@@ -4,7 +4,7 @@ import textwrap
 import typing
 
 from xltune.settings.fields import Flag, Table, Tables, flags_of
-from xltune.settings.parsing import FLAGS, GROUPS
+from xltune.settings.parsing import GROUPS
 
 _INTRO = """# Flags
 
@@ -12,18 +12,30 @@ Generated from `xltune/settings/groups.py` by `make flags`. `--flagfile=FILE` re
 later flags win. Switch a true-or-false flag off with `--noNAME` or `--NAME=false`. `xltune.run` takes the same names
 as keyword arguments.
 """
-_EXAMPLES = """xltune trains a text classifier on your table of labelled texts.
+_EXAMPLES = """xltune makes a text classifier from your texts, with or without labels.
 
-  xltune --train_file=tickets.csv --output_dir=out --auto       train, and write out/report.html
-  xltune --output_dir=out --predict_file=new.csv --do_predict   write out/predictions.csv
-  xltune --output_dir=out --do_export                           write out/export/portable, to serve
+Start from a table of labelled texts:
+  xltune --train_file=tickets.csv --output_dir=out --auto
+Or from texts alone and the names of the classes, and then label a few:
+  xltune --unlabeled_file=inbox.csv --labels=billing,login --output_dir=out
+  xltune --output_dir=out --do_annotate
+Read out/report.html, which says what to do next. Then use the model:
+  xltune --output_dir=out --predict_file=new.csv --do_predict
 """
-_COMMON = (
-    *("train_file", "output_dir", "auto", "time_budget", "text_column", "label_column", "overwrite"),
-    *("do_inspect", "do_audit", "do_predict", "predict_file", "do_distill", "do_export"),
-    *("target_accuracy", "target_recall", "positive_label", "unknown_label"),
-)
-_THE_REST = "--helpfull lists all flags, those of the original XLNet and BERT scripts among them."
+# With the examples they fill one screen of 24 lines of 80 characters.
+_COMMON = {
+    "text_column": ("NAME", "the text, if the run takes the wrong column"),
+    "label_column": ("NAME", "and the label"),
+    "time_budget": ("240", "seconds to train for; more gives a better model"),
+    "overwrite": ("", "train again in the same folder"),
+    "do_inspect": ("", "show how the table is read, without training"),
+    "do_audit": ("", "list the labels that are probably wrong"),
+    "target_accuracy": ("0.95", "leave the unsure rows to a person"),
+    "unknown_label": ("other", "the answer for a text that fits no class"),
+    "do_distill": ("", "make a smaller, faster copy of the model"),
+    "do_export": ("", "write out/export/portable, which serves anywhere"),
+}
+_THE_REST = "--helpfull lists all flags, with those of the original XLNet and BERT scripts."
 _KINDS = {bool: "true or false", int: "integer", float: "number", str: "text", Table: "path", Tables: "paths"}
 
 
@@ -46,7 +58,8 @@ def markdown() -> str:
 
 def short_help() -> str:
     """The flags that most people need."""
-    return "\n".join([_EXAMPLES, *(_entry(FLAGS[name]) for name in _COMMON), "", _THE_REST])
+    typed = {f"--{name}{'=' if value else ''}{value}": meaning for name, (value, meaning) in _COMMON.items()}
+    return "\n".join([_EXAMPLES, *(f"  {flag:<25}{meaning}" for flag, meaning in typed.items()), "", _THE_REST])
 
 
 def full_help() -> str:

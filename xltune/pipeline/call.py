@@ -18,7 +18,7 @@ from xltune.runs.plan.call_plan import Plan, make_plan
 from xltune.runs.plan.stored import Stored, read_stored
 from xltune.runs.run_folder import RunFolder
 from xltune.settings.parsing import Settings
-from xltune.stages import Call
+from xltune.stages import Call, Summary
 from xltune.stages.audit import audit
 from xltune.stages.choose import choose
 from xltune.stages.compile_for_tpu import compile_for_tpu
@@ -94,11 +94,14 @@ def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
         _stages(call)
         engine.workers.wait()
     if call.is_chief:
-        paths = [f"{what}: {path}" for what, path in call.summary.written.items()]
-        log.info(
-            "\n".join([f"\nFinished in {console.duration(time.monotonic() - began)}.", *call.summary.lines, *paths])
-        )
+        _sum_up(call.summary, time.monotonic() - began)
     return call.summary.results
+
+
+def _sum_up(summary: Summary, seconds: float) -> None:
+    paths = [f"{what}: {path}" for what, path in summary.written.items()]
+    what_next = ["", *summary.what_next] if summary.what_next else []
+    log.info("\n".join([f"\nFinished in {console.duration(seconds)}.", *summary.lines, *paths, *what_next]))
 
 
 def _name_outdated_results(call: Call, model: Trained | None) -> None:

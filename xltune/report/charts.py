@@ -12,10 +12,11 @@ import numpy as np
 
 from xltune.report.reliability import Calibration
 from xltune.scoring.cut_offs import Coverage, CutOff
+from xltune.scoring.figures import number, percent, whole_percent
 
 _MAX_LINE_POINTS = 200
 _MAX_MARKED_POINTS = 30
-_COLOURS = ("main", "wrong", "green", "violet", "quiet")
+_COLOURS = ("main", "wrong", "good", "violet", "quiet")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class Axis:
         return f"{value:,.{max(0, -math.floor(math.log10(self.step) + 1e-9))}f}"
 
 
+class ShareAxis(Axis):
+    def _name(self, value: float) -> str:
+        return f"{value:.0%}"
+
+
 class LogAxis(Axis):
     """For values that differ by factors. `low` and `high` are powers of ten."""
 
@@ -91,27 +97,32 @@ class Chart:
     marker: float | None = None  # x of a vertical line
 
 
-def curves(histories: Mapping[str, Sequence[tuple[int, float]]], marked_step: float | None) -> Chart | None:
-    """A line by step for each of "Dev" and "Training", or None when no history has two finite points."""
+def curves(
+    histories: Mapping[str, Sequence[tuple[int, float]]], marked_step: float | None, *, is_share: bool = False
+) -> Chart | None:
+    """A line by step for each of "Scored rows" and "Training", or None when no history has two finite points."""
     arrays = {name: np.array(history, np.float64).reshape(-1, 2) for name, history in histories.items()}
     finite = {name: points[np.isfinite(points[:, 1])] for name, points in arrays.items()}
     lines = {name: _thinned(points) for name, points in finite.items() if len(points)}
     if all(len(points) < 2 for points in lines.values()):
         return None
     steps, values = np.concatenate(list(lines.values())).T
-    x, y = Axis.covering(np.append(steps, [0, marked_step or 0]), min_step=1), Axis.covering(values)
+    x = Axis.covering(np.append(steps, [0, marked_step or 0]), min_step=1)
+    y = ShareAxis.covering(values, min_step=0.01) if is_share else Axis.covering(values)
     series = []
     for name, points in lines.items():
         placed = _placed(x, y, *points.T)
-        tips = (f"Step {step:,.0f}: {value:.4g}" for step, value in points)
+        tips = (f"Step {step:,.0f}: {percent(value) if is_share else number(value)}" for step, value in points)
         dots = [(*at, 3.0, tip) for at, tip in zip(placed, tips, strict=True) if len(points) <= _MAX_MARKED_POINTS]
-        series.append(Series(name=name, colour="main" if name == "Dev" else "quiet", line=_line(placed), dots=dots))
+        series.append(
+            Series(name=name, colour="main" if name != "Training" else "quiet", line=_line(placed), dots=dots)
+        )
     marker = None if marked_step is None else round(float(x.place(np.array(marked_step))), 1)
     return Chart(x=x, y=y, series=series, marker=marker)
 
 
 def reliability(bins: Calibration) -> Chart:
-    axis = Axis(0.0, 1.0, 0.2)
+    axis = ShareAxis(0.0, 1.0, 0.2)
     placed = _placed(axis, axis, bins.stated, bins.observed)
     dots = [
         (*at, round(2.5 + 6.5 * math.sqrt(count / bins.counts.max()), 1), f"{count:,} at {stated:.0%}: {true:.0%} true")
@@ -120,24 +131,31 @@ def reliability(bins: Calibration) -> Chart:
     return Chart(x=axis, y=axis, series=[Series(line=_line(placed), dots=dots)], diagonal=True)
 
 
-def accuracy_by_coverage(found: Coverage) -> Chart:
-    x, y = Axis(0.0, 1.0, 0.2), Axis.covering(np.array([1.0, *(cut.accuracy for cut in found.curve)]), min_step=0.01)
+def accuracy_by_coverage(found: Coverage) -> Chart | None:
+    """The highest target that each share of the rows supports, so the line reaches no target that is not offered."""
+    rising: list[CutOff] = []
+    for cut in found.curve:
+        rising += [cut] if not rising or cut.assured > rising[-1].assured else []
+    if len(rising) < 2:
+        return None
+    x, y = ShareAxis(0.0, 1.0, 0.2), ShareAxis.covering(np.array([1.0, rising[0].assured]), min_step=0.01)
 
     def placed(cuts: Sequence[CutOff]) -> list[tuple[float, float]]:
-        return _placed(x, y, np.array([cut.coverage for cut in cuts]), np.array([cut.accuracy for cut in cuts]))
+        return _placed(x, y, np.array([cut.coverage for cut in cuts]), np.array([cut.assured for cut in cuts]))
 
-    tips = (f"At {cut.confidence:g}: {cut.coverage:.0%} of the rows at {cut.accuracy:.0%}" for cut in found.table)
-    dots = [(*at, 4.0, tip) for at, tip in zip(placed(found.table), tips, strict=True)]
-    return Chart(x=x, y=y, series=[Series(line=_line(list(dict.fromkeys(placed(found.curve)))), dots=dots)])
+    offered = {cut: target for target, cut in found.advice.items() if cut}
+    tips = (f"Target {target:.0%}: {whole_percent(cut.coverage)} of the rows" for cut, target in offered.items())
+    dots = [(*at, 4.0, tip) for at, tip in zip(placed([*offered]), tips, strict=True)]
+    return Chart(x=x, y=y, series=[Series(line=_line(placed(rising)), dots=dots)])
 
 
 def trade_off(names: Sequence[str], costs: Sequence[float], scores: Sequence[float]) -> Chart:
     """A dot for each model, at its score and its speed or size."""
     x, y = LogAxis.around(np.array(costs)), Axis.covering(np.array(scores), min_step=0.005)
-    dots = zip(names, _placed(x, y, np.array(costs), np.array(scores)), scores, strict=True)
+    dots = zip(names, _placed(x, y, np.array(costs), np.array(scores)), strict=True)
     series = [
-        Series(name=name, colour=_COLOURS[number % len(_COLOURS)], dots=[(*at, 6.0, f"{name}: {score:.4g}")])
-        for number, (name, at, score) in enumerate(dots)
+        Series(name=name, colour=_COLOURS[place % len(_COLOURS)], dots=[(*at, 6.0, name)])
+        for place, (name, at) in enumerate(dots)
     ]
     return Chart(x=x, y=y, series=series)
 

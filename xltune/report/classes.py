@@ -1,14 +1,14 @@
 """Scores for each class, and which classes are taken for which. A label of a multilabel task counts as a class."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from xltune.scoring.outcome import Hits
 
-_MAX_WHOLE_MATRIX = 80
-_PARTIAL_MATRIX = 40
+_SHADES = 5
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,33 @@ class ClassScore:
     f1: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Confusion:
-    classes: list[int]  # the m classes shown, in order
-    counts: np.ndarray  # [m, m], labelled by predicted
-    examples: np.ndarray  # [m]
-    pairs: list[tuple[int, int, int]]  # the most frequent mistakes among all classes: labelled, predicted, count
+    """A swap is an example on which one class was missed and another was wrongly given."""
+
+    found: Hits
+
+    @cached_property
+    def _swaps(self) -> Any:
+        return (self.found.missed.T @ self.found.spurious).tocsr()  # [n, n], sparse
+
+    def pairs(self, most: int) -> list[tuple[int, int, int]]:
+        """The most frequent swaps: the class that was missed, the one that was given, and how often."""
+        cells = self._swaps.tocoo()
+        largest = np.lexsort((cells.col, cells.row, -cells.data))[:most]
+        return [(int(cells.row[i]), int(cells.col[i]), int(cells.data[i])) for i in largest]
+
+    def rows_of(self, missed: int, given: int) -> np.ndarray:
+        return np.intersect1d(self.found.missed[:, missed].nonzero()[0], self.found.spurious[:, given].nonzero()[0])
+
+    def matrix(self) -> tuple[np.ndarray, np.ndarray]:
+        """Counts, labelled by predicted, with the hits on the diagonal. And for each, a shade from 0 (empty) to 5.
+
+        The shade goes by the root of the share of the row's examples, which makes small shares visible.
+        """
+        hits, missed = _totals(self.found.hits), _totals(self.found.missed)
+        counts = self._swaps.toarray().astype(np.int64) + np.diag(hits)
+        return counts, np.ceil(_SHADES * np.sqrt(counts / np.maximum(hits + missed, 1)[:, None])).astype(int)
 
 
 def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) -> list[ClassScore]:
@@ -39,38 +60,6 @@ def class_scores(predictions: np.ndarray, targets: np.ndarray, n_labels: int) ->
     )
     precision, recall, f1 = ([None if np.isnan(value) else float(value) for value in values] for values in scores)
     return [ClassScore(i, int(examples[i]), precision[i], recall[i], f1[i]) for i in range(n_labels)]
-
-
-def confusion(found: Hits, *, regroup: bool, n_pairs: int = 10) -> Confusion:
-    """Hits on the diagonal; elsewhere, the examples on which the row was missed and the column wrongly predicted.
-
-    With `regroup`, classes that are confused with each other become neighbours. When there are too many classes to
-    draw, those involved in the most mistakes are kept.
-    """
-    swaps = (found.missed.T @ found.spurious).tocsr()  # [n, n]
-    hits, missed = _totals(found.hits), _totals(found.missed)
-    shown = np.arange(len(hits))
-    if len(shown) > _MAX_WHOLE_MATRIX:
-        shown = np.sort(np.argsort(-(missed + _totals(found.spurious)), kind="stable")[:_PARTIAL_MATRIX])
-    if regroup:
-        shown = shown[_neighbourly_order(swaps[shown][:, shown].toarray())]
-    cells = swaps.tocoo()
-    largest = np.lexsort((cells.col, cells.row, -cells.data))[:n_pairs]
-    return Confusion(
-        classes=shown.tolist(),
-        counts=swaps[shown][:, shown].toarray().astype(np.int64) + np.diag(hits[shown]),
-        examples=(hits + missed)[shown],
-        pairs=[(int(cells.row[i]), int(cells.col[i]), int(cells.data[i])) for i in largest],
-    )
-
-
-def _neighbourly_order(swaps: np.ndarray) -> np.ndarray:
-    from scipy.cluster.hierarchy import leaves_list, linkage
-
-    if not swaps.any():
-        return np.arange(len(swaps))
-    mutual = (swaps + swaps.T)[np.triu_indices(len(swaps), 1)]
-    return leaves_list(linkage(mutual.max() - mutual, "average", optimal_ordering=True))
 
 
 def _totals(matrix: Any) -> np.ndarray:

@@ -4,36 +4,28 @@ import base64
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
 import jinja2
-import numpy as np
 
-from xltune.report import charts, classes, heatmap, lengths, mistakes, wording
+from xltune.report import charts, first_screen, grading, lengths, mistakes, wording
+from xltune.report.commands import Commands
 from xltune.report.contents import Report
+from xltune.report.next_step import label_on_the_page, next_step
 from xltune.report.reliability import calibration
-from xltune.scoring import bootstrap
+from xltune.scoring import figures, sentences
 from xltune.scoring.guessing import guessing_scores
-from xltune.scoring.outcome import hits_of
-from xltune.scoring.verdict import Contender
+from xltune.scoring.verdict import Contender, was_still_learning
 from xltune.settings.metric_names import lower_is_better
+from xltune.settings.parsing import command
 
-_MAX_TABLE_CLASSES = 7
-
-
-@dataclass(frozen=True, kw_only=True)
-class Score:
-    name: str
-    title: str
-    value: float
-    baseline: float | None
+_MAX_MATRIX_CLASSES = 7
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xltune.report", ""),
         autoescape=True,
@@ -41,24 +33,49 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=wording.number, percent=wording.percent, count=wording.count, clip=wording.clip)
-    environment.filters.update(marked=wording.marked)
-    return environment.get_template("page.html")
+    of_figures = (figures.number, figures.percent, figures.whole_percent, figures.count)
+    of_words = (wording.clip, wording.marked, wording.capitalised, command)
+    explaining = (wording.simple_method, wording.what_it_does, wording.metric_meaning)
+    environment.filters.update({one.__name__: one for one in (*of_figures, *of_words, *explaining)})
+    return environment
+
+
+def _filled(template: str, **values: Any) -> str:
+    """A whole page, which runs no script and requests nothing."""
+    sheets = (resources.files("xltune.predictor") / "page.css", resources.files("xltune.report") / "style.css")
+    style = "".join(sheet.read_text(encoding="utf-8") for sheet in sheets)
+    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    page = _environment().get_template(template).render(style=style, style_hash=style_hash, **values)
+    # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
+    return page.encode("utf-8", "replace").decode()
 
 
 def render(report: Report) -> str:
-    """The whole page, which runs no script and requests nothing."""
-    style = resources.files("xltune.report").joinpath("style.css").read_text(encoding="utf-8")
-    page = _template().render(
+    """The page of a model that was scored."""
+    grade = grading.grade(report)
+    return _filled(
+        "page.html",
         report=report,
-        style=style,
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        title=report.title,
+        grade=grade,
+        reason=first_screen.reason(report, grade),
+        step=next_step(report, grade),
+        headline=first_screen.headline(report),
+        questions=first_screen.questions(report),
+        guess_title=first_screen.guess_title(report),
+        weak=[one.index for one in grading.weak_classes(report)],
+        of_columns=sentences.of_columns(report.results.get("worth", {})),
         trade_offs=_trade_offs(report.comparison),
         **_score_sections(report),
+        **_training_section(report),
         **_example_sections(report),
     )
-    # A file name that is not valid UTF-8 reaches Python as lone surrogates, which could not be written out.
-    return page.encode("utf-8", "replace").decode()
+
+
+def render_unmeasured(title: str, labelling: Mapping[str, Any], commands: Commands) -> str:
+    """The page of a model from names, which has no rows to be scored on."""
+    heading, step = grading.UNMEASURED, label_on_the_page(commands)
+    return _filled("unmeasured.html", title=title, heading=heading, step=step, labelling=labelling)
 
 
 def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
@@ -80,36 +97,37 @@ def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
 
 def _score_sections(report: Report) -> dict[str, Any]:
     """The sections that follow from the recorded results."""
-    baseline = guessing_scores(report.outcome)
     names = dict.fromkeys((report.metric, *report.rules.metric_names(len(report.outcome.task.labels)), "eval_loss"))
-    scores = [
-        Score(name=name, title=wording.metric_title(name, report.outcome), value=value, baseline=baseline.get(name))
-        for name in names
-        if math.isfinite(value := report.results.get(name, math.nan))
-    ]
-    headline = scores[0] if scores else None
-    interval = headline and (
-        report.results.get(f"{headline.name}_interval")
-        or bootstrap.interval(report.outcome, headline.name, report.seed)
-    )
+    return {
+        "metrics": [name for name in names if math.isfinite(report.results.get(name, math.nan))],
+        "metric_title": lambda name: wording.metric_title(name, report.outcome),
+        "score": lambda value, name: wording.score(value, name, report.spread),
+        "guessed": guessing_scores(report.outcome),
+        "is_compared": math.isfinite(report.compared_score),
+        "lower_is_better": lower_is_better(report.compared_by),
+    }
+
+
+def _training_section(report: Report) -> dict[str, Any]:
+    """A checkpoint that was scored in training lacks whatever finished the model, such as n-grams and calibration.
+
+    So those scores are drawn only if they lead to the very figures that the rest of the page has.
+    """
+    step, results = report.results.get("global_step"), report.results
+    own = next((scores for at, scores in report.dev_history if at == step), {})
+    names = [name for name in own if name.startswith("eval_") and name in results]
+    is_same = bool(names) and all(math.isclose(own[name], results[name], rel_tol=1e-4) for name in names)
 
     def history(name: str) -> list[tuple[int, float]]:
-        return [(step, results[name]) for step, results in report.dev_history if name in results]
+        return [(at, scores[name]) for at, scores in report.dev_history if is_same and name in scores]
 
-    classes_of_rows = report.rules.classes(report.outcome.targets)
-    step = report.results.get("global_step")
-    curve = next((score for score in scores if score.name != "eval_loss"), None)
     return {
-        "metric_title": wording.metric_title(report.metric, report.outcome),
-        "headline": headline,
-        "lower_is_better": headline and lower_is_better(headline.name),
-        "interval": interval,
-        "scores": scores,
-        "majority": "" if classes_of_rows is None else report.labels[int(np.bincount(classes_of_rows).argmax())],
-        "step": step,
-        "loss_chart": charts.curves({"Training": report.train_loss, "Dev": history("eval_loss")}, step),
-        "dev_title": curve and curve.title,
-        "dev_chart": curve and charts.curves({"Dev": history(curve.name)}, step),
+        "checkpoint": step,
+        "loss_chart": charts.curves({"Training": report.train_loss, "Scored rows": history("eval_loss")}, step),
+        "score_chart": charts.curves(
+            {"Scored rows": history(report.compared_by)}, step, is_share=wording.is_share(report.compared_by)
+        ),
+        "was_still_learning": was_still_learning(report.train_loss),
     }
 
 
@@ -129,15 +147,13 @@ def _example_sections(report: Report) -> dict[str, Any]:
 
 
 def _classes(report: Report) -> dict[str, Any]:
-    outcome, count = report.outcome, len(report.labels)
-    many, known = count > _MAX_TABLE_CLASSES, outcome.at(outcome.is_known)
-    matrix = classes.confusion(hits_of(outcome.decisions, outcome.targets, count), regroup=many)
+    """A matrix of a few classes can be read at a glance. For more, the most confused pairs say more."""
+    known = report.outcome.at(report.outcome.is_known)
     bins = calibration(report.rules, known.logits, known.targets)
+    has_matrix = len(report.labels) <= _MAX_MATRIX_CLASSES and not report.has_several_labels_a_row
     return {
-        "class_scores": classes.class_scores(outcome.decisions, outcome.targets, count),
-        "matrix": matrix,
-        "shades": heatmap.shades(matrix),
-        "heatmap": heatmap.heatmap(matrix, report.labels) if many else None,
+        "matrix": report.confusion.matrix() if has_matrix else None,
+        "pairs": [] if has_matrix else mistakes.confused_pairs(report),
         "calibration_error": bins.error,
         "reliability": charts.reliability(bins),
     }

@@ -1,54 +1,77 @@
-"""Numbers and names as the reader sees them."""
+"""Metrics, methods and labels as the reader sees them."""
 
-import math
 import re
 from collections.abc import Sequence
 
 from xltune.predictor.explanation import WORD
+from xltune.scoring import figures
 from xltune.scoring.outcome import Outcome
 
+# Each metric's title, and the one place where the report explains it.
 _METRICS = {
-    "eval_macro_f1": "Macro F1",
-    "eval_micro_f1": "Micro F1",
-    "eval_average_precision": "Average precision",
-    "eval_mcc": "Matthews correlation",
-    "eval_auc": "ROC AUC",
-    "eval_pearsonr": "Pearson correlation",
-    "eval_spearmanr": "Spearman correlation",
-    "eval_mse": "Mean squared error",
-    "eval_loss": "Loss",
+    "eval_accuracy": ("Accuracy", "The share of the rows whose whole answer is right."),
+    "eval_f1": ("F1", "High only if the model finds these rows, and is also right when it gives this label."),
+    "eval_macro_f1": ("Macro F1", "The mean of each label's F1, so a rare label counts as much as a common one."),
+    "eval_micro_f1": ("Micro F1", "One F1 over all labels together, so the common ones count most."),
+    "eval_average_precision": ("Average precision", "How right the model's list of these rows is, over all lengths."),
+    "eval_mcc": ("Matthews correlation (MCC)", "0 for guessing and 1 for no mistakes, however uneven the classes."),
+    "eval_auc": ("ROC AUC", "How often a row of each class is put in the right order. Guessing gives 0.5."),
+    "eval_pearsonr": ("Pearson correlation", "1 if predictions rise in step with the labels, and 0 if unrelated."),
+    "eval_spearmanr": ("Spearman correlation", "The same for their order alone."),
+    "eval_mae": ("Typical error", "The mean distance between prediction and label. Lower is better."),
+    "eval_mse": ("Mean squared error", "The mean of that distance squared, so large errors count most."),
+    "eval_loss": ("Loss", "What training brings down. It is highest for mistakes that the model is sure of."),
+}
+# Each baseline's name for someone who does not know the method, and what it does.
+_SIMPLE_METHODS = {
+    "TF-IDF": ("word counting", "learns which words go with which label"),
+    "Frozen encoder": (
+        "an off-the-shelf model",
+        "is the model that the run began with, unchanged but for a simple last step",
+    ),
 }
 
 
 def metric_title(name: str, outcome: Outcome) -> str:
     if name == "eval_f1":
-        return f"F1 for “{clip(outcome.task.labels[outcome.positive], 30)}”"
-    return outcome.kind.row_score_title if name == "eval_accuracy" else _METRICS.get(name, name)
+        return f"F1 for {quoted(outcome.task.labels[outcome.positive])}"
+    return outcome.kind.row_score_title if name == "eval_accuracy" else _METRICS.get(name, (name,))[0]
 
 
-def number(value: float | None) -> str:
-    """Three decimals, except where they would be clutter or would pass a value off as exactly 0 or 1."""
-    if value is None or not math.isfinite(value):
-        return "–"
-    if 0 < abs(value) < 1e-4 or abs(value) >= 1e9:
-        return f"{value:.1e}"
-    if 0 < abs(value) < 0.01:
-        return f"{value:#.2g}"
-    if abs(value) >= 1000:
-        return f"{value:,.0f}"
-    return f"{min(value, 0.9999):.4f}" if 0.9995 <= value < 1 else f"{value:.3f}"
+def metric_meaning(name: str) -> str:
+    return _METRICS.get(name, ("", ""))[1]
 
 
-def percent(share: float | None) -> str:
-    if share is None:
-        return "–"
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+def score(value: float | None, name: str, spread: float) -> str:
+    """A metric's value, in the one form in which the whole report has it. `spread` is that of the labels."""
+    if value is not None and name == "eval_mae":
+        return figures.quantity(value, spread)
+    return figures.percent(value) if is_share(name) else figures.number(value)
 
 
-def count(value: float, noun: str = "") -> str:
-    return f"{value:,.0f} {noun}{'s' if noun and value != 1 else ''}".rstrip()
+def is_share(metric: str) -> bool:
+    return metric == "eval_accuracy" or metric.endswith("_f1")
+
+
+def simple_method(baseline: str) -> str:
+    return _SIMPLE_METHODS.get(baseline, (baseline,))[0]
+
+
+def what_it_does(baseline: str) -> str:
+    return _SIMPLE_METHODS.get(baseline, ("", ""))[1]
+
+
+def quoted(label: str) -> str:
+    """On one line, and without characters that would steer a terminal or turn the sentence around it."""
+    return f"“{clip(''.join(c if c.isprintable() else ' ' for c in label))}”"
+
+
+def joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def marked(text: str, words: Sequence[str]) -> list[tuple[str, bool]]:

@@ -65,9 +65,9 @@ def weighted_metric(outcome: Outcome, name: str) -> Statistic:
     decisions, targets = outcome.decisions, outcome.targets
     if name in ("eval_mse", "eval_pearsonr", "eval_spearmanr"):
         return _regression(name, decisions.astype(np.float64), targets.astype(np.float64))
-    if name == "eval_accuracy":
-        right = outcome.kind.is_right(decisions, targets).astype(np.float64)
-        return lambda weights: _mean(right, weights)
+    if name in ("eval_accuracy", "eval_mae"):
+        row_scores = outcome.kind.row_scores(decisions, targets).astype(np.float64)
+        return lambda weights: _mean(row_scores, weights)
     if name == "eval_auc":
         return _auc(margin(outcome.logits, outcome.positive), (targets == outcome.positive).astype(np.float64))
     if name in ("eval_mcc", "eval_f1", "eval_micro_f1", "eval_macro_f1"):

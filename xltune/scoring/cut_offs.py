@@ -11,8 +11,7 @@ import numpy as np
 from xltune.scoring.bootstrap import wilson
 
 _STEPS = np.concatenate([np.arange(98) / 100, np.arange(980, 1000) / 1000])
-_TABLED = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_ADVISED = (0.9, 0.95, 0.99)
+_ADVISED = (0.8, 0.9, 0.95, 0.99)
 
 # With no unknown texts to go by, this share of the known ones is given up. Most of those would be answered wrongly.
 _USUAL_UNKNOWN_BELOW = 0.1
@@ -39,10 +38,6 @@ class Coverage:
     @property
     def best(self) -> CutOff | None:
         return max(self.curve, key=lambda one: one.assured, default=None)
-
-    @property
-    def table(self) -> list[CutOff]:
-        return [one for one in self.curve if one.confidence in _TABLED]
 
     @property
     def advice(self) -> dict[float, CutOff | None]:

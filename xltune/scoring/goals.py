@@ -58,7 +58,7 @@ def pick_rule(flags: DecisionFlags, task: Task, thresholds: tuple[float, ...], h
         return _for_recall(flags, task, thresholds, held, rule)
     if not flags.target_accuracy:
         return Picked(rule)
-    rule = dataclasses.replace(rule, min_familiarity=None if held.familiarity is None else _MIN_FAMILIARITY)
+    rule = without_strange_texts(rule, held)
     found = coverage_of(Decider(kind=task.rules, labels=task.labels, rule=rule), held)
     if cut := found.keeping(flags.target_accuracy):
         return Picked(dataclasses.replace(rule, min_confidence=cut.confidence))
@@ -67,6 +67,11 @@ def pick_rule(flags: DecisionFlags, task: Task, thresholds: tuple[float, ...], h
         most = _rounded_down(best.assured)
         unmet += f" They support {most:g}, on {(found.keeping(most) or best).coverage:.0%} of the rows."
     return Picked(dataclasses.replace(rule, min_confidence=_NO_ROW_PASSES), [unmet])
+
+
+def without_strange_texts(rule: Rule, held: HeldOut) -> Rule:
+    """The part of the rule that every `--target_accuracy` adds, whatever its cut-off."""
+    return dataclasses.replace(rule, min_familiarity=None if held.familiarity is None else _MIN_FAMILIARITY)
 
 
 def pick_further_rule(flags: DecisionFlags, target: Target, held: HeldOut) -> Picked:

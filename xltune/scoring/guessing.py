@@ -6,12 +6,22 @@ from xltune.scoring.outcome import Outcome
 from xltune.settings.metric_names import lower_is_better
 
 
+def _guesses(outcome: Outcome) -> list[Outcome]:
+    answers = outcome.kind.constant_logits(outcome.targets, len(outcome.task.labels))
+    return [outcome.with_logits(np.broadcast_to(one, (len(outcome.targets), len(one)))) for one in answers]
+
+
+def best_guess(outcome: Outcome, metric: str) -> Outcome:
+    """The majority class or the mean. Where a kind has several such answers, the best by this metric."""
+    sign = -1 if lower_is_better(metric) else 1
+    return max(_guesses(outcome), key=lambda guess: sign * guess.scores().get(metric, 0.0))
+
+
 def guessing_scores(outcome: Outcome) -> dict[str, float]:
     """The scores of the majority class or the mean. Where a kind has several such answers, the best of each metric."""
     best: dict[str, float] = {}
-    for answer in outcome.kind.constant_logits(outcome.targets, len(outcome.task.labels)):
-        logits = np.broadcast_to(answer, (len(outcome.targets), len(answer)))
-        for name, value in outcome.with_logits(logits).scores().items():
+    for guess in _guesses(outcome):
+        for name, value in guess.scores().items():
             best[name] = max(value, best.get(name, value))
     return best
 
@@ -23,6 +33,7 @@ def guessing_notes(outcome: Outcome) -> list[str]:
         return []  # When every example has the same answer, a constant is right and cannot be beaten.
     if (decisions == decisions[0]).all():
         (answer,) = kind.answers(decisions[:1], (*outcome.task.labels, "unknown"))
+        answer = float(f"{answer:.4g}") if isinstance(answer, float) else answer
         found.append(
             f"The model predicts {'no label' if answer == [] else repr(answer)} for every row that was scored."
         )

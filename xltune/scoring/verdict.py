@@ -7,9 +7,10 @@ import numpy as np
 
 from xltune.scoring.bootstrap import difference_interval
 from xltune.scoring.outcome import Outcome
-from xltune.settings.metric_names import lower_is_better
+from xltune.settings.metric_names import lower_is_better, plain_metric
 
 _FEWEST_ROWS = 20  # fewer cannot show how much a difference varies
+_NOTICEABLE_GAIN, _LARGE_GAIN = 0.005, 0.015
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +34,11 @@ class Baseline:
     rows: int  # that it was fitted on
     of_rows: int
     scores: Mapping[str, float]
-    lead: Sequence[float] | None = None  # the 95% interval of how far the model is ahead, in its headline metric
+    lead: Sequence[float] | None = None  # the 95% interval of how far the model is ahead, in its plain metric
 
     @classmethod
     def of(cls, name: str, own: Outcome, model: Outcome, rows: int, of_rows: int) -> "Baseline":
-        metric, lead = model.task.metric, None
+        metric, lead = plain_metric(model.task), None
         if len(model.targets) >= _FEWEST_ROWS:
             _, *ends = difference_interval(*((model, own) if lower_is_better(metric) else (own, model)), metric)
             lead = ends if np.isfinite(ends).all() else None
@@ -56,6 +57,29 @@ class Baseline:
         return bool(self.lead and self.lead[0] > 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Growth:
+    """What twice the labelled rows would make of the model's plain metric. An estimate."""
+
+    rows: int  # that are labelled now
+    metric: str
+    now: float
+    then: float
+
+    @property
+    def is_noticeable(self) -> bool:
+        return self._gain >= _NOTICEABLE_GAIN
+
+    @property
+    def is_large(self) -> bool:
+        return self._gain >= _LARGE_GAIN
+
+    @property
+    def _gain(self) -> float:
+        """An error has its own units, so its gain is half of the share by which it falls."""
+        return (1 - self.then / (self.now or 1.0)) / 2 if lower_is_better(self.metric) else self.then - self.now
+
+
 def verdict(baselines: Sequence[Baseline], subject: str = "The model") -> str:
     """One sentence, which claims only the differences that are more than chance in the choice of rows."""
     groups = {
@@ -67,23 +91,10 @@ def verdict(baselines: Sequence[Baseline], subject: str = "The model") -> str:
     return f"{subject} {', and '.join(parts)}." if parts else ""
 
 
-def losing_notes(baselines: Sequence[Baseline], *, is_auto: bool) -> list[str]:
-    remedy = "Raise --time_budget" if is_auto else "Run with --auto in a new folder, which builds on such a model"
-    return [
-        f'The baseline "{one.name}" beats this model by more than chance. {remedy}.' for one in baselines if one.wins
-    ]
-
-
-def unfinished_notes(train_loss: Sequence[Sequence[float]], *, is_auto: bool) -> list[str]:
-    """A note if the last third of training still took a large bite out of a loss that was still high."""
+def was_still_learning(train_loss: Sequence[Sequence[float]]) -> bool:
+    """Whether the last third of training still took a large bite out of a loss that was still high."""
     if len(train_loss) < 12:
-        return []
+        return False
     sixths = [float(part.mean()) for part in np.array_split(np.array(train_loss)[:, 1], 6)]
     first, before, last = sixths[0], sixths[-3], sixths[-1]
-    if last < 0.4 * first or before - last < 0.1 * before:
-        return []
-    remedy = "raise --time_budget" if is_auto else "raise --num_train_epochs or --learning_rate, or use --auto"
-    return [
-        f"The training loss was still falling fast at the end, from {before:.3g} to {last:.3g}. "
-        f"In a new folder, {remedy}."
-    ]
+    return last >= 0.4 * first and before - last >= 0.1 * before

@@ -12,10 +12,17 @@ def checked_metric(given: str | None, task: Task) -> str:
     return metric
 
 
+def plain_metric(task: Task) -> str:
+    """The one by which a model is set against simpler ones. For numbers it is the error, in the labels' own units."""
+    return task.metric if task.labels and task.metric != "eval_loss" else task.rules.guess_metric
+
+
 def lower_is_better(name: str) -> bool:
-    return name in ("eval_loss", "eval_mse", "masked_lm_loss")
+    return name in ("eval_loss", "eval_mse", "eval_mae", "masked_lm_loss")
 
 
 def metric_title(name: str) -> str:
     """As a sentence has it, such as "macro F1"."""
+    if name == "eval_mae":
+        return "typical error"
     return name.removeprefix("eval_").replace("_", " ").replace("f1", "F1")

@@ -28,6 +28,7 @@ class Summary:
     lines: list[str] = field(default_factory=list)  # the last ones on the terminal
     written: dict[str, str] = field(default_factory=dict)  # what the user may want to open, by what it is
     of_model: list[str] = field(default_factory=list)  # those paths that another model would make differently
+    what_next: list[str] = field(default_factory=list)  # at most three lines, which end the call
     is_unfinished: bool = False  # training was stopped before its end
 
     def wrote(self, title: str, path: str, *, of_model: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from xltune.processors import Example, Task, UserError, files
 from xltune.processors.corpus import parts_of
 from xltune.report import Suspect
 from xltune.report.prediction_files import as_text, label_cell, write_table
+from xltune.runs.kept_arrays import KEPT, kept_path, read_arrays, write_arrays
 from xltune.runs.run_folder import RunFolder
 from xltune.scoring.held_out import HeldOut
 from xltune.settings.groups import ModelFlags
@@ -28,6 +29,7 @@ from xltune.stages import Call
 log = logging.getLogger("xltune")
 
 SUSPECTS = "suspect_labels.csv"
+_DOUBTS = "audit"
 _FEWEST_ROWS = 10
 _MOST_WORK = 6 * WORK_A_MINUTE
 
@@ -38,34 +40,69 @@ def check_audit(call: Call) -> None:
 
 
 def audit(call: Call) -> list[Suspect] | None:
-    """Every row that the other rows would give another label, worst first."""
+    """Every row that the other rows would give another label, worst first. A later evaluation finds them kept."""
     if not call.settings.stages.do_audit:
-        return None
-    texts = call.texts
-    examples, task = texts.all_labelled(), call.plan.task or texts.task or texts.corpus("train").task
+        return _kept_suspects(call) if call.settings.stages.do_eval else None
+    examples, task = _rows_and_task(call)
     log.info("Checking the labels of %s rows", f"{len(examples):,}")
     blocks: list[Block | None] = [_vectors(call, examples, task), tfidf(examples, [], task)]
     rows, scores, guesses = doubtful_rows(
         examples, [block for block in blocks if block], task, call.settings.training.seed, _of_run(call, examples, task)
     )
-    suggestions, separator = task.rules.answers(guesses, task.labels), texts.columns.get("label_separator", ",")
+    doubts = {"rows": rows, "scores": scores, "guesses": guesses}
+    suspects, path = _suspects(call, examples, task, doubts), files.join(call.settings.output_dir, SUSPECTS)
+    if call.is_chief:
+        body = (
+            (*map(as_text, (one.id, "\n\n".join(one.texts), one.label, one.suggested)), f"{one.score:.6f}")
+            for one in suspects
+        )
+        write_table(path, itertools.chain([("id", "text", "label", "suggested", "score")], body))
+        write_arrays(_path_of_doubts(call, examples, task), doubts)
+    log.info("The other rows speak against %s labels. The worst are listed first.", f"{len(suspects):,}")
+    if call.texts.columns and "id" not in call.texts.columns:
+        log.warning("The table has no id column, so each `id` counts the rows from 0. Name one with --id_column.")
+    call.summary.wrote("Labels to check", path, of_model=False)
+    if suspects:
+        call.summary.what_next = ["Next: read that list from the top, and correct the wrong labels in your own table."]
+    return suspects
+
+
+def _kept_suspects(call: Call) -> list[Suspect] | None:
+    """Those of an earlier audit, if the table is still as it was then."""
+    if not any(name.startswith(_DOUBTS) for name in files.names_in(files.join(call.settings.output_dir, KEPT))):
+        return None
+    try:
+        examples, task = _rows_and_task(call)
+    except UserError:  # the table is gone, and a dev file is scored without it
+        return None
+    doubts = read_arrays(_path_of_doubts(call, examples, task))
+    return _suspects(call, examples, task, doubts) if doubts else None
+
+
+def _rows_and_task(call: Call) -> tuple[list[Example], Task]:
+    texts = call.texts
+    return texts.all_labelled(), call.plan.task or texts.task or texts.corpus("train").task
+
+
+def _path_of_doubts(call: Call, examples: Sequence[Example], task: Task) -> str:
+    rows = [(one.text_a, one.text_b, one.label) for one in examples]
+    return kept_path(call.settings.output_dir, _DOUBTS, task.labels, rows)
+
+
+def _suspects(call: Call, examples: Sequence[Example], task: Task, doubts: Mapping[str, np.ndarray]) -> list[Suspect]:
+    answers, separator = (
+        task.rules.answers(doubts["guesses"], task.labels),
+        call.texts.columns.get("label_separator", ","),
+    )
 
     def cell(answer: Any) -> str:
         return label_cell(list(answer) if isinstance(answer, tuple) else answer, task.labels, separator)
 
-    suspects = [
-        Suspect(id=one.id, text="\n\n".join(parts_of(one)), label=cell(one.label), suggested=cell(answer), score=score)
-        for one, answer, score in zip((examples[row] for row in rows), suggestions, scores.tolist(), strict=True)
+    doubted = (examples[row] for row in doubts["rows"])
+    return [
+        Suspect(id=one.id, texts=parts_of(one), label=cell(one.label), suggested=cell(answer), score=score)
+        for one, answer, score in zip(doubted, answers, doubts["scores"].tolist(), strict=True)
     ]
-    path = files.join(call.settings.output_dir, SUSPECTS)
-    if call.is_chief:
-        body = ((*map(as_text, (one.id, one.text, one.label, one.suggested)), f"{one.score:.6f}") for one in suspects)
-        write_table(path, itertools.chain([("id", "text", "label", "suggested", "score")], body))
-    log.info("The other rows speak against %s labels. The worst are listed first.", f"{len(suspects):,}")
-    if texts.columns and "id" not in texts.columns:
-        log.warning("The table has no id column, so each `id` counts the rows from 0. Name one with --id_column.")
-    call.summary.wrote("Labels to check", path, of_model=False)
-    return suspects
 
 
 def _of_run(call: Call, examples: Sequence[Example], task: Task) -> np.ndarray | None:

@@ -119,7 +119,8 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         chosen, seconds = Chooser(settings, data, hold_out if may_fold else None, engine, began).flags()
         chosen |= of_text
         if engine.workers.is_chief:
-            files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
+            facts = {"format": FORMAT, "asked": asked, "time_budget": settings.automatic.time_budget}
+            files.write_json(files.join(folder, AUTO), facts | {"chosen": chosen})
         engine.workers.wait()
     flags = dict(settings.given) | chosen
     _announce(flags, seconds, settings.automatic.time_budget)

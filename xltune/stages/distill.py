@@ -18,6 +18,7 @@ from xltune.distillation.sequence_student import student_of
 from xltune.distillation.teacher import Teacher
 from xltune.distillation.teacher_and_student import Distilled, compare_with_teacher
 from xltune.distillation.transformer_student import lowest_layers, starting_layers, with_own_ngrams
+from xltune.distillation.unlearning import without_learnt_part
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
 from xltune.modeling.checkpoints import Weights
@@ -81,7 +82,7 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
     check_goals(goals, teacher.model.task, 0.0)
     check_same_run(folder := RunFolder(path), {"teacher": teacher.fingerprint})
     dev = transfer.dev_rows(teacher)
-    train = _transfer_set(settings, teacher, scorer)
+    train, learnt = _transfer_set(settings, teacher, scorer), _learnt_logits(teacher, dev, scorer)
     record = RunRecord(
         model={},
         flags=_flags(call, teacher),
@@ -92,7 +93,7 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
     )
     check_same_run(folder, record.identity)
     workers.wait()  # everyone has read the folder before the chief writes to it
-    if workers.is_chief and not folder.record and (solved := _ngram_student(settings, teacher, train, dev)):
+    if workers.is_chief and not folder.record and (solved := _ngram_student(settings, teacher, train, dev, learnt)):
         _write_solved(folder, solved, record)
     workers.wait()
     folder = RunFolder(path)
@@ -102,15 +103,16 @@ def distill(call: Call, trained: Trained | None) -> Distilled | None:
             _run(settings, teacher, train, dev, record, scorer), folder, settings.control, call.engine, scorer
         )
     assert folder.record
-    student, held = finished_student(folder, record.flags, teacher, train, dev, scorer, stores=is_finished)
+    student, held = finished_student(folder, record.flags, teacher, train, dev, learnt, scorer, stores=is_finished)
     scored = score(student, Split(dev, dev.lengths), held, scorer, record.flags.get("positive_label"))
     scored.results.update(
         sentences.further_results(scored.outcome, scored.held, student.decider, settings.training.seed)
     )
-    scored.sentences.append(sentences.handing_over(scored.results, student.decider))
-    if manifest.get("valid_is_out_of_fold"):
+    scored.method = sentences.method(scored.held, len(dev), 0)
+    if manifest.get("valid_is_out_of_fold") and learnt is None:
         scored.notes.append(
-            "Its teacher has learnt these rows, so the score is a little optimistic. Give a --dev_file."
+            "Its teacher has learnt these rows, and without its checkpoint that cannot be taken out of the score, "
+            "which is too high. Give the teacher's folder as --model_dir."
         )
     if workers.is_chief:
         for note in scored.notes:
@@ -164,7 +166,16 @@ def _transfer_set(settings: Settings, teacher: Teacher, scorer: Scorer) -> Store
     return transfer.training_rows(teacher, [*shards, path])
 
 
-def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Store) -> NGramStudent | None:
+def _learnt_logits(teacher: Teacher, dev: Store, scorer: Scorer) -> np.ndarray | None:
+    """The teacher's own logits on the dev rows, if it has learnt them. The dump then has those of its folds."""
+    if not (teacher.manifest.get("valid_is_out_of_fold") and teacher.trained):
+        return None
+    return scorer.of_model(teacher.trained, dev)["logits"]
+
+
+def _ngram_student(
+    settings: Settings, teacher: Teacher, train: Store, dev: Store, learnt: np.ndarray | None
+) -> NGramStudent | None:
     """None if the student is to be of another kind."""
     kind = settings.distillation.student
     has_choice = kind == "auto" and teacher.trained is not None
@@ -174,6 +185,9 @@ def _ngram_student(settings: Settings, teacher: Teacher, train: Store, dev: Stor
         log.warning("N-grams cannot see how a pair's texts relate. --student=transformer can.")
     log.info("Fitting n-grams to the teacher's logits on %s examples", f"{len(train):,}")
     solved = solve_ngram_student(teacher, train, dev, settings.training.seed)
+    if learnt is not None:
+        logits = without_learnt_part(teacher.model.task.rules, solved.dev_logits, dev.columns()["logit"], learnt)
+        solved = dataclasses.replace(solved, dev_logits=logits)
     return None if has_choice and not recipes.ngrams_suffice(teacher, solved, dev) else solved
 
 

@@ -14,19 +14,20 @@ from xltune.model.opening import Origin
 from xltune.model.trained import Trained
 from xltune.processors import UserError, files
 from xltune.runs.run_folder import RunFolder, best_of
-from xltune.runs.run_record import AUTO
 from xltune.runs.score_files import FOLDS, SCORES, write_scores
 from xltune.scoring import sentences
+from xltune.scoring.figures import number
 from xltune.scoring.goals import label_named
 from xltune.scoring.held_out import HeldOut, further_split
 from xltune.scoring.outcome import Outcome
-from xltune.scoring.verdict import losing_notes, unfinished_notes, verdict
-from xltune.settings.metric_names import checked_metric
+from xltune.scoring.verdict import verdict
+from xltune.settings.metric_names import checked_metric, plain_metric
 from xltune.stages import Call
 from xltune.training.baselines import Start, baselines
 from xltune.training.evaluation import Scored, evaluation_of, score
 from xltune.training.finishing import Folded, stored_held_out
 from xltune.training.further_scores import further_held_out, results_by_target
+from xltune.training.growth import growth
 
 log = logging.getLogger("xltune")
 
@@ -88,24 +89,23 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     positive = settings.decision.positive_label or call.plan.run_flags.get("positive_label")
     scored = score(trained, split, stored, call.scorer, label_named(positive, trained.model.task))
     in_folds, metric = _scores_folds(call), trained.model.task.metric
+    scored.method = _method(call, scored, len(split.store))
     if call.plan.has_baselines or trained.rule.describe():
         scored.results.update(
             sentences.further_results(scored.outcome, scored.held, trained.decider, settings.training.seed)
         )
-        scored.sentences.append(
-            sentences.method(
-                scored.results, metric, scored.held, len(split.store), call.plan.run_flags["folds"] if in_folds else 0
-            )
-        )
     if call.plan.has_baselines and not trained.model.backbone.is_student:
-        _add_baselines(call, scored, folded.start if folded else origin, run)
-    scored.sentences.append(sentences.handing_over(scored.results, trained.decider))
+        _add_baselines(call, scored, folded.start if folded else origin)
     if trained.table:
         _add_table_scores(call, scored, split, run)
+    of_folds = stored_held_out(run.path, trained).get("train")
+    if of_folds and of_folds.folds.any() and not in_folds:
+        scored.cross_validation = sentences.of_folds(_fold_scores(call, trained, of_folds))
     is_finished_anew = run.finished and run.finished.record and run.finished.record.made_from
     if run.record and run.record.calibration.get("dev") == split.store.fingerprint and not is_finished_anew:
         scored.notes.append(
-            "An earlier release calibrated the model on these rows, so the score is a little optimistic."
+            "An earlier release calibrated the model on these rows, so the score is a little optimistic. Give a "
+            "--dev_file of other texts, or train again."
         )
     for note in scored.notes:
         log.warning(note)
@@ -147,20 +147,23 @@ def _rows_to_score(call: Call, trained: Trained | None) -> tuple[Split, HeldOut 
     return split, stored["train"]
 
 
-def _add_baselines(call: Call, scored: Scored, origin: Origin | None, run: RunFolder) -> None:
-    settings, training, start = call.settings, call.training, None
+def _method(call: Call, scored: Scored, split_rows: int) -> str:
+    flags = call.plan.run_flags
+    folds = flags["folds"] if _scores_folds(call) else 0
+    return sentences.method(
+        scored.held, split_rows, folds, group=flags.get("group_column", ""), time=flags.get("time_column", "")
+    )
+
+
+def _add_baselines(call: Call, scored: Scored, origin: Origin | None) -> None:
+    """And what more labels would gain, which the same simple models show."""
+    folder, training, start = call.settings.output_dir, call.training, None
     if training and origin and not (origin.record and origin.record.task):
         encoder = dataclasses.replace(origin, backbone=training.model.backbone)
         start = Start(origin=encoder, train=training.split, vectors=call.vectors, probe_rows=training.flags.probe_rows)
     seed, workers = call.plan.run_flags.get("seed", 0), call.engine.workers
-    found = baselines(scored, call.texts, start, settings.output_dir, workers, seed, in_folds=_scores_folds(call))
-    is_auto = bool(files.file_in(run.path, AUTO))
-    scored.baselines.extend(found)
-    changes_answers = scored.trained.rule.unknown_label or scored.trained.rule.review_label
-    scored.sentences.append(verdict(found, "Without its rule, the model" if changes_answers else "The model"))
-    scored.notes.extend(losing_notes(found, is_auto=is_auto))
-    if found and run.record and not call.summary.is_unfinished:
-        scored.notes.extend(unfinished_notes(run.record.train_loss, is_auto=is_auto))
+    scored.baselines = baselines(scored, call.texts, start, folder, workers, seed, in_folds=_scores_folds(call))
+    scored.growth = growth(scored, call.texts, start, folder, workers, seed)
 
 
 def _add_table_scores(call: Call, scored: Scored, split: Split, run: RunFolder) -> None:
@@ -168,36 +171,52 @@ def _add_table_scores(call: Call, scored: Scored, split: Split, run: RunFolder) 
     trained, stored = scored.trained, stored_held_out(run.path, scored.trained)
     if stored and run.finished and run.finished.record and (worth := run.finished.record.worth):
         scored.results["worth"] = worth
-        scored.sentences.append(sentences.of_columns(worth))
     if not (first := stored.get(further_split(0))) or first.data != scored.held.data:
         stored = {} if scored.held.is_of_folds else further_held_out(trained, split, call.texts, call.scorer)
     if found := results_by_target(trained, stored, call.settings.training.seed):
         scored.results["targets"] = found
-        scored.sentences.extend(sentences.of_target(*item) for item in found.items())
 
 
 def _lines(scored: Scored, title: str) -> list[str]:
-    task = scored.outcome.task
-    names = sorted({"eval_loss", *task.rules.metric_names(len(task.labels))} & set(scored.results))
+    task, results = scored.outcome.task, scored.results
+
+    def figure(value: float) -> str:
+        return f"{value:.4f}" if abs(value) < 10 else number(value)
+
+    names = sorted({"eval_loss", *task.rules.metric_names(len(task.labels))} & set(results))
     of_label = f' for "{task.labels[scored.outcome.positive]}"' if "eval_f1" in names else ""
-    scores = [f"{name[5:]}{of_label * (name == 'eval_f1')} {scored.results[name]:.4f}" for name in names]
-    rivals = [f"{one.title} {one.scores[task.metric]:.4f}" for one in scored.baselines if task.metric in one.scores]
-    of_rivals = f"Baselines, {task.metric.removeprefix('eval_')}: {', '.join(rivals)}" if rivals else ""
-    return [*filter(None, [f"{title}: {', '.join(scores)}", of_rivals, *scored.sentences])]
+    scores = [f"{name[5:]}{of_label * (name == 'eval_f1')} {figure(results[name])}" for name in names]
+    metric = plain_metric(task)
+    rivals = [f"{one.title} {figure(one.scores[metric])}" for one in scored.baselines if metric in one.scores]
+    lines = [
+        f"{title}: {', '.join(scores)}",
+        f"Baselines, {metric.removeprefix('eval_')}: {', '.join(rivals)}" if rivals else "",
+        f"{sentences.of_score(results, metric)} {scored.method}" if f"{metric}_interval" in results else "",
+        verdict(scored.baselines, "Without its rule, the model" if scored.without_rule else "The model"),
+        sentences.handing_over(results, scored.trained.decider),
+        sentences.of_columns(results.get("worth", {})),
+        *(sentences.of_target(*item) for item in results.get("targets", {}).items()),
+    ]
+    return [*filter(None, lines)]
 
 
-def _write_folds(call: Call, trained: Trained, held: HeldOut) -> None:
+def _fold_scores(call: Call, trained: Trained, held: HeldOut) -> dict[str, Any]:
+    """The content of folds.json."""
     task = trained.model.task
     outcome = Outcome(task, held.logits, held.guesses, held.targets)
-    folds = held.folds % (call.settings.iterating.folds or 1)
+    folds = held.folds % (call.settings.iterating.folds or call.plan.run_flags.get("folds") or len(held.folds))
     scores = [outcome.at(folds == fold).scores() for fold in np.unique(folds)]
     columns = {name: [one[name] for one in scores] for name in scores[0] if all(name in one for one in scores)}
-    found = call.summary.results["folds"] = {
+    return {
         "metric": task.metric,
         "mean": {name: float(np.mean(values)) for name, values in columns.items()},
         "deviation": {name: float(np.std(values, ddof=1)) for name, values in columns.items()},
         "folds": scores,
     }
+
+
+def _write_folds(call: Call, trained: Trained, held: HeldOut) -> None:
+    found = call.summary.results["folds"] = _fold_scores(call, trained, held)
     files.write_json(files.join(call.settings.output_dir, FOLDS), found)
     if not (_scores_folds(call) and call.settings.stages.do_eval):
         call.summary.lines.append(sentences.of_folds(found))

@@ -1,4 +1,4 @@
-"""`report.html`."""
+"""`report.html`, and the step that it advises as the last lines of the call."""
 
 import html
 from collections.abc import Sequence
@@ -8,15 +8,17 @@ import numpy as np
 
 from xltune import console
 from xltune.distillation.teacher_and_student import Comparison, Distilled, student_title
+from xltune.findings.table_findings import FINDINGS
 from xltune.processors import files
 from xltune.processors.corpus import parts_of
 from xltune.report import Report, Suspect, render
+from xltune.report.commands import Commands
+from xltune.report.grading import grade
+from xltune.report.next_step import next_step
 from xltune.runs.plan.recall import repeating_commands
-from xltune.runs.run_record import RunRecord, read_record
+from xltune.runs.run_record import AUTO, RunRecord, read_record
 from xltune.runs.student_folders import student_folders
-from xltune.scoring import sentences
-from xltune.scoring.goals import coverage_of
-from xltune.settings.parsing import command
+from xltune.scoring import offers
 from xltune.stages import Call
 from xltune.training.evaluation import Scored
 
@@ -25,61 +27,80 @@ _TRIALS = 48  # about the most texts that explaining one takes
 
 
 def report(call: Call, scored: Scored | None, student: Distilled | None, suspects: list[Suspect] | None) -> None:
-    settings = call.settings
     if not call.is_chief:
         return
     if student:
-        comparison = _students_of(call, student.record.identity["teacher"])
-        call.summary.lines += [comparison.as_table()] if comparison else []
-        commands = repeating_commands(settings, student.record)
-        _write(student.folder, call, student.scored, student.record, comparison, commands)
+        _of_student(call, student)
     if scored:
-        record, folds = read_record(settings.model_dir), call.summary.results.get("folds")
-        commands = repeating_commands(settings, None if record and record.is_distilled else record)
-        path = _write(
-            settings.output_dir,
-            call,
-            scored,
-            record,
-            _students_of(call, scored.trained.logits_fingerprint),
-            commands,
-            suspects=suspects,
-            cross_validation=sentences.of_folds(folds) if folds and not scored.held.is_of_folds else "",
-            words=lambda rows: _words(call, scored, rows),
-        )
-        call.summary.wrote("Report", path)
-        _show_in_notebook(path)
+        _of_model(call, scored, suspects)
 
 
-def _write(
-    folder: str,
-    call: Call,
-    scored: Scored,
-    record: RunRecord | None,
-    comparison: Comparison | None,
-    commands: Sequence[dict[str, Any]],
-    **more: Any,
-) -> str:
-    """`commands` are the flags of the calls that repeat the result. Returns the page's path."""
+def _of_student(call: Call, student: Distilled) -> None:
+    comparison = _students_of(call, student.record.identity["teacher"])
+    call.summary.lines += [comparison.as_table()] if comparison else []
+    commands = Commands.of(repeating_commands(call.settings, student.record), {"output_dir": student.folder})
+    _write(student.folder, render(_contents(call, student.scored, student.record, comparison, commands)))
+
+
+def _of_model(call: Call, scored: Scored, suspects: list[Suspect] | None) -> None:
+    settings, record = call.settings, read_record(call.settings.model_dir)
+    contents = _contents(
+        call,
+        scored,
+        record,
+        _students_of(call, scored.trained.logits_fingerprint),
+        _commands(call, record),
+        suspects=suspects,
+        findings=files.read_stamp(files.join(settings.output_dir, FINDINGS)),
+        feature_columns=[one.name for one in call.texts.features],
+        is_split_from_table="dev" not in call.texts.source_of("dev").tables,
+        words=lambda rows: _words(call, scored, rows),
+    )
+    call.summary.wrote("Report", path := _write(settings.output_dir, render(contents)))
+    _show_in_notebook(path)
+    if call.plan.has_baselines and not call.summary.is_unfinished:  # the original scripts' commands get no advice
+        step = next_step(contents, verdict := grade(contents))
+        call.summary.what_next = [f"{verdict.title}.", *step.as_lines()]
+
+
+def _commands(call: Call, record: RunRecord | None) -> Commands:
+    settings = call.settings
+    repeating = repeating_commands(settings, None if record and record.is_distilled else record)
+    if not record or record.is_finished_model:
+        return Commands(repeating=repeating)
+    folders = {"output_dir": settings.output_dir}
+    folders |= (
+        {"model_dir": settings.model_dir} if len(files.distinct([settings.output_dir, settings.model_dir])) > 1 else {}
+    )
+    auto = files.read_stamp(files.join(settings.model_dir, AUTO))
+    return Commands.of(repeating, folders, {} if record.is_distilled else record.flags, auto)
+
+
+def _contents(
+    call: Call, scored: Scored, record: RunRecord | None, comparison: Comparison | None, commands: Commands, **more: Any
+) -> Report:
     trained, split = scored.trained, scored.split
-    backbone, task = trained.model.backbone, trained.model.task
-    flags = {name: value for one in commands for name, value in one.items()}
+    backbone, task, head = trained.model.backbone, trained.model.task, trained.model.head
+    flags = {name: value for one in commands.repeating for name, value in one.items()}
     source = flags.get("train_file") or flags.get("dev_file")
     source = source[0] if isinstance(source, list | tuple) else source
     same_dev = record is not None and (record.is_distilled or record.dev_fingerprint == split.store.fingerprint)
     start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
-    ngrams = ", with n-grams, which the training curves leave out" if trained.model.head.ngrams else ""
-    contents = Report(
+    network = student_title(backbone) if record and record.is_distilled else backbone.title
+    return Report(
         title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
-        model=(student_title(backbone) if record and record.is_distilled else backbone.title) + start + ngrams,
+        model=network + start + (", with n-grams" if head.ngrams else ""),
         fingerprint=trained.fingerprint,
         outcome=scored.outcome,
-        unknown_label=trained.rule.unknown_label,
+        without_rule=scored.without_rule,
+        decider=trained.decider,
         results=scored.results,
-        threshold=trained.thresholds,
-        sentences=[*filter(None, scored.sentences)],
-        coverage=coverage_of(trained.decider, scored.held) if "handover" in task.rules.sections else None,
+        method=scored.method,
+        cross_validation=scored.cross_validation,
+        coverage=offers.accuracy_offers(trained.decider, scored.held),
+        shortlist=None if trained.threshold else offers.shortlist(scored.outcome, scored.held, head.thresholds),
         baselines=scored.baselines,
+        growth=scored.growth,
         lengths=split.full_lengths,
         max_seq_length=backbone.record_length,
         length_flag=backbone.length_flag,
@@ -89,11 +110,14 @@ def _write(
         dev_history=[(int(one["global_step"]), one) for one in record.history] if record and same_dev else [],
         notes=scored.notes,
         comparison=comparison.models if comparison else [],
-        command="\n".join(map(command, commands)),
+        commands=commands,
         seed=call.settings.training.seed,
         **more,
     )
-    files.write_text(path := files.join(folder, "report.html"), render(contents))
+
+
+def _write(folder: str, page: str) -> str:
+    files.write_text(path := files.join(folder, "report.html"), page)
     return path
 
 
@@ -124,11 +148,11 @@ def _words(call: Call, scored: Scored, rows: Sequence[int]) -> dict[int, list[st
     return dict(zip(found, call.scorer.words_behind(scored.trained, found.values()), strict=True))
 
 
-def _texts(scored: Scored, rows: Sequence[int]) -> list[str]:
+def _texts(scored: Scored, rows: Sequence[int]) -> list[Sequence[str]]:
     """The texts of some rows, in rising order. Records hold none, so their tokens are joined up again."""
     split, wanted = scored.split, set(rows)
     if split.examples:
-        return ["\n\n".join(parts_of(example)) for row, example in enumerate(split.examples()) if row in wanted]
+        return [parts_of(example) for row, example in enumerate(split.examples()) if row in wanted]
     tokenizer = scored.trained.model.backbone.tokenizer
     batch = split.store.rows(np.array(rows), int(split.store.lengths.max()))
-    return [tokenizer.decode(ids[:length]) for ids, length in zip(batch["input_ids"], batch["lengths"], strict=True)]
+    return [[tokenizer.decode(ids[:length])] for ids, length in zip(batch["input_ids"], batch["lengths"], strict=True)]

@@ -10,10 +10,10 @@ import numpy as np
 
 from xltune.data.cache import Split
 from xltune.linear.blocks import MOST_CHARACTERS, Features, most_tfidf_rows, tfidf
+from xltune.linear.calibration import calibrate
 from xltune.linear.out_of_fold import ONLY_TEACHES, out_of_fold, with_dev
 from xltune.linear.solver import Labelled, unit_rows
 from xltune.model.opening import Origin, with_flags
-from xltune.predictor.decision import Rule
 from xltune.processors import UserError, files
 from xltune.processors.sampling import sample_by_size
 from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
@@ -27,6 +27,7 @@ from xltune.training.workers import Workers
 log = logging.getLogger("xltune")
 
 BASELINES = "baselines.json"
+FROZEN_ENCODER = "Frozen encoder"
 
 _CHEAP = 3e12  # tokens times parameters: about half a minute on two cores
 _MOST_TOKENS = 1.5e6  # as long for a tiny encoder, whose parameters understate its cost
@@ -43,6 +44,13 @@ class Start:
     train: Split
     vectors: FrozenVectors
     probe_rows: int | None
+
+    @property
+    def encoder(self) -> Origin:
+        """It gives the mean of a text's tokens, unless the run's own gives a pair's product."""
+        if self.origin.backbone.pools_by_product:
+            return self.origin
+        return dataclasses.replace(self.origin, backbone=with_flags(self.origin.backbone, ModelFlags(pooling="mean")))
 
 
 def baselines(
@@ -68,11 +76,7 @@ def baselines(
         held.data, held.folds.tolist(), task.labels, [(e.text_a, e.text_b, e.label) for e in train]
     )
 
-    # A rule gives up right answers on purpose, and the baselines have none. So they are set against the plain model.
-    plain = dataclasses.replace(scored.trained, rule=Rule())
-    own = dataclasses.replace(
-        scored.outcome, decisions=plain.guesses(held.logits) if scored.trained.rule.review_label else held.guesses
-    )
+    own = scored.without_rule or scored.outcome
 
     def of_words() -> Outputs:
         block = tfidf(train, [] if in_folds else list(examples()), task)
@@ -86,12 +90,17 @@ def baselines(
             write_arrays(path, outputs)
         if not outputs:
             return []
-        return [Baseline.of(name, own.with_logits(outputs["logits"]), own, int(outputs["rows"]), total)]
+        theirs = own.with_logits(outputs["logits"])
+        if scored.trained.model.head.thresholds:  # or the model would win by those alone, where a class is rare
+            theirs = dataclasses.replace(
+                theirs, decisions=calibrate(task, theirs.logits, None, own.targets, None).guesses
+            )
+        return [Baseline.of(name, theirs, own, int(outputs["rows"]), total)]
 
     def of_encoder() -> Outputs:
         return _frozen_encoder(start, scored, folds if in_folds else None, seed) if start else {}
 
-    found = kept("TF-IDF", of_words) + kept("Frozen encoder", of_encoder, is_new=bool(start))
+    found = kept("TF-IDF", of_words) + kept(FROZEN_ENCODER, of_encoder, is_new=bool(start))
     if workers.is_chief:
         files.write_json(files.join(folder, BASELINES), {"data": data, "baselines": [*map(dataclasses.asdict, found)]})
     return found
@@ -102,17 +111,15 @@ def _frozen_encoder(start: Start, scored: Scored, folds: np.ndarray | None, seed
     origin, task, train, dev = start.origin, scored.outcome.task, start.train.store, scored.split.store
     if not origin.weights:
         return {}
-    is_product = origin.backbone.pools_by_product
-    backbone = origin.backbone if is_product else with_flags(origin.backbone, ModelFlags(pooling="mean"))
+    backbone = start.encoder.backbone
     tokens = min(_CHEAP / backbone.token_work, _MOST_TOKENS) - backbone.read_lengths(dev.lengths).sum()
     rows = start.probe_rows or int(tokens / backbone.read_lengths(train.lengths).mean())  # a probe needs them anyway
     if not start.probe_rows and rows < min(len(train), max(200, _FEWEST_ROWS_A_LABEL * len(task.labels))):
         return {}
     taught = train.sampled_rows(min(rows, most_tfidf_rows(task)), seed)
     stores = [train] if folds is not None else [train.subset(taught), dev]
-    encoder = dataclasses.replace(origin, backbone=backbone)
-    vectors = np.concatenate([start.vectors.of(encoder, store, pairs=task.pairs) for store in stores])
-    block = Features(vectors if is_product else unit_rows(vectors))  # a product's length says how alike the texts are
+    vectors = np.concatenate([start.vectors.of(start.encoder, store, pairs=task.pairs) for store in stores])
+    block = Features(vectors if backbone.pools_by_product else unit_rows(vectors))  # a product's length has a meaning
     labelled = Labelled(task, stores[0].columns()["label_ids"])
     if folds is None:
         return {"logits": out_of_fold(block, labelled, with_dev(len(taught), len(dev))), "rows": np.array(len(taught))}

@@ -1,5 +1,6 @@
 """The scores of a model on a labelled split, with what a reader should know about them."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,18 +11,19 @@ from xltune.data.store import Batch, Store
 from xltune.model.legibility import vocabulary_warnings
 from xltune.model.text_model import TextModel
 from xltune.model.trained import Trained
+from xltune.predictor.decision import Rule
 from xltune.scoring.goals import decisions_without_own_part
 from xltune.scoring.guessing import guessing_notes
 from xltune.scoring.held_out import HeldOut
 from xltune.scoring.outcome import Outcome
-from xltune.scoring.verdict import Baseline
+from xltune.scoring.verdict import Baseline, Growth
 from xltune.training.finishing import tested_on
 from xltune.training.scorer import CLASSIFIER_OUTPUTS, Evaluation, Scorer
 
 CHOSEN_ON_DEV = "This dev split also chose the checkpoint, so the score is a little optimistic."
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Scored:
     trained: Trained
     split: Split  # the rows that were scored
@@ -30,7 +32,18 @@ class Scored:
     results: dict[str, Any]
     notes: list[str]
     baselines: list[Baseline] = field(default_factory=list)
-    sentences: list[str] = field(default_factory=list)  # how the score was got, and what follows from it
+    growth: Growth | None = None
+    method: str = ""  # how the score was got
+    cross_validation: str = ""  # a sentence on the folds, if other rows give the score
+
+    @property
+    def without_rule(self) -> Outcome | None:
+        """A rule may give up right answers on purpose, and simpler models have none. None if it changes no answer."""
+        rule = self.trained.rule
+        if rule.review_label is not None:
+            plain = dataclasses.replace(self.trained, rule=Rule())
+            return dataclasses.replace(self.outcome, decisions=plain.guesses(self.held.logits))
+        return None if rule.unknown_label is None else dataclasses.replace(self.outcome, decisions=self.held.guesses)
 
 
 def evaluation_of(model: TextModel, store: Store, threshold: float, scorer: Scorer) -> Evaluation:

@@ -14,10 +14,10 @@ def test_an_axis_holds_its_values_and_a_few_ticks(values):
 
 
 def test_curves_skip_values_that_are_not_finite():
-    chart = curves({"Training": [(0, 2.0), (5, np.nan), (10, 1.0)], "Dev": []}, 5)
+    chart = curves({"Training": [(0, 2.0), (5, np.nan), (10, 1.0)], "Scored rows": []}, 5)
     assert [series.line for series in chart.series] == ["M0 0L100 100"]
     assert chart.marker == 50
-    assert curves({"Training": [(1, 2.0), (2, np.inf)], "Dev": [(2, 1.0)]}, 2) is None
+    assert curves({"Training": [(1, 2.0), (2, np.inf)], "Scored rows": [(2, 1.0)]}, 2) is None
 
 
 def test_scatter_puts_labels_across_and_predictions_up():

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix
 
-from xltune.report.classes import class_scores, confusion
-from xltune.report.heatmap import heatmap
+from xltune.report.classes import Confusion, class_scores
 from xltune.scoring.outcome import hits_of
 
 
@@ -22,28 +21,20 @@ def test_class_scores_leave_out_what_is_undefined(predictions, targets, expected
     assert [astuple(row) for row in scores] == [pytest.approx(row) for row in expected]
 
 
-@pytest.mark.parametrize(("n", "shown"), [(77, 77), (120, 40)])
-def test_confusion_matches_scikit_learn_in_its_own_order(outputs, n, shown):
+@pytest.mark.parametrize("n", [5, 77])
+def test_confusion_matches_scikit_learn(outputs, n):
     logits, targets = outputs("classification", 2000, n)
-    full = confusion_matrix(targets, logits.argmax(axis=1))
-    matrix = confusion(hits_of(logits.argmax(axis=1), targets, n), regroup=True)
-    assert len(set(matrix.classes)) == shown
-    np.testing.assert_array_equal(matrix.counts, full[np.ix_(matrix.classes, matrix.classes)])
+    guesses = logits.argmax(axis=1)
+    full, found = confusion_matrix(targets, guesses), Confusion(hits_of(guesses, targets, n))
+    np.testing.assert_array_equal(found.matrix()[0], full)
     np.fill_diagonal(full, 0)
-    assert [full[row, column] for row, column, _ in matrix.pairs] == sorted(full.ravel(), reverse=True)[:10]
-    involved = full.sum(axis=0) + full.sum(axis=1)
-    assert sorted(involved[matrix.classes]) == sorted(involved)[-shown:]
-
-
-def test_confused_classes_become_neighbours():
-    order = confusion(hits_of(np.array([3, 4, 5]), np.array([0, 1, 2]), 6), regroup=True).classes
-    assert [abs(order.index(i) - order.index(i + 3)) for i in range(3)] == [1, 1, 1]
+    assert [full[row, column] for row, column, _ in found.pairs(10)] == sorted(full.ravel(), reverse=True)[:10]
+    for row, column, _ in found.pairs(3):
+        np.testing.assert_array_equal(
+            found.rows_of(row, column), np.flatnonzero((targets == row) & (guesses == column))
+        )
 
 
 def test_multilabel_confusion_pairs_a_missed_label_with_a_spurious_one():
-    found = hits_of(np.array([[1, 0, 1], [0, 0, 0]]), np.array([[1, 1, 0], [0, 1, 0]]), 3)
-    matrix = confusion(found, regroup=False)
-    assert matrix.counts.tolist() == [[1, 0, 0], [0, 0, 1], [0, 0, 0]]
-    drawn = heatmap(matrix, "abc")
-    assert drawn.layers == [("main", 5, "M0 0h1v1h-1z"), ("wrong", 4, "M2 1h1v1h-1z")]
-    assert drawn.notes[1] == (2, 1, 1, "b → c: 1 of 2")
+    found = Confusion(hits_of(np.array([[0, 0, 0], [1, 0, 1]]), np.array([[0, 1, 0], [1, 1, 0]]), 3))
+    assert found.pairs(5) == [(1, 2, 1)] and found.rows_of(1, 2).tolist() == [1]

@@ -51,7 +51,7 @@ def test_macro_f1_passes_over_a_class_that_never_occurs():
 def test_regression_scores():
     scores = kind_named("regression").score(column(1, 2, 6), np.array([1.0, 3.0, 2.0]))
     assert tuple(scores) == kind_named("regression").metric_names(1)
-    assert list(scores.values()) == pytest.approx([1 / np.sqrt(28), 0.5, 17 / 3])
+    assert list(scores.values()) == pytest.approx([1 / np.sqrt(28), 0.5, 17 / 3, 5 / 3])
 
 
 def test_multilabel_scores():
@@ -73,9 +73,9 @@ def test_multilabel_with_one_label_scores_only_its_presence():
         ("classification", binary(1, -1), [1, 1], {"accuracy", "macro_f1", "f1"}),
         ("classification", binary(np.nan, 1), [0, 1], {"accuracy", "macro_f1", "f1", "mcc"}),
         ("classification", np.zeros((0, 2)), [], set()),
-        ("regression", column(1), [2.0], {"mse"}),
-        ("regression", column(1, 1), [1.0, 2.0], {"mse"}),
-        ("regression", column(1, 2), [1.0, 1.0], {"mse"}),
+        ("regression", column(1), [2.0], {"mse", "mae"}),
+        ("regression", column(1, 1), [1.0, 2.0], {"mse", "mae"}),
+        ("regression", column(1, 2), [1.0, 1.0], {"mse", "mae"}),
         ("regression", column(np.inf, 2), [1.0, 2.0], set()),
         ("multilabel", -np.ones((2, 2)), [[0, 0], [0, 0]], {"accuracy"}),
     ],
@@ -98,7 +98,7 @@ def test_baselines(outcome):
         {"eval_accuracy": 3 / 4, "eval_macro_f1": 3 / 7, "eval_mcc": 0, "eval_f1": 0, "eval_auc": 0.5}
         | {"eval_average_precision": 1 / 4}
     )
-    assert guessing("regression", np.array([1.0, 2.0, 6.0]), 1) == pytest.approx({"eval_mse": 14 / 3})
+    assert guessing("regression", np.array([1.0, 2.0, 6.0]), 1) == pytest.approx({"eval_mse": 14 / 3, "eval_mae": 2})
     # Answering with the second label wins on F1, and with no label on exact match.
     targets = np.array([[0, 0], [0, 0], [0, 1], [1, 1]])
     assert guessing("multilabel", targets, 2) == pytest.approx(
@@ -115,7 +115,7 @@ def test_baselines(outcome):
         ("classification", binary(-1, -1, 1), [0, 1, 1], ['"Majority class"): accuracy 0.667 against 0.667']),
         ("multilabel", -np.ones((2, 2)), [[1, 0], [0, 1]], ["no label", "micro_f1 0.000 against 0.500"]),
         ("regression", column(1.1, 2.9), [1.0, 3.0], []),
-        ("regression", column(0, 0), [1.0, 3.0], ["0.0 for every row", "5.000 against 1.000"]),
+        ("regression", column(0, 0), [1.0, 3.0], ["0.0 for every row", "mae 2.000 against 1.000"]),
     ],
 )
 def test_model_warnings(outcome, kind, logits, targets, phrases):

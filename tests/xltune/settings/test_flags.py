@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 import sys
@@ -104,7 +105,13 @@ def test_help_is_short_and_says_how_to_see_every_flag(capsys):
             read_flags(["xltune", word])
         return capsys.readouterr().out
 
-    assert len(shown("--help").splitlines()) < 45 and "--helpfull" in shown("--help")
+    short = shown("--help")
+    assert len(short.splitlines()) < 24 and max(map(len, short.splitlines())) < 80
+    assert (
+        {"train_file", "unlabeled_file", "labels", "helpfull"}
+        <= set(re.findall(r"--(\w+)", short))
+        <= {*FLAGS, "helpfull"}
+    )
     assert {f"--{name}" for name in FLAGS} <= set(shown("--helpfull").replace(",", " ").split())
 
 

@@ -44,6 +44,20 @@ def test_a_training_file_alone_gives_a_model_its_baselines_and_a_report(auto_run
     assert read_json(auto_run / "run.json")["steps"] == 4  # the flag wins
 
 
+def test_a_later_evaluation_gives_the_same_report_and_advice_with_the_suspects_of_an_audit(auto_run, out, capsys):
+    def page(folder):
+        return (folder / "report.html").read_text(encoding="utf-8").replace(str(folder), str(auto_run))
+
+    run(output_dir=out, do_eval=True)
+    assert page(out) == page(auto_run) and "Would more labels help?" in page(out)
+    verdict, step, command = capsys.readouterr().err.split("\n\n")[-1].splitlines()
+    assert verdict[:-1] in page(out) and step.removeprefix("Next: ") in page(out) and command.startswith("  xltune --")
+    run(output_dir=out, do_audit=True)
+    audited = page(out)
+    run(output_dir=out, do_eval=True)
+    assert page(out) == audited and "Training labels to check" in audited
+
+
 def test_a_killed_run_and_the_printed_command_both_give_the_same_model(auto_run, tmp_path, capsys):
     flags = {"train_file": auto_run.parent / "a.csv", "output_dir": tmp_path / "out", **QUICK}
     with signalled(1, signal.SIGTERM), pytest.raises(KeyboardInterrupt):
@@ -221,7 +235,7 @@ def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_p
 def test_a_plain_run_that_loses_says_so(tmp_path, capsys):
     train(tmp_path, train_file=reviews(100), valid_fraction=0.4, train_steps=2, do_eval=True)
     log = capsys.readouterr().err
-    assert 'The baseline "TF-IDF" beats this model' in log and "--auto" in log
+    assert 'is beaten by "TF-IDF"' in log and "Next: Train it again with --auto" in log
     assert "Baselines, accuracy: TF-IDF 1.0000" in log
 
 
@@ -229,9 +243,9 @@ def test_a_plain_run_that_loses_says_so(tmp_path, capsys):
     ("losses", "is_noted"), [(np.linspace(4, 2, 60), True), (np.geomspace(4, 0.1, 60), False), (np.ones(60), False)]
 )
 def test_a_loss_that_was_still_falling_is_noted(losses, is_noted):
-    from xltune.scoring.verdict import unfinished_notes
+    from xltune.scoring.verdict import was_still_learning
 
-    assert bool(unfinished_notes(list(enumerate(losses)), is_auto=False)) == is_noted
+    assert was_still_learning(list(enumerate(losses))) == is_noted
 
 
 @pytest.mark.parametrize(

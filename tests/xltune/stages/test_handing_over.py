@@ -47,7 +47,7 @@ def answers(folder, table=NEW):
 def test_the_score_is_from_all_rows_and_holds_on_new_ones(auto_run):
     low, high = read_json(auto_run / "eval_results.json")["eval_accuracy_interval"]
     assert low < np.mean(answers(auto_run).prediction == NEW.label) < high < 0.95
-    assert "all 400 rows were answered by models that had not" in (auto_run / "report.html").read_text(encoding="utf-8")
+    assert "All 400 rows were answered by models that had not" in (auto_run / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_target_makes_a_new_model_that_keeps_it_without_training(out, capsys):
@@ -86,7 +86,7 @@ def test_strange_texts_get_the_unknown_label_with_no_such_rows_in_training(out, 
     assert np.quantile(usual.familiarity, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.08)
     assert roc_auc_score([1] * 600 + [0] * 30, [*usual.familiarity, *strange.familiarity]) > 0.9
     run(output_dir=out, unknown_label="other", do_export=True)
-    assert "beats this model" not in capsys.readouterr().err
+    assert "is beaten by" not in capsys.readouterr().err
     for folder in (out, out / "export/portable"):
         assert (answers(folder, STRANGE).prediction == "other").mean() > 0.8
         assert (answers(folder).prediction == "other").mean() < 0.2

@@ -2,6 +2,7 @@
 
 import io
 import random
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ import pytest
 
 import xltune
 from tests.support import read_json, reviews
+from tests.support.browser import words
 from tests.support.runs import piped_through
+from xltune.cli.command_line import read_flags
 
 pytestmark = pytest.mark.slow
 
@@ -108,7 +111,31 @@ def test_auto_joins_the_title_scores_the_latest_rows_and_names_a_helpful_column(
     sides, record = pd.read_csv(tmp_path / "out/split.csv"), read_json(tmp_path / "out/run.json")
     assert record["columns"]["text"] == ["subject", "body"] and "fee" in found["helpful_columns"]["columns"]
     assert sides.id[sides.side == "latest"].min() > 170 and (sides.side == "latest").sum() == pytest.approx(48, abs=2)
+    assert 'rows, by "day", were answered' in words((tmp_path / "out/report.html").read_text(encoding="utf-8"))
     assert len(np.load(tmp_path / "out/trained_rows.npy")) == len(table.drop_duplicates(["subject", "body"]))
+
+
+def test_the_report_keeps_a_leak_and_its_command_ends_it(tmp_path, capsys):
+    rng, table = random.Random(0), reviews.reviews(240)
+    table["customer"] = [f"c{row // 8}" for row in range(240)]
+    names = {
+        one: " ".join(rng.sample([word for word in reviews.TOKENS if word.isalpha()], 4))
+        for one in table.customer.unique()
+    }
+    table["text"] = [reviews.text([names[one]], rng) for one in table.customer]
+    flags = reviews.new_bert(tmp_path) | {
+        "learning_rate": 0,
+        "train_steps": 1,
+        "folds": 3,
+        "output_dir": tmp_path / "out",
+    }
+    reviews.run(train_file=reviews.saved(table, tmp_path / "a.csv"), **flags)
+    first = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    reviews.run(output_dir=tmp_path / "out", do_eval=True)
+    assert (tmp_path / "out/report.html").read_text(encoding="utf-8") == first and "Do not trust this score" in first
+    advised = read_flags(shlex.split(capsys.readouterr().err.splitlines()[-1]))
+    assert reviews.run(**advised | flags)["eval_accuracy"] < 0.6
+    assert 'Rows with the same "customer" stayed together' in capsys.readouterr().err
 
 
 def test_columns_and_targets_beside_held_out_rows(tmp_path):

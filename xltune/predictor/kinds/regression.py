@@ -12,10 +12,10 @@ _LEAST_ERRORS = 2.0  # a score is doubted from this many times the typical error
 
 class Regression(TaskKind):
     name = problem_type = head_scope = "regression"
-    headline_metric, guess_metric = "eval_pearsonr", "eval_mse"
+    headline_metric, guess_metric = "eval_pearsonr", "eval_mae"
     decision_flags = ()
     has_labels = False
-    title, guess_title, row_score_title = "regression", "Always the mean", "Mean absolute error"
+    title, guess_title, row_score_title = "regression", "Always the mean", "Typical error"
     agreement_title = "Correlation"
     sections = ("scatter",)
 
@@ -45,7 +45,7 @@ class Regression(TaskKind):
         return abs(change)
 
     def metric_names(self, label_count: int) -> tuple[str, ...]:
-        return ("eval_pearsonr", "eval_spearmanr", "eval_mse")
+        return ("eval_pearsonr", "eval_spearmanr", "eval_mse", "eval_mae")
 
     def _scores(
         self, logits: np.ndarray, decisions: np.ndarray, targets: np.ndarray, positive: int
@@ -57,6 +57,7 @@ class Regression(TaskKind):
             scores["eval_pearsonr"] = pearsonr(decisions, targets)[0]
             scores["eval_spearmanr"] = spearmanr(decisions, targets)[0]
         scores["eval_mse"] = np.mean((decisions - targets) ** 2)
+        scores["eval_mae"] = np.mean(self.row_scores(decisions, targets))
         return scores
 
     def row_scores(self, decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -16,6 +16,10 @@ _ONE_CALL = (
 PREDICTION_COLUMNS = ("keep_columns", "top_k")
 _FINISHING = ("select_metric", "calibrate", "ngrams")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
+_NO_PART_IN_SCORES = (
+    *(groups.Stages, groups.Folders, groups.HardwareFlags),
+    *(groups.PredictionColumnFlags, groups.DistillationFlags, groups.ExportFlags),
+)
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
 
 
@@ -98,10 +102,14 @@ def reading_flags(stored: Mapping[str, Any], settings: Settings) -> dict[str, An
 
 
 def repeating_commands(settings: Settings, run: RunRecord | None) -> list[dict[str, Any]]:
-    """The flags of the calls that repeat a result: the one that fine-tuned, if that was an earlier one, and this."""
+    """The flags of the calls that repeat a result: the one that fine-tuned, and this one if it scores otherwise."""
     this_call = _without(storable(settings.given), ["overwrite"])
     if not run or not run.steps:
         return [this_call]
+    stored = parse_flags({name: value for name, value in run.flags.items() if name in this_call})
+    differing = {name for name, value in parse_flags(this_call).items() if stored.get(name) != value}
+    if not run.is_distilled and differing <= _names(*_NO_PART_IN_SCORES) | set(_ONE_CALL) - {"predict_ckpt"}:
+        return [run.flags | {"do_train": True, "do_eval": True}]
     if settings.stages.do_train:
         return [with_fallback(this_call, run.flags)]
     return [run.flags | {"do_train": True}, this_call]
