@@ -75,14 +75,17 @@ def run_stages(given: Settings) -> dict[str, Any]:
         raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
     given = given if given.streams else with_writable_output(given)
     with plain_failures():
-        gathered, results = gather_labels(given, began), {}
+        gathered, summary = gather_labels(given, began), Summary()
         if (given := gathered.settings).needs_model:
             call = functools.partial(_plan_and_run, began=began + gathered.waited_seconds, recipe=gathered.recipe)
-            results = overwrite(given, call) if given.iterating.overwrite else call(given)
-        return results | write_sheets(gathered)
+            summary = overwrite(given, call) if given.iterating.overwrite else call(given)
+        of_labelling = write_sheets(gathered)
+    if summary.what_next and "to_label" not in of_labelling.get("labelling", {}):  # or else that sheet is next
+        log.info("\n".join(["", *summary.what_next]))
+    return summary.results | of_labelling
 
 
-def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> dict[str, Any]:
+def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> Summary:
     given = choose(given, read_stored(given), began, recipe) if given.automatic.auto else given
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
@@ -90,22 +93,21 @@ def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) 
         log.warning(warning)
     if given.streams:
         stream(plan, trained_model(plan, open_once(plan.source)))
-        return {}
+        return Summary()
     with _engine_and_locks(plan, stored) as engine:
         call = prepare(plan, open_once(plan.source) if plan.source else None, engine)
         if plan.settings.hardware.compile_for_tpu:
-            return compile_for_tpu(call)
+            return Summary(results=compile_for_tpu(call))
         _stages(call)
         engine.workers.wait()
     if call.is_chief:
         _sum_up(call.summary, time.monotonic() - began)
-    return call.summary.results
+    return call.summary
 
 
 def _sum_up(summary: Summary, seconds: float) -> None:
     paths = [f"{what}: {path}" for what, path in summary.written.items()]
-    what_next = ["", *summary.what_next] if summary.what_next else []
-    log.info("\n".join([f"\nFinished in {console.duration(seconds)}.", *summary.lines, *paths, *what_next]))
+    log.info("\n".join([f"\nFinished in {console.duration(seconds)}.", *summary.lines, *paths]))
 
 
 def _name_outdated_results(call: Call, model: Trained | None) -> None:

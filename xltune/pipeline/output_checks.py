@@ -17,6 +17,7 @@ from xltune.model.text_model import Backbone, TextModel
 from xltune.processors import UserError, files
 from xltune.report.prediction_files import PREDICTIONS, prediction_files
 from xltune.runs.kept_arrays import KEPT
+from xltune.runs.labelling_files import table_of
 from xltune.runs.locks import check_shared, locked, locked_if_used
 from xltune.runs.ownership import Written, protect_inputs
 from xltune.runs.plan.call_plan import Plan
@@ -130,6 +131,8 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
     if stages.do_eval:
         all_scores = ["eval_all_results.json"] if settings.prediction.eval_all_ckpt else []
         yield settings.output_dir, [*SCORE_FILES, REPORT, *all_scores], False
+    if stages.do_train and table_of(plan.run_flags):  # a model from names gets a report even without a score
+        yield settings.output_dir, [REPORT], False
     if plan.has_baselines:
         yield settings.output_dir, [BASELINES], False
     if stages.do_predict and model:

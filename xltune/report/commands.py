@@ -27,7 +27,7 @@ class Commands:
     ) -> "Commands":
         """`run` has a run's flags, and `auto` the content of its auto.json. What `--auto` chose, it may choose anew."""
         usual_budget = FLAGS["time_budget"].default
-        budget, chosen = (auto.get("time_budget", usual_budget), auto["chosen"]) if auto else (None, {})
+        budget, chosen = (auto.get("time_budget", usual_budget), auto.get("chosen", {})) if auto else (None, {})
         wanted = {name for name, flag in FLAGS.items() if flag.group in (groups.TableFlags, groups.DecisionFlags)}
         wanted |= {*_OF_DATA, *(_OF_MODEL if auto else ())}
         training = {name: value for name, value in (run or {}).items() if name in wanted and name not in chosen}

@@ -14,6 +14,7 @@ from xltune.report.wording import joined, quoted
 from xltune.scoring import sentences
 from xltune.scoring.figures import count, percent, quantity, whole_percent
 from xltune.scoring.verdict import Baseline
+from xltune.settings.metric_names import lower_is_better
 
 _NAMED_CLASSES = 3
 _SIGNS_OF_LEAKS = {
@@ -32,7 +33,10 @@ class Headline:
 
 def headline(report: Report) -> Headline:
     if rare := report.rare_class:
-        return Headline(whole_percent(rare.recall or 0), f"of the {quoted(report.labels[rare.index])} rows are found")
+        return Headline(
+            whole_percent(rare.recall or 0),
+            f"of the {quoted(report.labels[rare.index])} rows are found, as it is set now",
+        )
     if not report.labels:
         return Headline(_score(report, "eval_mae"), "is its typical error")
     whose = "rows get exactly the right labels" if report.has_several_labels_a_row else "answers are right"
@@ -78,6 +82,19 @@ def questions(report: Report) -> dict[str, str]:
         "Would more labels help?": _more_labels(report),
     }
     return {question: answer for question, answer in found.items() if answer}
+
+
+def caption_of_bars(report: Report) -> str:
+    """What the model is compared by, without a term that only the details explain."""
+    metric = report.compared_by
+    if metric == "eval_f1":
+        return f"A score for finding {quoted(report.labels[report.outcome.positive])} without false alarms"
+    plain = {
+        "eval_macro_f1": "A score in which small classes count equally",
+        "eval_micro_f1": "A score over all labels",
+    }
+    title = plain.get(metric) or wording.metric_title(metric, report.outcome)
+    return f"{title}: shorter is better" if lower_is_better(metric) else title
 
 
 def guess_title(report: Report) -> str:
@@ -136,20 +153,17 @@ def _against_simple_methods(report: Report) -> str:
     def names(found: Sequence[Baseline]) -> str:
         return joined([_guessing(report) if one is report.guess else wording.simple_method(one.name) for one in found])
 
-    # Whoever beats a baseline has beaten guessing too, and need not be told.
-    rivals = [
-        *report.baselines,
-        *([] if report.guess.loses and any(one.loses for one in report.baselines) else [report.guess]),
-    ]
+    # A guess is worth naming only if nothing better is beaten, or if it is not beaten itself.
+    is_guess_named = not (report.baselines and report.guess.loses)
+    rivals = [*report.baselines, *[report.guess] * is_guess_named]
     better, worse = [one for one in rivals if one.wins], [one for one in rivals if one.loses]
     level = [one for one in rivals if not (one.wins or one.loses)]
-    parts = [f"is clearly worse than {names(better)}"] * bool(better) + [
-        f"is clearly better than {names(worse)}"
-    ] * bool(worse)
-    parts += [f"is level with {names(level)}, as far as these rows can tell"] * bool(level)
-    only_beats_guessing = report.baselines and not any(one.loses for one in report.baselines)
-    verdict = "No" if better or not worse or only_beats_guessing else "Partly" if level else "Yes"
-    return f"{verdict}. {'Without its rule, it' if report.without_rule else 'It'} {', and '.join(parts)}."
+    forms = {"is clearly worse than {}": better, "is clearly better than {}": worse}
+    forms["is level with {}, as far as these rows can tell"] = level
+    parts = [form.format(names(found)) for form, found in forms.items() if found]
+    verdict = "No" if better or not worse else "Partly" if level else "Yes"
+    at_least = "" if worse or is_guess_named else f" It does beat {_guessing(report)}."
+    return f"{verdict}. {'Without its rule, it' if report.without_rule else 'It'} {', and '.join(parts)}.{at_least}"
 
 
 def _automated(report: Report) -> str:
@@ -159,8 +173,8 @@ def _automated(report: Report) -> str:
         if not (offer := report.shortlist):
             return ""
         return (
-            f"A person who reads only the {whole_percent(offer.read)} of the rows that it flags will see about "
-            f"{whole_percent(offer.found)} of the {quoted(offer.label)} rows."
+            f"Set to flag more, it leaves a person {whole_percent(offer.read)} of the rows to read. Those hold about "
+            f"{offer.target:.0%} of the {quoted(offer.label)} rows, or more."
         )
     if not report.coverage:
         return ""

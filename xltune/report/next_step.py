@@ -33,8 +33,8 @@ def next_step(report: Report, grade: Grade) -> Step:
 
 def label_on_the_page(commands: Commands) -> Step:
     """For a run that has unlabelled texts."""
-    sentence = "Label about 100 texts on the labelling page. When you stop it, the model learns from them."
-    return Step(sentence, commands.on_run(do_annotate=True, auto=True))
+    sentence = "Label about 100 texts on the labelling page. When you stop, it says how to train on them."
+    return Step(sentence, commands.on_run(do_annotate=True))
 
 
 def _steps(report: Report, grade: Grade) -> Iterator[Step]:
@@ -65,7 +65,7 @@ def _steps(report: Report, grade: Grade) -> Iterator[Step]:
     would_grow = report.growth and report.growth.is_large
     if report.suspects is None and commands.training and not would_grow and not report.rare_class:
         yield Step(
-            "Check whether the labels follow from the texts: list those that look wrong.",
+            "The labels may not follow from the texts. List those that look wrong, and read them.",
             commands.on_run(do_audit=True),
         )
 

@@ -62,6 +62,7 @@ def render(report: Report) -> str:
         step=next_step(report, grade),
         headline=first_screen.headline(report),
         questions=first_screen.questions(report),
+        caption_of_bars=first_screen.caption_of_bars(report),
         guess_title=first_screen.guess_title(report),
         weak=[one.index for one in grading.weak_classes(report)],
         of_columns=sentences.of_columns(report.results.get("worth", {})),

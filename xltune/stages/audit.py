@@ -62,7 +62,7 @@ def audit(call: Call) -> list[Suspect] | None:
     if call.texts.columns and "id" not in call.texts.columns:
         log.warning("The table has no id column, so each `id` counts the rows from 0. Name one with --id_column.")
     call.summary.wrote("Labels to check", path, of_model=False)
-    if suspects:
+    if suspects and call.is_chief:
         call.summary.what_next = ["Next: read that list from the top, and correct the wrong labels in your own table."]
     return suspects
 

@@ -1,7 +1,7 @@
 """`report.html`, and the step that it advises as the last lines of the call."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from xltune.distillation.teacher_and_student import Comparison, Distilled, stude
 from xltune.findings.table_findings import FINDINGS
 from xltune.processors import files
 from xltune.processors.corpus import parts_of
-from xltune.report import Report, Suspect, render
+from xltune.report import Report, Suspect, render, render_unmeasured
 from xltune.report.commands import Commands
 from xltune.report.grading import grade
 from xltune.report.next_step import next_step
+from xltune.runs.labelling_files import labelling_facts, table_of
 from xltune.runs.plan.recall import repeating_commands
 from xltune.runs.run_record import AUTO, RunRecord, read_record
 from xltune.runs.student_folders import student_folders
@@ -33,6 +34,9 @@ def report(call: Call, scored: Scored | None, student: Distilled | None, suspect
         _of_student(call, student)
     if scored:
         _of_model(call, scored, suspects)
+    elif call.training and not call.summary.is_unfinished and (facts := labelling_facts(call.plan.run_flags)):
+        page = render_unmeasured(_title(call, call.plan.run_flags), facts, Commands.of([], _folders(call)))
+        _publish(call, page)
 
 
 def _of_student(call: Call, student: Distilled) -> None:
@@ -52,12 +56,12 @@ def _of_model(call: Call, scored: Scored, suspects: list[Suspect] | None) -> Non
         _commands(call, record),
         suspects=suspects,
         findings=files.read_stamp(files.join(settings.output_dir, FINDINGS)),
+        labelling=labelling_facts(call.plan.run_flags),
         feature_columns=[one.name for one in call.texts.features],
         is_split_from_table="dev" not in call.texts.source_of("dev").tables,
         words=lambda rows: _words(call, scored, rows),
     )
-    call.summary.wrote("Report", path := _write(settings.output_dir, render(contents)))
-    _show_in_notebook(path)
+    _publish(call, render(contents))
     if call.plan.has_baselines and not call.summary.is_unfinished:  # the original scripts' commands get no advice
         step = next_step(contents, verdict := grade(contents))
         call.summary.what_next = [f"{verdict.title}.", *step.as_lines()]
@@ -68,12 +72,14 @@ def _commands(call: Call, record: RunRecord | None) -> Commands:
     repeating = repeating_commands(settings, None if record and record.is_distilled else record)
     if not record or record.is_finished_model:
         return Commands(repeating=repeating)
-    folders = {"output_dir": settings.output_dir}
-    folders |= (
-        {"model_dir": settings.model_dir} if len(files.distinct([settings.output_dir, settings.model_dir])) > 1 else {}
-    )
+    has_own_table = not (record.is_distilled or table_of(record.flags))
     auto = files.read_stamp(files.join(settings.model_dir, AUTO))
-    return Commands.of(repeating, folders, {} if record.is_distilled else record.flags, auto)
+    return Commands.of(repeating, _folders(call), record.flags if has_own_table else {}, auto)
+
+
+def _folders(call: Call) -> dict[str, str]:
+    folders = {"output_dir": call.settings.output_dir, "model_dir": call.settings.model_dir}
+    return folders if len(files.distinct(folders.values())) > 1 else {"output_dir": folders["output_dir"]}
 
 
 def _contents(
@@ -82,13 +88,11 @@ def _contents(
     trained, split = scored.trained, scored.split
     backbone, task, head = trained.model.backbone, trained.model.task, trained.model.head
     flags = {name: value for one in commands.repeating for name, value in one.items()}
-    source = flags.get("train_file") or flags.get("dev_file")
-    source = source[0] if isinstance(source, list | tuple) else source
     same_dev = record is not None and (record.is_distilled or record.dev_fingerprint == split.store.fingerprint)
     start = f" from {flags['init_checkpoint']}" if "init_checkpoint" in flags else ""
     network = student_title(backbone) if record and record.is_distilled else backbone.title
     return Report(
-        title=files.name_of(source or "Evaluation") if task.name == "custom" else task.name,
+        title=_title(call, flags) if task.name == "custom" else task.name,
         model=network + start + (", with n-grams" if head.ngrams else ""),
         fingerprint=trained.fingerprint,
         outcome=scored.outcome,
@@ -114,6 +118,17 @@ def _contents(
         seed=call.settings.training.seed,
         **more,
     )
+
+
+def _title(call: Call, flags: Mapping[str, Any]) -> str:
+    """The user's own file. A model from names has learnt a table that xltune made, so it goes by its folder."""
+    source = call.settings.output_dir if table_of(flags) else flags.get("train_file") or flags.get("dev_file")
+    return files.name_of(files.final_path(source[0] if isinstance(source, list | tuple) else source or "Evaluation"))
+
+
+def _publish(call: Call, page: str) -> None:
+    call.summary.wrote("Report", path := _write(call.settings.output_dir, page))
+    _show_in_notebook(path)
 
 
 def _write(folder: str, page: str) -> str:

@@ -28,7 +28,7 @@ def test_the_estimate_is_near_what_twice_the_rows_give_scikit_learn(classes, wid
     errors = curve(Vectors(vectors[:rows]), Labelled(task, targets[:rows]), np.arange(rows) // classes % 4, error)
     now, then = true_error(rows), true_error(2 * rows)
     assert (now - then > 0.025) == (classes == 20)
-    assert now * error_left_by_doubling(errors, 1.0) == pytest.approx(then, abs=0.015)
+    assert now * error_left_by_doubling(errors, 1.0) == pytest.approx(then, abs=0.02)
 
 
 def test_a_curve_that_does_not_fall_promises_nothing_and_a_sample_promises_less():

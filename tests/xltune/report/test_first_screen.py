@@ -1,7 +1,6 @@
 """The verdict, the answers and the next step, for models whose skill is known."""
 
 import dataclasses
-import re
 import shlex
 
 import numpy as np
@@ -105,14 +104,12 @@ def test_a_high_accuracy_does_not_pass_for_finding_a_rare_class():
     ("theirs", "answer"),
     [
         (0.5, "Yes. It is clearly better than word counting."),
-        (2, "No. It is clearly better than always answering “class2”, and is level with word counting"),
+        (2, "No. It is level with word counting, as far as these rows can tell. It does beat always answering"),
         (5, "No. It is clearly worse than word counting"),
     ],
 )
 def test_it_says_whether_the_simple_methods_are_beaten(theirs, answer):
-    assert re.sub(
-        r"class\d", "class2", answers(of_skill(2, rivals={"TF-IDF": classifier(400, EVEN, theirs, 1)[0]}))
-    ).count(answer)
+    assert answer in answers(of_skill(2, rivals={"TF-IDF": classifier(400, EVEN, theirs, 1)[0]}))
 
 
 def test_weak_classes_are_named_and_those_with_few_rows_are_not_judged():

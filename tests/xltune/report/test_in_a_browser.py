@@ -1,15 +1,13 @@
-"""Each kind of report, in light and dark, on a phone and on a desk. One browser lays them all out, in frames."""
+"""Each kind of report, in light and dark, on a phone and on a desk."""
 
-import html
 import itertools
-import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support.browser import needs_browser, shown
+from tests.support.browser import needs_browser
+from tests.support.devtools import driven
 from tests.support.reports import classifier, report_of
 from xltune.report import Suspect, render, render_unmeasured
 from xltune.report.commands import Commands
@@ -74,26 +72,27 @@ def reports():
 
 
 @pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    """A frame's own colour scheme is what the page inside it sees as the reader's choice."""
+def measure(tmp_path_factory):
     folder, pages = tmp_path_factory.mktemp("browser"), {kind: render(one) for kind, one in reports().items()}
     pages["names"] = render_unmeasured("inbox.csv", LABELLING, Commands.of([], {"output_dir": "out"}))
-    frames = (
-        f'<iframe style="color-scheme:{scheme}" width={width} height=800 srcdoc="{html.escape(pages[kind])}"></iframe>'
-        for kind, scheme, width in VIEWS
-    )
-    script = Path(__file__).with_name("measure_frames.js").read_text(encoding="utf-8")
-    (folder / "frames.html").write_text(
-        f"<!DOCTYPE html><meta charset=utf-8>{''.join(frames)}<script>{script}</script>", "utf-8"
-    )
-    result = re.search(r"<output>(.*?)</output>", shown((folder / "frames.html").as_uri(), folder / "profile"))
-    return dict(zip(VIEWS, json.loads(html.unescape(result[1])), strict=True))
+    script = Path(__file__).with_name("measure_page.js").read_text(encoding="utf-8")
+    with driven(folder / "profile") as browser:
+
+        def of(kind, scheme, width):
+            (path := folder / f"{kind}.html").write_text(pages[kind], encoding="utf-8")
+            tab = browser.open(path.as_uri(), width, 800, scheme)
+            tab.wait_for(lambda: tab.text("h1") and tab.value("document.readyState") == "complete")
+            found = tab.value(script) | {"complaints": browser.complaints}
+            tab.call("Page.close")
+            return found
+
+        yield of
 
 
 @pytest.mark.parametrize(("kind", "scheme", "width"), VIEWS)
-def test_a_report_can_be_read(measured, kind, scheme, width):
-    found = measured[kind, scheme, width]
-    assert found["isDark"] == (scheme == "dark") and found["requests"] == 0
+def test_a_report_can_be_read(measure, kind, scheme, width):
+    found = measure(kind, scheme, width)
+    assert found["isDark"] == (scheme == "dark") and found["requests"] == 0 and not found["complaints"]
     assert found["tooWide"] == []
     assert found["textContrast"] >= 4.5 and found["barContrast"] >= 3  # what WCAG asks of text and of graphics
     assert found["stepEnds"] <= 800 and (width == 390 or found["answersEnd"] <= 800)

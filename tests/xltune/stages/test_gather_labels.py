@@ -11,6 +11,7 @@ import pytest
 
 import xltune
 from tests.support import GOLDEN, command, read_json
+from tests.support.browser import words
 from tests.support.pools import asked_text, chat_server
 from tests.support.reviews import CUES, reviews, run, saved
 from xltune.runs.labelling_files import labelling_facts
@@ -42,6 +43,7 @@ def test_names_alone_give_an_ordinary_model_and_no_score(first, out):
     assert [*results] == ["labelling"] and not (out / "eval_results.json").exists()
     assert results["labelling"]["labels_by_source"] == {"person": 0, "llm": 0, "names": len(ROWS)}
     assert set(pd.read_csv(out / "classes.csv").label.dropna()) == set(CUES.values())
+    assert "Its accuracy is not known yet" in (out / "report.html").read_text(encoding="utf-8")
     sheet = pd.read_csv(out / "to_label.csv")
     assert [*sheet] == ["review", "guess", "label", "chosen_as"] and len(sheet) == 120 and sheet.label.isna().all()
     answers = run(output_dir=out, predict_file=sheet[["review"]], do_predict=True, do_export=True)["predictions"]
@@ -57,6 +59,7 @@ def test_a_half_filled_sheet_makes_the_next_model_and_only_its_random_rows_give_
     sheet.assign(label=sheet.review[:60].map(TRUTH)).to_csv(out / "to_label.csv", index=False)
     results = run(output_dir=out, train_file=out / "to_label.csv", auto=True, suggest=20)
     assert sources(out)["person"] == 60 and len(results["eval_accuracy_interval"]) == 2
+    assert "A person 60 rows" in words((out / "report.html").read_text(encoding="utf-8"))
     table = pd.read_json(read_json(out / "run.json")["flags"]["train_file"], lines=True)
     tested = set(table.review[pd.read_csv(out / "split.csv").side == "folds"])
     assert len(tested) >= 10 and tested <= set(sheet[:60].query("chosen_as == 'random'").review)

@@ -1,4 +1,4 @@
-// Measures the report in each frame, and puts the results into the page as JSON.
+// Measures the report that is open. The script's value is the result.
 
 const canvas = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
 
@@ -40,8 +40,4 @@ function measure(view) {
   };
 }
 
-addEventListener("load", () => {
-  const output = document.createElement("output");
-  output.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map((frame) => measure(frame.contentWindow)));
-  document.body.replaceChildren(output);
-});
+measure(window);
