@@ -149,13 +149,18 @@ def accuracy_by_coverage(found: Coverage) -> Chart | None:
     return Chart(x=x, y=y, series=[Series(line=_line(placed(rising)), dots=dots)])
 
 
-def trade_off(names: Sequence[str], costs: Sequence[float], scores: Sequence[float]) -> Chart:
+def trade_off(names: Sequence[str], costs: Sequence[float], scores: Sequence[float], *, is_share: bool) -> Chart:
     """A dot for each model, at its score and its speed or size."""
-    x, y = LogAxis.around(np.array(costs)), Axis.covering(np.array(scores), min_step=0.005)
-    dots = zip(names, _placed(x, y, np.array(costs), np.array(scores)), strict=True)
+    x, y = LogAxis.around(np.array(costs)), (ShareAxis if is_share else Axis).covering(np.array(scores), min_step=0.01)
+    dots = zip(
+        names,
+        _placed(x, y, np.array(costs), np.array(scores)),
+        map(percent if is_share else number, scores),
+        strict=True,
+    )
     series = [
-        Series(name=name, colour=_COLOURS[place % len(_COLOURS)], dots=[(*at, 6.0, name)])
-        for place, (name, at) in enumerate(dots)
+        Series(name=name, colour=_COLOURS[place % len(_COLOURS)], dots=[(*at, 6.0, f"{name}: {score}")])
+        for place, (name, at, score) in enumerate(dots)
     ]
     return Chart(x=x, y=y, series=series)
 

@@ -126,7 +126,7 @@ def _how_right(report: Report) -> str:
         low, high = (quantity(float(end), report.spread) for end in np.quantile(report.outcome.targets, [0, 1]))
         error = _score(report, "eval_mae")
         return (
-            f"By {error} on average, on {tested}. The labels run from {low} to {high}.{_expected(report, 'eval_mae')}"
+            f"By {error} on average, on {tested}.{_expected(report, 'eval_mae')} The labels run from {low} to {high}."
         )
     if rare := report.rare_class:
         name, found = quoted(report.labels[rare.index]), round((rare.recall or 0) * rare.examples)

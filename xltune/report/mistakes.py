@@ -11,7 +11,7 @@ from xltune.scoring.figures import quantity
 
 _SHOWN = 20
 _MAX_LABELS = 6
-_PAIRS, _EXAMPLES_A_PAIR = 8, 2
+_PAIRS, _EXAMPLES_A_PAIR = 6, 2
 
 
 @dataclass(frozen=True, kw_only=True)

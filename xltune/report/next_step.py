@@ -19,7 +19,7 @@ _STRONG_DOUBT = 0.9
 @dataclass(frozen=True)
 class Step:
     sentence: str
-    command: str
+    command: str  # empty if there is none, as for a table that was given as a DataFrame
 
     def as_lines(self) -> list[str]:
         """For the terminal."""
@@ -27,8 +27,8 @@ class Step:
 
 
 def next_step(report: Report, grade: Grade) -> Step:
-    """The first that applies and has a command. More labels can be made without one."""
-    return next((step for step in _steps(report, grade) if step.command), _label_more(report))
+    """The first that applies."""
+    return next(_steps(report, grade), None) or _label_more(report)
 
 
 def label_on_the_page(commands: Commands) -> Step:
@@ -44,12 +44,10 @@ def _steps(report: Report, grade: Grade) -> Iterator[Step]:
         return
     if leak := grading.flattering_leak(report):
         yield _without_leak(report, leak)
-    if any(one.wins for one in report.baselines) or (not is_usable and was_still_learning(report.train_loss)):
-        if commands.time_budget is None:
-            yield Step("Train it again with --auto, which starts from the simple methods.", commands.again())
-        else:
-            more = round(_MORE_TIME * commands.time_budget)
-            yield Step("Train it again, with more time.", commands.again(time_budget=more))
+    if any(one.wins for one in report.baselines):
+        yield _with_better_training(commands, "A simple method does better.")
+    if not is_usable and was_still_learning(report.train_loss):
+        yield _with_better_training(commands, "It was still learning when it stopped.")
     has_goal = report.rule.min_confidence is not None or report.rule.review_label is not None
     if any(one.score >= _STRONG_DOUBT for one in report.suspects or ()) and not (is_usable and has_goal):
         yield Step(
@@ -70,12 +68,25 @@ def _steps(report: Report, grade: Grade) -> Iterator[Step]:
         )
 
 
+def _with_better_training(commands: Commands, cause: str) -> Step:
+    if commands.time_budget is None:
+        return Step(f"{cause} Train it again with --auto, or for more steps.", commands.again())
+    more = round(_MORE_TIME * commands.time_budget)
+    return Step(f"{cause} Train it again with more time.", commands.again(time_budget=more))
+
+
 def _into_use(report: Report, grade: Grade, *, has_goal: bool) -> Iterator[Step]:
     commands, answers_nothing = report.commands, report.results.get("eval_review_share") == 1
-    if grade is Grade.SHORTLISTS and report.rule.review_label is None and (offer := report.shortlist):
+    if (
+        commands.folders
+        and grade is Grade.SHORTLISTS
+        and report.rule.review_label is None
+        and (offer := report.shortlist)
+    ):
         sentence = f"Set it to flag enough rows to catch {offer.target:.0%} of the {quoted(offer.label)} ones."
         yield Step(sentence, commands.on_run(positive_label=offer.label, target_recall=offer.target))
-    if (answers_nothing or not has_goal) and not report.rare_class and (advised := grading.advised_target(report)):
+    may_get_target = commands.folders and not report.rare_class and (answers_nothing or not has_goal)
+    if may_get_target and (advised := grading.advised_target(report)):
         target, cut = advised
         if cut.confidence or answers_nothing:
             sentence = f"Set it to leave the {whole_percent(1 - cut.coverage)} that it is least sure of to a person."

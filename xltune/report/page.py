@@ -33,7 +33,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    of_figures = (figures.number, figures.percent, figures.whole_percent, figures.count)
+    of_figures = (figures.number, figures.quantity, figures.percent, figures.whole_percent, figures.count)
     of_words = (wording.clip, wording.marked, wording.capitalised, command)
     explaining = (wording.simple_method, wording.what_it_does, wording.metric_meaning)
     environment.filters.update({one.__name__: one for one in (*of_figures, *of_words, *explaining)})
@@ -66,7 +66,7 @@ def render(report: Report) -> str:
         guess_title=first_screen.guess_title(report),
         weak=[one.index for one in grading.weak_classes(report)],
         of_columns=sentences.of_columns(report.results.get("worth", {})),
-        trade_offs=_trade_offs(report.comparison),
+        trade_offs=_trade_offs(report.comparison, report.metric),
         **_score_sections(report),
         **_training_section(report),
         **_example_sections(report),
@@ -79,7 +79,7 @@ def render_unmeasured(title: str, labelling: Mapping[str, Any], commands: Comman
     return _filled("unmeasured.html", title=title, heading=heading, step=step, labelling=labelling)
 
 
-def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
+def _trade_offs(models: Sequence[Contender], metric: str) -> list[tuple[str, charts.Chart]]:
     """Score against speed and against size, each with its axis's title. If all were exported, they are as shipped."""
     costs: dict[str, list[Any]] = {
         "Texts a second, portable": [model.portable_texts_per_second for model in models],
@@ -92,7 +92,9 @@ def _trade_offs(models: Sequence[Contender]) -> list[tuple[str, charts.Chart]]:
         }
     names, scores = [wording.clip(model.name, 30) for model in models], [model.score for model in models]
     return [
-        (title, charts.trade_off(names, values, scores)) for title, values in costs.items() if values and all(values)
+        (title, charts.trade_off(names, values, scores, is_share=wording.is_share(metric)))
+        for title, values in costs.items()
+        if values and all(values)
     ]
 
 

@@ -45,7 +45,7 @@ def metric_meaning(name: str) -> str:
 def score(value: float | None, name: str, spread: float) -> str:
     """A metric's value, in the one form in which the whole report has it. `spread` is that of the labels."""
     if value is not None and name == "eval_mae":
-        return figures.quantity(value, spread)
+        return figures.quantity(value, min(spread, 10 * value) or spread)
     return figures.percent(value) if is_share(name) else figures.number(value)
 
 

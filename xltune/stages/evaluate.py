@@ -91,7 +91,7 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
     scored = score(trained, split, stored, call.scorer, label_named(positive, trained.model.task))
     in_folds, metric = _scores_folds(call), trained.model.task.metric
     scored.method = _method(call, scored, len(split.store))
-    if call.plan.has_baselines or trained.rule.describe():
+    if is_explained := bool(call.plan.has_baselines or trained.rule.describe()):
         scored.results.update(
             sentences.further_results(scored.outcome, scored.held, trained.decider, settings.training.seed)
         )
@@ -117,7 +117,8 @@ def evaluate(call: Call, trained: Trained | None, origin: Origin | None, folded:
         for folder in files.distinct([settings.output_dir, run.path] if call.training else [settings.output_dir]):
             write_scores(folder, scored.results)
     summary.results |= scored.results
-    summary.lines += _lines(scored, "Dev" if not in_folds else "Folds" if scored.held.folds.any() else "Latest rows")
+    title = "Dev" if not in_folds else "Folds" if scored.held.folds.any() else "Latest rows"
+    summary.lines += _lines(scored, title, is_explained=is_explained)
     summary.wrote("Scores", files.join(settings.output_dir, SCORES))
     return scored
 
@@ -179,7 +180,7 @@ def _add_table_scores(call: Call, scored: Scored, split: Split, run: RunFolder) 
         scored.results["targets"] = found
 
 
-def _lines(scored: Scored, title: str) -> list[str]:
+def _lines(scored: Scored, title: str, *, is_explained: bool) -> list[str]:
     task, results = scored.outcome.task, scored.results
 
     def figure(value: float) -> str:
@@ -193,7 +194,7 @@ def _lines(scored: Scored, title: str) -> list[str]:
     lines = [
         f"{title}: {', '.join(scores)}",
         f"Baselines, {metric.removeprefix('eval_')}: {', '.join(rivals)}" if rivals else "",
-        f"{sentences.of_score(results, metric)} {scored.method}" if f"{metric}_interval" in results else "",
+        f"{sentences.of_score(results, metric)} {scored.method}".strip() if is_explained else "",
         verdict(scored.baselines, "Without its rule, the model" if scored.without_rule else "The model"),
         sentences.handing_over(results, scored.trained.decider),
         sentences.of_columns(results.get("worth", {})),

@@ -24,7 +24,7 @@ function measure(view) {
   };
   const stepEnds = box(all(".verdict")[0]).bottom, answersEnd = box(all(".opening")[0]).bottom;
   for (const details of all("details")) details.open = true;
-  const withText = all("main *").filter((one) => [...one.childNodes].some((node) => node.nodeType == 3 && node.data.trim()));
+  const withText = all("main :not(title)").filter((one) => [...one.childNodes].some((node) => node.nodeType == 3 && node.data.trim()));
   const edge = view.document.documentElement.clientWidth;
   return {
     isDark: luminance(behind(view.document.body)) < 0.1,

@@ -90,6 +90,12 @@ def test_a_model_gets_its_verdict_and_a_command_that_xltune_takes(skill, changes
     check_request(build_settings(with_auto_stages(parse_flags(read_flags(shlex.split(step.command))))))
 
 
+def test_a_table_that_no_command_can_name_gets_the_same_advice():
+    report = of_skill(2.4, rivals=BETTER, commands=Commands.of([], {"output_dir": "out"}))
+    (line,) = next_step(report, grade(report)).as_lines()
+    assert "A simple method does better" in line
+
+
 def test_a_high_accuracy_does_not_pass_for_finding_a_rare_class():
     logits, targets = classifier(900, SKEWED, 1.4)
     report, guesses = report_of("classification", logits, targets, ("no", "yes")), logits.argmax(1)
@@ -123,7 +129,9 @@ def test_a_regression_has_its_typical_error_beside_that_of_simple_methods():
     random = np.random.default_rng(0)
     prices = random.normal(200_000, 50_000, 300).astype(np.float32)
     ours, theirs = (prices[:, None] + random.normal(0, spread, (300, 1)) for spread in (10_000, 30_000))
-    report = report_of("regression", ours, prices, rivals={"TF-IDF": theirs})
+    doubted = Suspect(id="1", texts=["a"], label="250000", suggested="123456.78", score=0.7)
+    report = report_of("regression", ours, prices, rivals={"TF-IDF": theirs}, suspects=[doubted])
+    assert "Labelled 250,000 Suggested 123,500" in words(render(report))
     errors = [round(mean_absolute_error(prices, one), -2) for one in (ours, theirs, 0 * prices + prices.mean())]
     assert grade(report) is Grade.READY
     assert "This model {:,.0f} Word counting {:,.0f} Always answering the average {:,.0f}".format(*errors) in words(
@@ -169,9 +177,9 @@ def test_no_accuracy_is_shown_at_a_cut_off_that_is_not_on_offer(skill):
     report = of_skill(skill, rows=80)
     page = render(report).partition("Leaving unsure rows")[2].partition("</section>")[0]
     refused = [target for target, cut in report.coverage.advice.items() if not cut]
-    assert page.count("cannot support") == (len(refused) if page else 0)
+    assert page.count("cannot support") == (len(refused) if "<table>" in page else 0)
     assert max(cut.assured for cut in report.coverage.curve) < min(refused)
-    assert bool(page) != ("Nothing yet" in answers(report))
+    assert ("<table>" in page) != ("Nothing yet" in answers(report))
 
 
 def test_training_again_keeps_the_users_flags_and_leaves_the_rest_to_be_chosen_anew(tmp_path, monkeypatch):

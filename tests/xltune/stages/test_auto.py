@@ -235,7 +235,7 @@ def test_pairs_that_are_scored_by_likeness_are_encoded_apart(finished_run, tmp_p
 def test_a_plain_run_that_loses_says_so(tmp_path, capsys):
     train(tmp_path, train_file=reviews(100), valid_fraction=0.4, train_steps=2, do_eval=True)
     log = capsys.readouterr().err
-    assert 'is beaten by "TF-IDF"' in log and "Next: Train it again with --auto" in log
+    assert 'is beaten by "TF-IDF"' in log and "Train it again with --auto" in log
     assert "Baselines, accuracy: TF-IDF 1.0000" in log
 
 

@@ -75,7 +75,7 @@ def test_a_run_holds_an_ngram_and_a_transformer_student_and_the_report_plots_the
         assert xltune.load(out / folder).predict(new.text) == list(new.label)
     page = (out / "report.html").read_text(encoding="utf-8")
     assert [
-        page.count(f"<title>{name}: 1</title>") for name in ("BERT teacher", "N-gram student", "1-layer student")
+        page.count(f"<title>{name}: 100.0%</title>") for name in ("BERT teacher", "N-gram student", "1-layer student")
     ] == [2] * 3
     with pytest.raises(xltune.UserError, match="--student_layers=2 is more than the teacher's 1 layers"):
         run(**flags, student_layers=2)

@@ -40,7 +40,7 @@ def test_a_later_evaluation_scores_the_same_held_out_rows(out, tmp_path, monkeyp
     before = read_json(out / "eval_results.json")
     monkeypatch.chdir(tmp_path)
     assert run(output_dir="out", do_eval=True, seed=5) == about(before)
-    commands = re.findall(r"<pre>(.*?)</pre>", (out / "report.html").read_text(encoding="utf-8"))
+    commands = re.findall(r"<pre>(.*?)</pre>", (out / "report.html").read_text("utf-8").partition("Repeat this run")[2])
     assert ["--do_train" in command for command in commands] == [True, False]
 
 
