@@ -26,8 +26,8 @@ _METRICS = {
 _SIMPLE_METHODS = {
     "TF-IDF": ("word counting", "learns which words go with which label"),
     "Frozen encoder": (
-        "an off-the-shelf model",
-        "is the model that the run began with, unchanged but for a simple last step",
+        "a lightly trained model",
+        "is the model that the run began with, of which only a last step is trained",
     ),
 }
 
