@@ -10,10 +10,7 @@ from xltune.cli.command_line import read_flags
 
 def main() -> None:
     try:
-        settings = checked_settings(read_flags(sys.argv))
-        if settings.needs_model:
-            tuning.start_tensorflow()
-        run_settings(settings)
+        run_settings(checked_settings(read_flags(sys.argv)), tuning.start_tensorflow)
     except xltune.UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt as stop:

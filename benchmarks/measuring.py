@@ -11,7 +11,7 @@ import timeit
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from xltune.settings.demo import reviews
 
@@ -29,10 +29,11 @@ class Finished:
     peak_megabytes: float
 
 
-def measure(command: Sequence[str]) -> Finished:
+def measure(command: Sequence[str], source: IO[str] | None = None) -> Finished:
+    """`source` is its standard input."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, stderr=log).pid, 0)
+        _, status, usage = os.wait4(subprocess.Popen(command, stdin=source, stdout=output, stderr=log).pid, 0)
         seconds = time.perf_counter() - began
         output.seek(0)
         log.seek(0)

@@ -1,4 +1,4 @@
-"""Measures the wait before any real work, and what repeated calls in one process leave in memory.
+"""Measures the wait before any real work or answer, a run's size, and what repeated calls in one process leave in memory.
 
     python -m benchmarks.start_up --data=DATA
 
@@ -19,6 +19,11 @@ import xltune
 from benchmarks.measuring import MINILM, TINY, measure, xltune_command
 
 _ROUNDS, _WARM_CALLS, _CALLS = 3, 4, 16
+_TEXT = "a gripping film with a weak ending"
+_PORTABLE = (
+    "import sys; sys.path[0] = sys.argv[1]; import predictor; predictor.Predictor(sys.argv[1]).predict([input()])"
+)
+_LOAD = "import sys, xltune; xltune.load(sys.argv[1]).predict([input()])"
 
 
 def one_step(table: Path, model: str, folder: str | Path) -> dict[str, Any]:
@@ -54,6 +59,32 @@ def first_step_of_base(table: Path) -> None:
     print(f"BERT-Base's first step ends after {statistics.median(seconds() for _ in range(_ROUNDS)):.1f} s")
 
 
+def finished_run(table: Path) -> None:
+    """One text through a run and through its portable folder, each in a new process, and the run's size."""
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as text:
+        tuned = {"init_checkpoint": MINILM, "train_steps": 5, "learning_rate": 1e-4, "valid_fraction": 0.1}
+        measure(xltune_command(train_file=table, output_dir=out, **tuned))
+        weights = sum(path.stat().st_size for path in Path(out, "model").glob("*.data-*")) / 1e6
+        size = sum(path.stat().st_size for path in Path(out).rglob("*") if path.is_file()) / 1e6
+        print(f"The run: {size:.0f} MB, {size / weights:.2f} times its weights")
+        measure(xltune_command(output_dir=out, do_export=True))
+        print(_TEXT, file=text, flush=True)
+        commands = {
+            "The portable folder": [sys.executable, "-c", _PORTABLE, f"{out}/export/portable"],
+            "A pipe into the run": xltune_command(output_dir=out, predict_file="-"),
+            "xltune.load": [sys.executable, "-c", _LOAD, out],
+            "A file of 999 texts": xltune_command(output_dir=out, predict_file=table),
+            "That file, through TensorFlow": xltune_command(output_dir=out, predict_file=table, engine="strategy"),
+        }
+        for title, command in commands.items():
+            rounds = []
+            for _ in range(1 if "file" in title else 5):
+                text.seek(0)
+                rounds.append(measure(command, text))
+            seconds, peak = statistics.median(one.seconds for one in rounds), max(one.peak_megabytes for one in rounds)
+            print(f"{title}: {seconds:.2f} s, {peak:.0f} MB")
+
+
 def growth(table: Path) -> None:
     def megabytes_after(calls: int) -> float:
         for _ in range(calls):
@@ -67,7 +98,7 @@ def growth(table: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (beside_import, first_step_of_base, growth)}
+    parts = {part.__name__: part for part in (beside_import, first_step_of_base, finished_run, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from xltune import runtime
 from xltune.console import logging_to_stderr
+from xltune.pipeline.onnx_call import model_that_suffices, predict_with
+from xltune.runs.onnx_model import open_onnx_model
 from xltune.runs.plan.stored import read_stored
 from xltune.runs.portable_files import is_portable, open_portable
 from xltune.runs.recovery import recover, recover_folders
@@ -40,7 +42,7 @@ def checked_settings(flags: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def run_settings(settings: Settings) -> dict[str, Any]:
+def run_settings(settings: Settings, start_tensorflow: Callable[[], object] = runtime.tensorflow) -> dict[str, Any]:
     results: dict[str, Any] = {}
     with logging_to_stderr():
         recover_folders(settings)
@@ -52,8 +54,10 @@ def run_settings(settings: Settings) -> dict[str, Any]:
             from xltune.stages.compare import compare
 
             results["comparison"] = compare(settings)
-        if settings.needs_model:
-            runtime.tensorflow()
+        if model := model_that_suffices(settings):
+            results |= predict_with(model, settings)
+        elif settings.needs_model:
+            start_tensorflow()
             from xltune.pipeline.call import run_stages
 
             with runtime.without_graph_rewriting(uses_tpu=settings.hardware.uses_tpu):
@@ -64,16 +68,18 @@ def run_settings(settings: Settings) -> dict[str, Any]:
 def load(folder: Path, *, revision: str | None = None) -> "TextPredictor":
     """Opens a run or an export, for `predict`, `predict_proba` and `embed`, or a plain encoder for `embed` alone.
 
-    `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit. An export's
-    `portable` folder opens without TensorFlow.
+    `folder` may also name a model on the Hugging Face hub, and `revision` its branch, tag or commit. A finished run
+    of `--auto`, and an export's `portable` folder, open without TensorFlow.
     """
     recover(path := os.path.expanduser(folder))
     if is_portable(path):
         return open_portable(path)
-    runtime.tensorflow()
-    from xltune.loaded import LoadedModel
-
     with logging_to_stderr():
+        if not revision and (model := open_onnx_model(path)):
+            return model
+        runtime.tensorflow()
+        from xltune.loaded import LoadedModel
+
         return LoadedModel.at(path, revision)
 
 

@@ -1,4 +1,4 @@
-"""What `xltune.load` gives for anything but a portable folder. Users' pickles name this module."""
+"""What `xltune.load` gives for a model that runs on TensorFlow. Users' pickles name this module."""
 
 import logging
 

@@ -8,8 +8,9 @@ import types
 import pytest
 
 from tests.support import ROOT
-from xltune.distillation.shards import index_folder, shard_names
+from xltune.distillation.shards import shard_names
 from xltune.processors import files
+from xltune.runs.ownership import index_folder
 from xltune.runs.saved_steps import Checkpoints
 
 

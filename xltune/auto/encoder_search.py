@@ -35,6 +35,7 @@ from xltune.training.engine import Engine
 log = logging.getLogger("xltune")
 
 _TRIAL_TIME = 0.06  # the share of the budget for trying each small encoder
+_FEWEST_FAMILIES = 10  # different texts, or groups, for a first score
 _LEAST_MODEL_TIME = 0.25  # likewise, for the chosen one
 _LEAST_BFLOAT16_WIDTH = 384  # a narrower encoder spends too little of its time on matrix products
 _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's texts must explain
@@ -70,7 +71,9 @@ class Chooser:
         given, encoder = dict(self._settings.given), self._first_encoder()
         if self._hold_out and not self._can_fold(encoder):
             self._data = self._trials.data = self._hold_out()
-        encoder, planner = self._encoder_and_planner(self._with_pair_pooling(encoder))
+        encoder = self._with_pair_pooling(encoder)
+        self._show_first_score(encoder)
+        encoder, planner = self._encoder_and_planner(encoder)
         recipe, work = self._recipe(planner, encoder), self._workload(encoder)
         if planner is single_recipe and not recipe.fits:
             recipe = self._timed(planner, encoder)
@@ -95,6 +98,21 @@ class Chooser:
         return self._timed_encoder(
             *self._opener.for_language(texts, encoders.first_english(self._data.task, self._budget))
         )
+
+    def _show_first_score(self, encoder: Encoder) -> None:
+        """A user who has named the wrong column, or has too few labels, need not wait for the end to see it."""
+        rows = self._trials.affordable_rows(encoder.origin, encoder.speed, _TRIAL_TIME * self._budget)
+        is_blind = self._data.task.pairs and not encoder.origin.backbone.pools_by_product
+        if is_blind or not self._trials.can_judge(rows) or self._trials.families_to_test < _FEWEST_FAMILIES:
+            return
+        if (score := self._trials.score(encoder.origin, rows)) is not None:
+            log.info(
+                "A first score, after %s: %s %.3f, by a linear model of the text on %s rows, in folds.",
+                console.duration(time.monotonic() - self._began),
+                self._data.task.metric.removeprefix("eval_"),
+                score,
+                f"{rows:,}",
+            )
 
     def _can_fold(self, encoder: Encoder) -> bool:
         """A frozen encoder is blind to how a pair's texts relate, so pairs must have the time to be fine-tuned."""

@@ -20,7 +20,7 @@ ENGLISH = (
     Candidate("intfloat/e5-small-v2", 21, Candidate("intfloat/e5-base-v2", 85)),
     Candidate(f"{_SENTENCES}/all-MiniLM-L12-v2", 21, Candidate(f"{_SENTENCES}/all-mpnet-base-v2", 85)),
 )
-QUICK = Candidate(f"{_SENTENCES}/all-MiniLM-L6-v2", 11)
+QUICK = Candidate(f"{_SENTENCES}/all-MiniLM-L6-v2", 11, ENGLISH[1].larger)
 MULTILINGUAL = Candidate(
     f"{_SENTENCES}/paraphrase-multilingual-MiniLM-L12-v2",
     21,

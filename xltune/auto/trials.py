@@ -17,6 +17,7 @@ from xltune.data.cache import encode
 from xltune.data.store import Batch, Store
 from xltune.linear.blend import fit_blend
 from xltune.linear.blocks import Vectors
+from xltune.linear.calibration import calibrate
 from xltune.linear.ngram_block import NGrams
 from xltune.linear.out_of_fold import fold_numbers, out_of_fold
 from xltune.linear.solver import Labelled
@@ -27,6 +28,7 @@ from xltune.processors import files
 from xltune.processors.sides import family_of
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord
+from xltune.scoring.outcome import Outcome
 from xltune.settings.groups import ControlFlags, TrainingFlags
 from xltune.settings.parsing import Settings
 from xltune.training.engine import Engine
@@ -76,6 +78,7 @@ class Trials:
         self._scorer = Scorer(engine, settings.hardware, settings.prediction)
         self._vectors = FrozenVectors(settings.output_dir, self._scorer, self._seed)
         self._lengths: dict[str, np.ndarray] = {}
+        self._probes: dict[object, tuple[Labelled, np.ndarray, np.ndarray]] = {}
         self.is_local = engine.workers.share.count == 1 and not settings.hardware.uses_tpu
 
     @property
@@ -112,17 +115,9 @@ class Trials:
 
         The loss ranks encoders more steadily than a score does. In a skewed table, a rare class's rows count for more.
         """
-        task, examples = self.data.task, self.data.sample[:rows]
-        kind, labelled = task.rules, Labelled(task, task.rules.targets([one.label for one in examples], task.labels))
-        folds, store = (
-            fold_numbers(examples, _FOLDS, self._seed, tests_all=True),
-            origin and self._store(origin.backbone, slice(rows)),
-        )
-        vectors = (
-            self._vectors.of(origin, store, pairs=task.pairs) if origin and store else np.zeros((rows, 1), np.float32)
-        )
-        logits = out_of_fold(Vectors(vectors), labelled, folds)
-        of_ngrams = out_of_fold(NGrams.of(store), labelled, folds) if store and with_ngrams else None
+        task, kind, (labelled, folds, logits) = self.data.task, self.data.task.rules, self._probed(origin, rows)
+        store = self._store(origin.backbone, slice(rows)) if origin and with_ngrams else None
+        of_ngrams = out_of_fold(NGrams.of(store), labelled, folds) if store else None
         logits = fit_blend(kind, logits, of_ngrams, labelled.targets).logits(logits, of_ngrams)
         weights = np.ones(rows)
         if (
@@ -131,6 +126,12 @@ class Trials:
         ):
             weights = np.sqrt(balanced) / np.sqrt(balanced).mean()
         return np.bincount(folds, weights * kind.losses_and_slopes(logits, labelled.targets)[0]) * _FOLDS / rows
+
+    def score(self, origin: Origin, rows: int) -> float | None:
+        """Of that probe, by the task's metric. None where the metric is undefined."""
+        task, (labelled, _, logits) = self.data.task, self._probed(origin, rows)
+        found = calibrate(task, logits, None, labelled.targets, None)
+        return Outcome(task, found.logits, found.guesses, labelled.targets).scores().get(task.metric)
 
     def step_seconds(self, origin: Origin, flags: TrainingFlags, accumulation: int) -> float:
         """From a few real steps, which are thrown away."""
@@ -159,6 +160,18 @@ class Trials:
         times, lengths = np.array(marks[-_TIMED_STEPS - 1 :]).T
         step = (times[-1] - times[0]) / _TIMED_STEPS
         return step * backbone.read_lengths(store.lengths).mean() / lengths[:-1].mean()
+
+    def _probed(self, origin: Origin | None, rows: int) -> tuple[Labelled, np.ndarray, np.ndarray]:
+        """The labels of so many rows, their folds, and their logits by a probe of the other folds."""
+        key = (origin and (origin.weights and origin.weights.key, origin.backbone.config), rows)
+        if key not in self._probes:
+            task, examples = self.data.task, self.data.sample[:rows]
+            labelled = Labelled(task, task.rules.targets([one.label for one in examples], task.labels))
+            folds, vectors = fold_numbers(examples, _FOLDS, self._seed, tests_all=True), np.zeros((rows, 1), np.float32)
+            if origin:
+                vectors = self._vectors.of(origin, self._store(origin.backbone, slice(rows)), pairs=task.pairs)
+            self._probes[key] = labelled, folds, out_of_fold(Vectors(vectors), labelled, folds)
+        return self._probes[key]
 
     def _store(self, backbone: Backbone, rows: slice) -> Store:
         examples, task = self.data.sample[rows], self.data.task

@@ -9,7 +9,7 @@ from typing import Any
 from xltune.data import records
 from xltune.data.batching import Share
 from xltune.processors import UserError, files
-from xltune.runs.ownership import Written, signature_of
+from xltune.runs.ownership import Written, index_folder, signature_of
 
 log = logging.getLogger("xltune")
 _FORMAT = 1  # of a shard's stamp
@@ -21,11 +21,6 @@ class Shard:
     chunks: Callable[[], Iterable[Any]]
     fingerprint: Callable[[], str] | None = None  # of its content
     source: str | None = None  # the real path of its input file
-
-
-def index_folder(folder: str) -> str:
-    """Stamps and half-written shards stay out of the folder itself, so that `folder/*` is always whole shards."""
-    return files.without_end_separator(folder) + "_index"
 
 
 def read_stamp(folder: str, name: str) -> dict[str, Any]:

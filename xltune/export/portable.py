@@ -53,7 +53,7 @@ def write_portable(
     To be int8, or trimmed to the tokens of `trim_to`, it needs a `sample` of texts, and gets cut-offs for the `goals`.
     """
     try:
-        tokenizer, description = _description(trained)
+        tokenizer, description = description_of(trained)
         graph = _translated(trained, values)
     except (CannotExpress, *_RUNTIME_ERRORS) as error:  # the other exports are still worth having
         log.warning("There is no portable folder in this export: %s", error)
@@ -116,7 +116,7 @@ def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
     return {name: path.read_bytes() for name, path in paths.items()}
 
 
-def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
+def description_of(trained: Trained) -> tuple[str, dict[str, Any]]:
     """The content of tokenizer.json, and what the predictor needs of model.json."""
     backbone, task = trained.model.backbone, trained.model.task
     native, replacements = backbone.tokenizer.portable_rules()

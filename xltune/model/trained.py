@@ -14,6 +14,7 @@ from xltune.predictor.familiarity import Familiarity
 from xltune.predictor.kinds import Threshold
 from xltune.predictor.table_model import TableModel
 from xltune.processors import UserError, files
+from xltune.runs.run_record import answers_fingerprint
 from xltune.runs.saved_steps import fingerprint_of, step_of
 
 
@@ -49,14 +50,7 @@ class Trained:
     @cached_property
     def fingerprint(self) -> str:
         """Stands for all that decides an answer."""
-        familiarity = self.familiarity and self.familiarity.fingerprint
-        decision = [
-            self.threshold,
-            self.rule.describe(),
-            familiarity,
-            *([self.table.fingerprint] if self.table else []),
-        ]
-        return files.fingerprint(self.logits_fingerprint, decision) if any(decision) else self.logits_fingerprint
+        return answers_fingerprint(self.logits_fingerprint, self.threshold, self.rule, self.familiarity, self.table)
 
     @property
     def thresholds(self) -> Threshold:

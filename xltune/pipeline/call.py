@@ -8,15 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from xltune import console
+from xltune.model.in_process import TensorFlowPredictor
 from xltune.model.selection import open_source
-from xltune.model.trained import Trained
-from xltune.pipeline.output_checks import holding_folders, with_writable_output
+from xltune.pipeline.held_folders import holding_folders, with_writable_output
 from xltune.pipeline.preparation import prepare, trained_model
-from xltune.processors import UserError, files
-from xltune.runs.outdated import note_results, outdated_results
+from xltune.processors import UserError
+from xltune.runs.outdated import name_outdated_results
 from xltune.runs.plan.call_plan import Plan, make_plan
 from xltune.runs.plan.stored import Stored, read_stored
-from xltune.runs.run_folder import RunFolder
 from xltune.settings.parsing import Settings
 from xltune.stages import Call
 from xltune.stages.audit import audit
@@ -63,7 +62,8 @@ def _stages(call: Call) -> None:
     student = distill(call, model)
     export(call, origin, model, student)
     report(call, scored, student, suspects)
-    _name_outdated_results(call, model)
+    if call.is_chief:
+        name_outdated_results(call.settings, call.summary.of_model, (model.fingerprint, model.step) if model else None)
 
 
 def run_stages(given: Settings) -> dict[str, Any]:
@@ -85,7 +85,8 @@ def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
     for warning in plan.warnings:
         log.warning(warning)
     if given.streams:
-        stream(plan, trained_model(plan, open_once(plan.source)))
+        trained = trained_model(plan, open_once(plan.source))
+        stream(plan, trained.model.task, TensorFlowPredictor.of(trained, knows_pairs=False))
         return {}
     with _engine_and_locks(plan, stored) as engine:
         call = prepare(plan, open_once(plan.source) if plan.source else None, engine)
@@ -94,24 +95,8 @@ def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
         _stages(call)
         engine.workers.wait()
     if call.is_chief:
-        paths = [f"{what}: {path}" for what, path in call.summary.written.items()]
-        log.info(
-            "\n".join([f"\nFinished in {console.duration(time.monotonic() - began)}.", *call.summary.lines, *paths])
-        )
+        log.info(call.summary.closing(console.duration(time.monotonic() - began)))
     return call.summary.results
-
-
-def _name_outdated_results(call: Call, model: Trained | None) -> None:
-    """A call that only reads the run's folder leaves its record as it is."""
-    settings, folder = call.settings, RunFolder(call.settings.model_dir)
-    if not (call.is_chief and folder.record and folder.finished):
-        return
-    if model:
-        note_results(folder, call.summary.of_model, model.fingerprint, model.step)
-    for sentence in outdated_results(folder):
-        log.warning(sentence)
-    if settings.starts_training or len(files.distinct([settings.output_dir, settings.model_dir])) == 1:
-        folder.write_record()
 
 
 @contextlib.contextmanager

@@ -61,7 +61,11 @@ class Predictor(TextPredictor):
         self.table = TableModel.from_bytes(contents[TABLE_MODEL]) if TABLE_MODEL in contents else None
         if weights:  # ONNX Runtime would keep the bytes that it is given, beside its own copy
             del contents[MODEL]
-        self._session, self._callers = open_for_callers(weights or contents[MODEL], threads)
+        self._session, self._callers = open_for_callers(weights or contents[MODEL], threads, self._linked(contents))
+
+    def _linked(self, contents: Mapping[str, bytes]) -> Batch:
+        """The weights that model.onnx names, and does not hold. A portable folder has none."""
+        return {}
 
     def _checked_contents(self) -> dict[str, bytes]:
         """The files that model.json describes. Those of two exports would give answers that look sound, and are not."""
@@ -89,7 +93,7 @@ def checksums_of(description: Mapping[str, Any]) -> dict[str, str | None]:
     return {TOKENIZER: None, MODEL: description["model_sha256"], **description.get("checksums", {})}
 
 
-def open_for_callers(model: bytes | Path, threads: int | None = None) -> tuple[Any, int]:
+def open_for_callers(model: bytes | Path, threads: int | None = None, linked: Batch | None = None) -> tuple[Any, int]:
     """A session, and how many threads should each run a batch on it. With the session's own, they fill the cores.
 
     Cores that have a batch each never wait for one another, which is a fifth faster than sharing every batch. The
@@ -97,14 +101,18 @@ def open_for_callers(model: bytes | Path, threads: int | None = None) -> tuple[A
     """
     cores = threads or usable_cores() or os.cpu_count() or 1
     callers = cores // 2 + 1
-    return open_session(model, cores - callers + 1), callers  # its count includes one caller
+    return open_session(model, cores - callers + 1, linked), callers  # its count includes one caller
 
 
-def open_session(model: bytes | Path, threads: int | None = None) -> Any:
+def open_session(model: bytes | Path, threads: int | None = None, linked: Batch | None = None) -> Any:
+    """`linked` has the values of the model's external tensors. They must outlive the session."""
     import onnxruntime  # slow to import, and training does without it
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or usable_cores(), 3
+    if linked:
+        values = [*map(onnxruntime.OrtValue.ortvalue_from_numpy, linked.values())]
+        options.add_external_initializers(list(linked), values)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

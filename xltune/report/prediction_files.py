@@ -13,8 +13,6 @@ from typing import Any
 import numpy as np
 
 from xltune.data.batching import in_chunks
-from xltune.model.text_model import TextModel
-from xltune.model.trained import Trained
 from xltune.predictor.decision import Answers, Decider
 from xltune.predictor.table_model import TableModel
 from xltune.processors import Task, UserError, files
@@ -119,23 +117,26 @@ def _figure(value: Any) -> str:
     return "" if np.isnan(value) else f"{value:.4f}" if value >= 1e-3 or value <= 0 else f"{value:.6f}"
 
 
-def prediction_files(model: TextModel) -> list[str]:
-    """`predictions.csv`, and then the names that the family's original uses."""
-    if model.backbone.family.name == "xlnet":
-        return [PREDICTIONS, f"{model.task.name}.tsv", f"{model.task.name}.logits.json"]
-    return [PREDICTIONS, "test_results.tsv"]
+def prediction_files(family: str, task: Task, flags: PredictionColumnFlags) -> list[str]:
+    """Those that a call with these flags writes."""
+    return [PREDICTIONS, *(_original_files(family, task) if flags.top_k is None else ())]
+
+
+def _original_files(family: str, task: Task) -> list[str]:
+    return [f"{task.name}.tsv", f"{task.name}.logits.json"] if family == "xlnet" else ["test_results.tsv"]
 
 
 def write_predictions(
     folder: str,
-    trained: Trained,
+    family: str,
+    task: Task,
     table: PredictionTable,
     kept: Cells,
     logits: np.ndarray,
     answers: Answers,
     words: Iterator[list[str]],
 ) -> None:
-    task, (_, table_file, *logits_file) = trained.model.task, prediction_files(trained.model)
+    table_file, *logits_file = _original_files(family, task)
     rows = itertools.chain([table.header(kept.names, answers)], table.rows(kept, answers, words))
     write_table(files.join(folder, PREDICTIONS), rows)
     if table.flags.top_k is not None:  # an earlier call's files would pass for this one's
@@ -144,7 +145,7 @@ def write_predictions(
         scores = task.rules.probabilities(logits).astype(np.float32) if task.labels else logits
         write_table(files.join(folder, table_file), scores, "\t")
     else:
-        guesses = task.rules.answers(trained.guesses(logits), task.labels)
+        guesses = task.rules.answers(task.rules.decide(logits, table.decider.threshold), task.labels)
         cells = (as_text(label_cell(guess, task.labels, table.label_separator)) for guess in guesses)
         write_table(files.join(folder, table_file), itertools.chain([("index", "prediction")], enumerate(cells)), "\t")
         lists = ((",\n    " if number else "[\n    ") + json.dumps(row.tolist()) for number, row in enumerate(logits))

@@ -2,11 +2,15 @@
 
 import collections
 import contextlib
+import logging
 import os
 from collections.abc import Iterable
 
 from xltune.processors import files
 from xltune.runs.run_folder import RunFolder
+from xltune.settings.parsing import Settings
+
+log = logging.getLogger("xltune")
 
 
 def note_results(folder: RunFolder, paths: Iterable[str], fingerprint: str, step: int) -> None:
@@ -20,6 +24,22 @@ def note_results(folder: RunFolder, paths: Iterable[str], fingerprint: str, step
             with contextlib.suppress(ValueError):  # no relative path leads to another drive of Windows
                 name = os.path.relpath(path, run)
         folder.record.results[name] = {"fingerprint": fingerprint, "step": step}
+
+
+def name_outdated_results(settings: Settings, paths: Iterable[str], model: tuple[str, int] | None) -> None:
+    """At the end of a call, which wrote `paths` with the `model` of this fingerprint and step.
+
+    A call that only reads the run's folder leaves its record as it is.
+    """
+    folder = RunFolder(settings.model_dir)
+    if not (folder.record and folder.finished):
+        return
+    if model:
+        note_results(folder, paths, *model)
+    for sentence in outdated_results(folder):
+        log.warning(sentence)
+    if settings.starts_training or len(files.distinct([settings.output_dir, settings.model_dir])) == 1:
+        folder.write_record()
 
 
 def outdated_results(folder: RunFolder, only: str | None = None) -> list[str]:

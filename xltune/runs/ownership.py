@@ -121,6 +121,11 @@ class Written:
         return self._listed.get(name, [])
 
 
+def index_folder(folder: str) -> str:
+    """Stamps and half-written shards stay out of the folder itself, so that `folder/*` is always whole shards."""
+    return files.without_end_separator(folder) + "_index"
+
+
 def check_holds_records(path: str) -> None:
     """For an output that the caller names, and that no list covers: only an earlier TFRecord file may be replaced."""
     if files.exists(path) and not _is_readable(path, chunks=1):

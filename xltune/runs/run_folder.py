@@ -2,12 +2,15 @@
 
 import dataclasses
 import logging
+from typing import TYPE_CHECKING
 
-from xltune.modeling.checkpoints import Weights
 from xltune.processors import files
 from xltune.runs.run_record import MODEL, RECORD, read_record
 from xltune.runs.saved_steps import Checkpoints, fingerprint_of
 from xltune.settings.metric_names import lower_is_better
+
+if TYPE_CHECKING:
+    from xltune.modeling.checkpoints import Weights
 
 log = logging.getLogger("xltune")
 
@@ -33,7 +36,7 @@ class RunFolder:
         folder = RunFolder(self.file(MODEL)) if self.record and not self.record.is_finished_model else None
         return folder if folder and folder.record and folder.record.is_finished_model else None
 
-    def finished_from(self, checkpoint: Weights) -> "RunFolder | None":
+    def finished_from(self, checkpoint: "Weights") -> "RunFolder | None":
         """That folder, if its model was made from this checkpoint."""
         folder = self.finished
         return folder if folder and folder.record and folder.record.copy_of == fingerprint_of(checkpoint) else None
@@ -59,7 +62,7 @@ class RunFolder:
         )
         return int(best["global_step"]) if best else None
 
-    def selected(self, how: str | None = None, metric: str | None = None) -> Weights | None:
+    def selected(self, how: str | None = None, metric: str | None = None) -> "Weights | None":
         """The checkpoint that answers: as the call says, as a run of format 2 stored it, or as the run was set up."""
         newest = self.checkpoints.newest()
         if self.record and self.record.choice and not (how or metric):

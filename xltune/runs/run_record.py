@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from xltune.predictor.decision import Rule
+from xltune.predictor.familiarity import Familiarity
+from xltune.predictor.table_model import TableModel
 from xltune.processors import Task, UserError, files
 from xltune.settings.parsing import FLAGS
 
@@ -34,6 +37,7 @@ class RunRecord:
     identity: dict[str, Any] = field(default_factory=dict)  # what a call must share with this run to continue it
     steps: int = 0
     warmup_steps: int = 0
+    moments_from: int = 0  # the step at which a finished run of --compact was extended, with new moments
     select_checkpoint: str = "last"
     select_metric: str = "eval_loss"
     dev_fingerprint: str | None = None
@@ -85,6 +89,15 @@ def text_columns(columns: Mapping[str, Any]) -> list[list[str]]:
     """From a run's `columns`: the names of those that are joined into the text, and into a pair's second text."""
     named = (columns[role] for role in ("text", "text_b") if role in columns)
     return [[*map(str, names if isinstance(names, list) else [names])] for names in named]
+
+
+def answers_fingerprint(
+    of_logits: str, threshold: float, rule: Rule, familiarity: Familiarity | None, table: TableModel | None
+) -> str:
+    """Stands for all that decides a model's answers."""
+    decision = [threshold, rule.describe(), familiarity and familiarity.fingerprint]
+    decision += [table.fingerprint] if table else []
+    return files.fingerprint(of_logits, decision) if any(decision) else of_logits
 
 
 def read_record(folder: str) -> RunRecord | None:

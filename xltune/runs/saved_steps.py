@@ -3,14 +3,17 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xltune.modeling.checkpoints import Weights, read_checkpoint
 from xltune.processors import UserError, files
 from xltune.runs.ownership import Written
 from xltune.runs.run_record import checkpoint_files, checkpoint_steps
 from xltune.runs.written import tidy, writing_together
+
+if TYPE_CHECKING:
+    from xltune.modeling.checkpoints import Weights
 
 log = logging.getLogger("xltune")
 
@@ -26,10 +29,12 @@ class Checkpoints:
     def steps(self) -> list[int]:
         return [step for step in checkpoint_steps(self.folder) if step not in self._damaged]
 
-    def read(self, step: int) -> Weights:
+    def read(self, step: int) -> "Weights":
+        from xltune.modeling.checkpoints import read_checkpoint  # the rest of a folder is read without TensorFlow
+
         return read_checkpoint(self.prefix(step))
 
-    def newest(self) -> Weights | None:
+    def newest(self) -> "Weights | None":
         """The last checkpoint that is whole. One cut short by a copy or by another program is passed over."""
         steps = self.steps()
         for step in reversed(steps):
@@ -88,11 +93,11 @@ def save_as(prefix: str, write: Callable[[str], object]) -> None:
         write(files.join(scratch, files.name_of(prefix)))
 
 
-def step_of(weights: Weights) -> int:
+def step_of(weights: "Weights") -> int:
     return int(weights["global_step"]) if "global_step" in weights else 0
 
 
-def fingerprint_of(weights: Weights) -> str:
+def fingerprint_of(weights: "Weights") -> str:
     """A TF1 index holds a checksum of every tensor, so it stands for the whole checkpoint."""
     if files.exists(index := f"{weights.path}.index"):
         return files.checksum(index)

@@ -43,6 +43,7 @@ _KINDS = {
         ("record", "manifest"),
     ),
     "descriptions": _Kind(r"(saved_model/assets\.extra|portable)/(model|tokenizer)\.json", _JSON, ("record",)),
+    "description for ONNX": _Kind(r"onnx_model\.json", _JSON, ("record",)),
     "chosen flags": _Kind(r"auto\.json", rb'\{\s+"format": \d+,\s+"asked"'),
     # Caches.
     "stamp": _Kind(r".*\.tf_record\.json", rb'\{"format": \d+, "fingerprint"'),
@@ -87,6 +88,7 @@ _EXPORTED_FOLDERS = ("saved_model", "huggingface", "portable")
 # A file with one of these names is xltune's if a record beside it has its checksum.
 _CHECKED = re.compile(
     rf"(saved_model/assets\.extra/)?{_VOCABULARY}|(train_res|valid_res|embed_table)\.(tfrecord|npy)|.*\.npz|portable/.*"
+    r"|model\.onnx|onnx_tokenizer\.json"
 )
 # Subfolders that only xltune fills with arrays, and the names of those arrays.
 _ARRAYS_IN = {"model": r"[^/]+\.npz", "vectors": r"[^/]*[0-9a-f]{12}[^/]*\.npz"}
@@ -120,6 +122,7 @@ def written_earlier(folder: str) -> list[str]:
     known -= {stamp.removesuffix(".json") for stamp in found["stamp"]} - set(found["cache"])  # so not an original's
     if records := found["record"] + found["manifest"]:
         records += [name for name in found["descriptions"] if name.endswith("model.json")]
+        records += found["description for ONNX"]
         stated = json.dumps([files.read_stamp(files.join(folder, name)) for name in records])
         known |= {name for name in names if _CHECKED.fullmatch(name) and _is_exact(files.join(folder, name), stated)}
     if (top := files.name_of(files.real_path(folder))) == "vectors" or (top == "model" and found["record"]):

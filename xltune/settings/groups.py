@@ -249,6 +249,9 @@ class ControlFlags:
     )
     early_stopping_patience: int = flag(0, "Stop after this many evaluations without a new best; 0 never.", least=0)
     calibrate: bool = flag(False, "After fine-tuning, fit a temperature, thresholds and familiarity on held-out rows.")
+    compact: bool = flag(
+        False, "End with no optimiser state, and with a model that predicts without TensorFlow. `--auto` sets it."
+    )
     stop_after_steps: int | None = flag(None, "End this call after so many steps. The schedule is unchanged.", least=1)
     save_summary_steps: int = flag(100, "Steps between points of the TensorBoard curves.", least=1)
     log_step_count_steps: int = flag(100, "Steps between progress lines, when not on a terminal.", least=1)

@@ -34,6 +34,11 @@ class Summary:
         self.written[title] = path
         self.of_model += [path] if of_model else []
 
+    def closing(self, duration: str) -> str:
+        """The last message of a call that took so long."""
+        paths = [f"{what}: {path}" for what, path in self.written.items()]
+        return "\n".join([f"\nFinished in {duration}.", *self.lines, *paths])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Call:

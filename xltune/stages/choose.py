@@ -58,6 +58,8 @@ def choose(settings: Settings, stored: Stored, began: float) -> Settings:
         chosen = _choose_afresh(settings, earlier, began)
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
     given = with_fallback(given, {"keep_columns": ("all",), "top_k": 0})
+    if not stored.run or stored.run.flags.get("compact"):
+        given = with_fallback(given, {"compact": True})
     has_pool = settings.data.unlabeled_file is not None
     if settings.stages.do_distill:
         given = with_fallback(given, {"student": "auto"} | ({"do_label": True} if has_pool else {}))

@@ -56,6 +56,7 @@ def finish(call: Call, checkpoint: Trained | None, folded: Folded | None) -> Tra
         dev and dev.store.fingerprint,
         folded and folded.folds.tolist(),
     ]
+    flags += ["compact"] if settings.control.compact else []
     inputs += _of_table(call, call.training, dev)
     made_from, earlier = files.fingerprint(flags, inputs), run.finished
     is_made = bool(earlier and earlier.record and earlier.record.made_from == made_from)

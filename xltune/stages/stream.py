@@ -4,10 +4,9 @@ import dataclasses
 import os
 import sys
 
-from xltune.model.in_process import TensorFlowPredictor
-from xltune.model.trained import Trained
 from xltune.predictor.explanation import leading_words
-from xltune.processors import TableOptions, UserError
+from xltune.predictor.text_predictor import TextPredictor
+from xltune.processors import TableOptions, Task, UserError
 from xltune.processors.corpus import parts_of
 from xltune.processors.standard_input import SOURCE, chunks_of_input
 from xltune.report.kept_columns import kept_cells
@@ -15,13 +14,12 @@ from xltune.report.prediction_files import PredictionTable, check_flags_fit, csv
 from xltune.runs.plan.call_plan import Plan
 
 
-def stream(plan: Plan, trained: Trained) -> None:
-    task, flags, columns = trained.model.task, plan.settings.prediction_columns, plan.data.columns or {}
+def stream(plan: Plan, task: Task, predictor: TextPredictor) -> None:
+    flags, columns = plan.settings.prediction_columns, plan.data.columns or {}
     check_flags_fit(flags, task)
     table = PredictionTable(
-        trained.decider, flags, columns.get("label_separator", ","), guards_labels=False, table=trained.table
+        predictor.decider, flags, columns.get("label_separator", ","), guards_labels=False, table=predictor.table
     )
-    predictor = TensorFlowPredictor.of(trained, knows_pairs=False)
     options = TableOptions(**dataclasses.asdict(plan.settings.table))
     for number, chunk in enumerate(chunks_of_input(options, task, columns)):
         kept = kept_cells(flags.keep_columns, chunk.cells, [one.id for one in chunk.examples].__iter__, SOURCE)

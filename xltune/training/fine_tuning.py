@@ -111,6 +111,7 @@ class FineTuning:
         if self.flags.probe_rows:
             taught = np.intersect1d(self.probed_rows, rows)
             block = self.probe_block(origin, taught)
+            self.vectors.close()  # training needs the memory
             for other, one in zip(self.network.further, self.further_losses, strict=True):
                 if len((own := one.standardised().where(np.isin(one.rows, taught))).rows):
                     probe = Vectors(block.values).fit(np.searchsorted(taught, own.rows), own.labelled)

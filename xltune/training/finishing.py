@@ -157,6 +157,10 @@ def store_model(
     """Swaps the model in as the run's own, with its outputs on the held-out rows of each split."""
     with writing_together(files.join(run, MODEL), instead_of=["*"]) as scratch:
         write_model(scratch, trained, record, trained_rows)
+        if record.flags.get("compact"):
+            from xltune.export.onnx_beside import write_onnx_beside  # ONNX is slow to import
+
+            write_onnx_beside(scratch, trained, files.join(run, MODEL))
         for split, rows in held.items():
             rows.write(scratch, split)
 

@@ -58,7 +58,10 @@ def fit(run: Run, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer
     if earlier:
         record = _continued(earlier, record, step)
         schedule = dataclasses.replace(schedule, warmup_steps=record.warmup_steps)
-        job = dataclasses.replace(job, optimizer=dataclasses.replace(job.optimizer, schedule=schedule))
+        if earlier.flags.get("compact") and checkpoint and step < record.steps and _lacks_moments(job, checkpoint):
+            record.moments_from = step
+        optimizer = dataclasses.replace(job.optimizer, schedule=schedule, moments_from=record.moments_from)
+        job = dataclasses.replace(job, optimizer=optimizer)
     if checkpoint:
         check_complete(job.model.specs, checkpoint)
     start = checkpoint or run.start()
@@ -71,6 +74,7 @@ def fit(run: Run, folder: RunFolder, flags: ControlFlags, engine: Engine, scorer
         last_step=min(schedule.steps, step + (flags.stop_after_steps or schedule.steps)),
         summary_steps=flags.save_summary_steps,
         log_steps=flags.log_step_count_steps,
+        compact=flags.compact,
     )
     folder.record = record
     folder.update_best()
@@ -105,9 +109,7 @@ def _train(title: str, supervisor: Supervisor, resumed: Weights | None, engine: 
     job, steps = supervisor.job, supervisor.job.optimizer.schedule.steps
     if resumed:
         log.info("Resuming from %s", resumed.path)
-        if any(
-            f"{name}/{job.optimizer.slots[0]}" not in resumed for name, spec in job.model.specs.items() if spec.trains
-        ):
+        if _lacks_moments(job, resumed):
             log.warning("That checkpoint has no moments for this optimiser, so they start again from zero.")
     log.info("%s: %s steps of %d, on %s examples", title, f"{steps:,}", job.batches.size, f"{len(job.batches.store):,}")
     with supervisor.running(title):
@@ -118,6 +120,11 @@ def _train(title: str, supervisor: Supervisor, resumed: Weights | None, engine: 
         log.info(
             "Stopped at step %d of %d (--stop_after_steps). Run the command again to go on.", supervisor.step, steps
         )
+
+
+def _lacks_moments(job: Job, checkpoint: Weights) -> bool:
+    slot = job.optimizer.slots[0]
+    return any(f"{name}/{slot}" not in checkpoint for name, spec in job.model.specs.items() if spec.trains)
 
 
 def check_same_run(folder: RunFolder, identity: Mapping[str, Any], steps: int | None = None) -> None:
@@ -155,6 +162,7 @@ def _continued(earlier: RunRecord, now: RunRecord, step: int) -> RunRecord:
         results=earlier.results,
         calibration=earlier.calibration if step >= now.steps else {},
         warmup_steps=earlier.warmup_steps,  # an extended run does not warm up again
+        moments_from=min(earlier.moments_from, step),
         dev_fingerprint=now.dev_fingerprint or earlier.dev_fingerprint,
         history=[scores for scores in earlier.history if scores["global_step"] <= step and same_dev],
         train_loss=[point for point in earlier.train_loss if point[0] <= step],

@@ -1,12 +1,14 @@
 """The vectors of an encoder that is not being trained. Each text's is computed once, and kept in the run folder."""
 
 import hashlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xltune import console
 from xltune.data.store import Store
 from xltune.model.opening import Origin
+from xltune.model.text_model import Backbone
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.objectives.embedding import Embedder
 from xltune.processors import files
@@ -14,11 +16,17 @@ from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
 from xltune.runs.saved_steps import fingerprint_of
 from xltune.training.scorer import Scorer
 
+if TYPE_CHECKING:
+    from xltune.export.onnx_encoder import OnnxEncoder
+
+_LEAST_ONNX_WORK = 5e6  # parameters outside the word table
+
 
 class FrozenVectors:
     def __init__(self, folder: str, scorer: Scorer, seed: int) -> None:
         """`seed` draws whatever weights an encoder lacks."""
         self._folder, self._scorer, self._seed = folder, scorer, seed
+        self._open: dict[tuple[Embedder, str], OnnxEncoder | None] = {}  # at most one
 
     def of(self, origin: Origin, store: Store, *, pairs: bool) -> np.ndarray:
         path = kept_path(self._folder, "encoder", self._identity(origin), origin.backbone.config.describe())
@@ -43,8 +51,24 @@ class FrozenVectors:
         embedder = Embedder(origin.backbone.config, origin.backbone.parts(pairs=pairs))
         with console.quiet():
             weights = starting_weights(embedder.specs, origin.weights, self._seed)
+        if self.uses_onnx(origin.backbone):
+            from xltune.export.onnx_encoder import onnx_encoder  # ONNX is slow to import
+
+            if (key := (embedder, weights.key)) not in self._open:
+                self.close()
+                self._open[key] = onnx_encoder(embedder, weights, store)
+            if encoder := self._open[key]:
+                return encoder.vectors(store)
         batches = self._scorer.batches(store, origin.backbone, "predict_batch_size", 32)
         return self._scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
+
+    def uses_onnx(self, backbone: Backbone) -> bool:
+        """ONNX Runtime is the faster on a CPU, but a tiny encoder would be done before it had started."""
+        return self._scorer.is_on_one_cpu and backbone.token_work >= _LEAST_ONNX_WORK
+
+    def close(self) -> None:
+        """Frees the memory of the encoder that ran last."""
+        self._open.clear()
 
     def _identity(self, origin: Origin) -> list[object]:
         weights, names = origin.weights, origin.backbone.config.specs()

@@ -40,6 +40,7 @@ class Optimizer:
     corrects_bias: bool = True
     layer_decay_rate: float = 1.0
     layer_decay_mode: str = "update"
+    moments_from: int = 0  # the step at which they were last zero, from which their bias is corrected
 
     @property
     def slots(self) -> tuple[str, str]:
@@ -48,7 +49,7 @@ class Optimizer:
 
     def powers(self, step: tf.Tensor) -> dict[str, tf.Tensor]:
         """What TF1's Adam holds beside the moments when it is about to take this step."""
-        count = tf.cast(step + 1, tf.float32)
+        count = tf.cast(step + (1 - self.moments_from), tf.float32)
         return {"beta1_power": BETA_1**count, "beta2_power": BETA_2**count} if self.corrects_bias else {}
 
     def apply(

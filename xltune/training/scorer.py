@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
 
 from xltune.console import Progress
 from xltune.data.batching import USUAL_LENGTH, Finish, Padding, Share, SortedBatches, in_input_order
@@ -52,6 +53,14 @@ class Scorer:
     def __init__(self, engine: PredictingEngine, hardware: HardwareFlags, flags: PredictionFlags) -> None:
         self._engine, self._hardware, self._flags, self.workers = engine, hardware, flags, engine.workers
         self._remembered: dict[tuple[InferenceModel, str, str], Batch] = {}
+
+    @property
+    def is_on_one_cpu(self) -> bool:
+        """Whether the engine computes as ONNX Runtime would: on this machine's CPU, in float32, and without padding."""
+        engine, hardware = self._engine, self._hardware
+        is_plain = not (engine.static_shapes or hardware.seq_bucket_lengths or hardware.use_bfloat16)
+        is_alone = self.workers.share.count == engine.local_replicas == 1
+        return is_plain and is_alone and not tf.config.get_visible_devices("GPU")
 
     def padding(self, backbone: Backbone) -> Padding:
         hardware, length = self._hardware, backbone.record_length

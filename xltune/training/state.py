@@ -31,6 +31,13 @@ class Job:
     accumulation: int = 1
 
 
+def write_state(prefix: tf.Tensor | str, job: Job, tensors: Mapping[str, tf.Tensor], *, moments: bool) -> tf.Operation:
+    """Without `moments`, only the weights and the step."""
+    if moments:
+        return write_checkpoint(prefix, {**tensors, **job.optimizer.powers(tensors[STEP])})
+    return write_checkpoint(prefix, {name: tensors[name] for name in (*job.model.specs, STEP)})
+
+
 class TrainState:
     """Weights, the moments of those that train, and the step.
 
@@ -40,7 +47,7 @@ class TrainState:
     """
 
     def __init__(self, job: Job, values: Values, make_variable: MakeVariable, *, compact: bool) -> None:
-        self._optimizer, self._values = job.optimizer, values
+        self._job, self._optimizer, self._values = job, job.optimizer, values
         self.trained_names = [name for name, spec in job.model.specs.items() if spec.trains]
         self._table = job.model.lookup_table if compact and job.model.lookup_table in self.trained_names else None
         shapes = {name: spec.shape for name, spec in job.model.specs.items()}
@@ -80,15 +87,15 @@ class TrainState:
             done.append(assign(log_scale, log_scale.value() + tf.math.log1p(-shrinks[str(self._table)])))
         return done
 
-    def write(self, prefix: tf.Tensor | str) -> tf.Operation:
+    def write(self, prefix: tf.Tensor | str, *, moments: bool = True) -> tf.Operation:
         """A TF1 name-based checkpoint, with the originals' names for everything."""
         tensors = {name: variable.read_value() for name, variable in self.variables.items()}
         if self._table:
             rows, _, idle, log_scale = (tensors.pop(name) for name in (_ROWS, _PLACES, _IDLE, _IDLE_LOG_SCALE))
-            weight, *moments = self._with_slots(self._table)
+            weight, *slots = self._with_slots(self._table)
             tensors[weight] = tf.tensor_scatter_nd_update(idle * tf.exp(log_scale), rows[:, None], tensors[weight])
-            tensors |= {name: tf.scatter_nd(rows[:, None], tensors[name], self._whole_shape) for name in moments}
-        return write_checkpoint(prefix, tensors | self._optimizer.powers(tensors[STEP]))
+            tensors |= {name: tf.scatter_nd(rows[:, None], tensors[name], self._whole_shape) for name in slots}
+        return write_state(prefix, self._job, tensors, moments=moments)
 
     def _with_slots(self, name: str) -> list[str]:
         slots = self._optimizer.slots if name in self.trained_names else ()

@@ -43,6 +43,7 @@ class Control:
     last_step: int  # of this call
     summary_steps: int
     log_steps: int
+    compact: bool = False  # the schedule's last checkpoint has only the weights
 
 
 class Supervisor:
@@ -85,6 +86,10 @@ class Supervisor:
     @property
     def next_save(self) -> int:
         return min((self.step // self._control.save_steps + 1) * self._control.save_steps, self._control.last_step)
+
+    def saves_moments(self, step: int) -> bool:
+        """Whether that step's checkpoint gets the optimiser's state."""
+        return not (self._control.compact and step == self._record.steps)
 
     @property
     def evaluation_due(self) -> bool:

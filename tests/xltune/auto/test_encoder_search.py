@@ -35,7 +35,7 @@ def choose(monkeypatch):
                 return english, self.if_available(english)
 
         class Trials:
-            is_local, different_texts = True, 600
+            is_local, families_to_test = True, 600
 
             def losses(self, origin, rows, with_ngrams=False):
                 return np.full(5, (losses or {}).get(origin.hub["name"], 1.0) * (1 - ngram_gain * with_ngrams))
@@ -46,6 +46,7 @@ def choose(monkeypatch):
             def step_seconds(self, origin, flags, accumulation):
                 return 3 * flags.train_batch_size * 20 * self.speed(origin).token_seconds
 
+            score = staticmethod(lambda *_: 0.5)
             agreed = staticmethod(float)
             lengths = staticmethod(lambda backbone: np.full(9, 20))
             affordable_rows = staticmethod(lambda *_: 600)

@@ -49,7 +49,7 @@ def test_a_killed_run_and_the_printed_command_both_give_the_same_model(auto_run,
     with signalled(1, signal.SIGTERM), pytest.raises(KeyboardInterrupt):
         xltune.run(**flags)
     log = capsys.readouterr().err
-    assert "Plan: fit a head on" in log
+    assert 0 < log.index("A first score") < log.index("Plan: fit a head on")
     xltune.run(**flags, time_budget=1)
     assert "Choosing" not in capsys.readouterr().err
     command = shlex.split(log.partition("without --auto:\n")[2].splitlines()[0])

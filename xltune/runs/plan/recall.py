@@ -14,7 +14,7 @@ _ONE_CALL = (
     *("predict_file", "predict_ckpt", "explain"),
 )
 PREDICTION_COLUMNS = ("keep_columns", "top_k")
-_FINISHING = ("select_metric", "calibrate", "ngrams")
+_FINISHING = ("select_metric", "calibrate", "ngrams", "compact")
 _DEV = ("dev_file", "dev_records", "valid_fraction")
 _TEXT = ("task_name", "train_file", "train_records", "unlabeled_file", "pretrain_records")
 

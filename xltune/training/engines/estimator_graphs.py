@@ -63,7 +63,8 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
     def begin(self) -> None:
         self._loss = v1.get_collection(v1.GraphKeys.LOSSES)[-1]
         self._prefix = v1.placeholder(tf.string, [])
-        self._write = self._graph.state.write(self._prefix)
+        forms = {True, self._supervisor.saves_moments(self._supervisor.job.optimizer.schedule.steps)}
+        self._writes = {moments: self._graph.state.write(self._prefix, moments=moments) for moments in forms}
         self._step_saver = _step_saver()
         for listener in self._listeners:
             listener.begin()
@@ -82,7 +83,8 @@ class _Saver(tf.compat.v1.train.CheckpointSaverHook):
         supervisor, session = self._supervisor, context.session
         steps = int(session.run(v1.train.get_global_step())) - supervisor.step if self._graph.on_tpu else 1
         if supervisor.advance(steps, float(values.results)):
-            supervisor.save(lambda prefix: session.run(self._write, {self._prefix: prefix}))
+            write = self._writes[supervisor.saves_moments(supervisor.step)]
+            supervisor.save(lambda prefix: session.run(write, {self._prefix: prefix}))
             if self._judge and supervisor.evaluation_due:
                 # The listener waits for a new checkpoint in the Estimator's folder. The step alone will do.
                 self._step_saver.save(session, self._save_path, supervisor.step, write_meta_graph=False)

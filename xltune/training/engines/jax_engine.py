@@ -10,12 +10,10 @@ import tensorflow as tf
 
 from xltune.data.store import Batch
 from xltune.modeling.checkpoints import Weights
-from xltune.modeling.checkpoints.tf1 import write_checkpoint
 from xltune.modeling.protocols import InferenceModel
 from xltune.training.engines.jax_steps import Arrays, Placement, predict_program, state_shapes, train_program
 from xltune.training.model_fn import Compute
-from xltune.training.optimizer import Optimizer
-from xltune.training.state import STEP
+from xltune.training.state import STEP, Job, write_state
 from xltune.training.supervisor import Supervisor
 from xltune.training.workers import Workers
 
@@ -43,7 +41,7 @@ class JaxEngine:
             state, loss = step(state, batch)
             batch = placement.rows(supervisor.batch(supervisor.step + 1))  # while the devices work
             if supervisor.advance(1, float(loss)):
-                supervisor.save(functools.partial(_write, state, job.optimizer))
+                supervisor.save(functools.partial(_write, state, job, supervisor.saves_moments(supervisor.step)))
                 if supervisor.evaluation_due:
                     supervisor.evaluate()
                     self._unload()  # training may need that memory
@@ -70,8 +68,8 @@ class JaxEngine:
         self._loaded, self._weights = None, {}
 
 
-def _write(state: Arrays, optimizer: Optimizer, prefix: str) -> None:
+def _write(state: Arrays, job: Job, moments: bool, prefix: str) -> None:
     with tf.device("CPU:0"):
         tensors = {name: tf.constant(np.asarray(array)) for name, array in state.items()}
         tensors[STEP] = tf.cast(tensors[STEP], tf.int64)
-        write_checkpoint(prefix, tensors | optimizer.powers(tensors[STEP]))
+        write_state(prefix, job, tensors, moments=moments)

@@ -1,5 +1,6 @@
 """The `tf.distribute` engine: one device, several, several workers, or a TPU."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -75,7 +76,7 @@ class StrategyEngine:
         while not supervisor.done:
             batches = self._next_loop(supervisor)
             if supervisor.advance(len(batches["index"]), float(run(batches))):
-                supervisor.save(state.write)
+                supervisor.save(functools.partial(state.write, moments=supervisor.saves_moments(supervisor.step)))
                 if supervisor.evaluation_due:
                     supervisor.evaluate()
 
