@@ -1,4 +1,4 @@
-"""Measures the wait before any real work or answer, a run's size, and what repeated calls in one process leave in memory.
+"""Measures the wait for any real work or answer, a run's size, and what repeated calls in one process keep in memory.
 
     python -m benchmarks.start_up --data=DATA
 

@@ -25,6 +25,7 @@ from xltune.auto.recipe import (
 )
 from xltune.auto.survey import Survey
 from xltune.auto.trials import Speed, Trials, is_better
+from xltune.linear.out_of_fold import LINEAR_FOLDS
 from xltune.linear.solver import MOST_KERNEL_ROWS
 from xltune.model.opening import Origin, with_flags
 from xltune.modeling.specs import EMBEDDINGS, parameter_count
@@ -42,7 +43,8 @@ _LEAST_EXPLAINED = 0.4  # the share of the loss that the likeness of a pair's te
 _FEW_ROWS_A_CLASS = 30  # with no more, and many classes, plain fine-tuning gains nothing on a probe
 _LEAST_NGRAM_GAIN = 0.1  # if n-grams remove this share of a probe's loss, fine-tuning gains more than size does
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
-_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 7, 9, 4e-6, 6.0
+_GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 4, 9, 4e-6, 6.0
+_HASTY_FOLDS = 5  # for a frozen encoder, if the linear models of ten would take most of the budget
 
 Planner = Callable[[Workload, float, dict[str, Any]], Recipe]
 
@@ -64,11 +66,13 @@ class Chooser:
         self._settings, self._data, self._hold_out, self._began = settings, data, hold_out, began
         self._opener, self._trials = Opener(settings.model), Trials(settings, data, engine)
         self._fixed = dict(settings.given)  # the user's flags, and those that trials have settled
-        self._budget, self._step_factor = settings.automatic.time_budget, 1.0
+        self._budget, self._step_factor, self._linear_folds = settings.automatic.time_budget, 1.0, LINEAR_FOLDS
 
     def flags(self) -> tuple[dict[str, Any], float]:
         """The flags to add to the user's, and the seconds that the whole call should take with them."""
         given, encoder = dict(self._settings.given), self._first_encoder()
+        if "folds" not in given and self._time_left(self._workload(encoder)) < _LEAST_MODEL_TIME * self._budget:
+            self._linear_folds = _HASTY_FOLDS
         if self._hold_out and not self._can_fold(encoder):
             self._data = self._trials.data = self._hold_out()
         encoder = self._with_pair_pooling(encoder)
@@ -86,7 +90,7 @@ class Chooser:
         if self._settings.hardware.train_in_bfloat16 and is_wide and flags["learning_rate"]:
             flags["train_in_bfloat16"] = True
         if "folds" in flags:
-            flags["folds"] = min(flags["folds"], self._trials.families_to_test)
+            flags["folds"] = min(flags["folds"], self._linear_folds, self._trials.families_to_test)
         total = self._other_seconds(work) + recipe.other_seconds + flags["train_steps"] * recipe.step_seconds
         flags = {key: value for key, value in with_fallback(given, flags).items() if key not in given}
         return ({"init_checkpoint": encoder.candidate.name} if encoder.candidate else {}) | flags, total
@@ -227,9 +231,9 @@ class Chooser:
             work,
             size=larger.size,
             token_seconds=work.token_seconds * factor**0.85,
-            graph_seconds=work.graph_seconds * 1.5,
+            graph_seconds=work.graph_seconds * factor**0.65,
         )
-        return planner(work, self._seconds_for_model(work), self._fixed).fits
+        return planner(work, self._time_left(work) - work.graph_seconds, self._fixed).fits  # it has yet to be opened
 
     def _timed_encoder(self, candidate: Candidate | None, origin: Origin) -> Encoder:
         return Encoder(candidate, origin, self._trials.speed(origin))
@@ -269,14 +273,18 @@ class Chooser:
             layers=1 + max(spec.layer or 0 for spec in specs),
             size=parameter_count(specs) / 1e6,
             max_length=min(backbone.declared_length or 512, backbone.config.max_length or 512),
-            token_seconds=encoder.speed.token_seconds,
+            token_seconds=encoder.speed.token_seconds * encoder.speed.engine_factor,
+            frozen_gain=encoder.speed.engine_factor,
             graph_seconds=encoder.speed.graph_seconds,
             step_factor=self._step_factor,
         )
 
     def _seconds_for_model(self, work: Workload) -> float:
         """What is left of the budget for running the encoder. However large the data is, the encoder gets a share."""
-        return max(self._budget - self._other_seconds(work), _LEAST_MODEL_TIME * self._budget)
+        return max(self._time_left(work), _LEAST_MODEL_TIME * self._budget)
+
+    def _time_left(self, work: Workload) -> float:
+        return self._budget - self._other_seconds(work)
 
     def _other_seconds(self, work: Workload) -> float:
         """The time so far, and what reading, caching, graphs and linear models will still take."""
@@ -287,7 +295,8 @@ class Chooser:
             * work.rows
             / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
         )
-        linear_seconds = _LINEAR_SECONDS * min(6.0, (0.3 + tokens / 1e6 + logits) * (1 if work.dev_rows else 3))
+        fits = 1 if work.dev_rows else 0.3 * self._linear_folds  # several folds are fitted at once
+        linear_seconds = _LINEAR_SECONDS * min(6.0, (0.3 + tokens / 1e6 + logits) * fits)
         linear_seconds += _LINEAR_SECONDS * self._data.column_fits
         spent = time.monotonic() - self._began - self._opener.download_seconds
         return self._trials.agreed(spent + data_seconds + linear_seconds + _GRAPHS * work.graph_seconds)

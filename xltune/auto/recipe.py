@@ -25,6 +25,7 @@ _SECONDS_A_SAVE, _USUAL_SAVE_STEPS = 120, 1000
 _FEWEST_USEFUL_STEPS = 15
 # Until it is measured: what a step costs against a forward pass of its tokens, and its fixed cost in such tokens.
 _BACKWARD, _UPDATE_TOKENS = 2.6, 250
+_GRAPHS_TO_TUNE = 4  # to build the gradients and the passes of the tuned encoder, for the run and for each fold
 _REGION_WORK = 1.5e6  # tokens times millions of parameters: the most that is read for familiarity
 # Ways to fine-tune in folds, the best first: the folds, the epochs, and the share of the layers that stay as they are.
 _FOLDED = ((5, 3, 1 / 3), (4, 3, 1 / 3), (3, 3, 1 / 3), (3, 2, 1 / 3), (3, 2, 1 / 2), (3, 2, 2 / 3), (2, 2, 2 / 3))
@@ -41,7 +42,8 @@ class Workload:
     layers: int
     size: float  # as `Candidate.size`
     max_length: int  # of the encoder
-    token_seconds: float  # for a forward pass
+    token_seconds: float  # for a forward pass on the engine
+    frozen_gain: float = 1.0  # how many times as fast that pass is for an encoder that is not being trained
     graph_seconds: float = 0.0  # to build that pass and load its weights
     step_factor: float = 1.0  # a step's measured time over its estimate
 
@@ -147,6 +149,7 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     read = np.minimum(work.lengths, fixed.get("max_text_length", 8 * length) if has_windows else length)
     tokens = float(np.where(read > length, read * 4 / 3, read).mean())  # windows overlap
     row_seconds = tokens * work.token_seconds
+    frozen_seconds = row_seconds / work.frozen_gain
 
     flags: dict[str, Any] = {"frozen_layers": 0, "calibrate": True}
     if "summary_type" not in fixed:  # XLNet's own flag for its pooling
@@ -156,7 +159,7 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     most = max(_MOST_PROBE_ROWS // (10 if is_blind else 1), _PROBE_ROWS_A_LABEL * len(task.labels))
     if task.rules.classes(np.zeros(0, int)) is None:  # only classes have a cheaper fit for more rows
         most = min(most, most_rows(task))
-    flags["probe_rows"] = int(np.clip(_PROBE_TIME * seconds / row_seconds, min(rows, 100), min(rows + 10, most)))
+    flags["probe_rows"] = int(np.clip(_PROBE_TIME * seconds / frozen_seconds, min(rows, 100), min(rows + 10, most)))
     flags["ngrams"] = fixed.get("calibrate", True) and not task.pairs and len(task.labels) <= _MOST_NGRAM_LABELS
     if fixed.get("ngrams", flags["ngrams"]) and not has_windows and np.mean(work.lengths > length) > 0.05:
         flags["max_text_length"] = max(length, _NGRAM_LENGTH)
@@ -184,14 +187,17 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     step_tokens = batch * tokens * (1 + _BACKWARD * trained_share) + _UPDATE_TOKENS * trained_share
     step_seconds = step_tokens * work.token_seconds * work.step_factor
     dev_passes = _DEV_PASSES + min(seconds, steps * step_seconds) // _SECONDS_A_SAVE
-    other = (min(flags["probe_rows"], rows) + dev_passes * work.dev_rows + work.other_rows) * row_seconds
+    other = (
+        min(flags["probe_rows"], rows) * frozen_seconds + (dev_passes * work.dev_rows + work.other_rows) * row_seconds
+    )
     runs = runs_of(flags) if flags["learning_rate"] else 1
     if flags["learning_rate"]:
         # Familiarity, and a head that is fitted anew, need the tuned vectors of the rows that a model has learnt.
         read_again = (
             rows if flags.get("contrastive") else min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens)))
         )
-        other += runs * read_again * row_seconds + (runs > 1) * (rows * row_seconds + runs * 4 * work.graph_seconds)
+        other += runs * read_again * row_seconds + (runs > 1) * rows * row_seconds
+        other += (1 + (runs > 1) * runs) * _GRAPHS_TO_TUNE * work.graph_seconds
     return Recipe(
         flags=flags,
         wanted_steps=steps,

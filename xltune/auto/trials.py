@@ -39,13 +39,15 @@ from xltune.training.scorer import Scorer
 
 _TIMED_TOKENS = 4000  # enough for the fixed cost of a call not to matter
 _FOLDS, _FEWEST_ROWS, _MEASURED_ROWS = 5, 30, 1000
+_ENGINE_OVER_ONNX = 1.2  # on a CPU. To time the engine too would cost most of what ONNX Runtime saves
 _TIMED_STEPS, _WARM_STEPS = 6, 2
 
 
 @dataclass(frozen=True)
 class Speed:
-    token_seconds: float
+    token_seconds: float  # of the frozen encoder
     graph_seconds: float  # to build the forward pass and load its weights
+    engine_factor: float = 1.0  # how many times as long the engine, which trains, takes for that pass
 
 
 def bfloat16_gain() -> float:
@@ -99,9 +101,11 @@ class Trials:
         rows = math.ceil(_TIMED_TOKENS / backbone.read_lengths(self.lengths(backbone)).mean())
         self._vectors.computed(origin, self._store(backbone, slice(-1, None)), pairs=self.data.task.pairs)
         built, store = time.monotonic(), self._store(backbone, slice(rows))
-        self._vectors.computed(origin, store, pairs=self.data.task.pairs)
-        tokens = float(backbone.read_lengths(store.lengths).sum())
-        return Speed(max(self.agreed(time.monotonic() - built), 1e-3) / tokens, self.agreed(built - began))
+        vectors = self._vectors.computed(origin, store, pairs=self.data.task.pairs)
+        seconds, tokens = self.agreed(time.monotonic() - built), float(backbone.read_lengths(store.lengths).sum())
+        self._vectors.of(origin, store, pairs=self.data.task.pairs, at_hand=vectors)  # keeps them for the probe
+        engine_factor = _ENGINE_OVER_ONNX if self._vectors.uses_onnx(backbone) else 1.0
+        return Speed(max(seconds, 1e-3) / tokens, self.agreed(built - began), engine_factor)
 
     def affordable_rows(self, origin: Origin, speed: Speed, seconds: float) -> int:
         tokens = origin.backbone.read_lengths(self.lengths(origin.backbone)).mean()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ _BATCH_TOKENS, _PART_TOKENS = 512, 32_768  # a part is read from the store at on
 class _WithLogits(Embedder):
     """The translation is for classifiers, so the vector also stands for the logits."""
 
-    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> Tensors:
+    def forward(self, weights: Tensors, batch: Tensors, mode: Mode) -> dict[str, Any]:
         return dict.fromkeys(("logits", "pooled"), super().forward(weights, batch, mode)["pooled"])
 
 

@@ -47,7 +47,8 @@ def predict_with(model: OnnxModel, given: Settings) -> dict[str, Any]:
 
     began, given = time.monotonic(), given if given.streams else with_writable_output(given)
     stored, folder = read_stored(given), RunFolder(given.model_dir).finished
-    assert folder and (record := folder.record) and (task := record.task)
+    assert folder and folder.record and folder.record.task
+    record, task = folder.record, folder.record.task
     plan = make_plan(given, stored, lambda _: Description(run=record, threshold=record.threshold, task=task))
     settings, summary, family = plan.settings, Summary(), record.model["family"]
     for warning in plan.warnings:

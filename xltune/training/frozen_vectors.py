@@ -28,14 +28,17 @@ class FrozenVectors:
         self._folder, self._scorer, self._seed = folder, scorer, seed
         self._open: dict[tuple[Embedder, str], OnnxEncoder | None] = {}  # at most one
 
-    def of(self, origin: Origin, store: Store, *, pairs: bool) -> np.ndarray:
+    def of(self, origin: Origin, store: Store, *, pairs: bool, at_hand: np.ndarray | None = None) -> np.ndarray:
+        """`at_hand` is what `computed` gave for this store, if it has been called."""
         path = kept_path(self._folder, "encoder", self._identity(origin), origin.backbone.config.describe())
         kept, keys = read_arrays(path), _row_keys(origin, store)
         self._scorer.workers.wait()  # everyone has looked before the chief writes
         known = kept.get("keys", keys[:0])
         first = np.unique(keys, return_index=True)[1]
         if len(new := np.sort(first[~np.isin(keys[first], known)])):
-            vectors = self.computed(origin, store.subset(new, store.name), pairs=pairs)
+            vectors = (
+                self.computed(origin, store.subset(new, store.name), pairs=pairs) if at_hand is None else at_hand[new]
+            )
             kept = {
                 "keys": np.concatenate([known, keys[new]]),
                 "vectors": np.concatenate([kept.get("vectors", vectors[:0]), vectors]),
@@ -63,7 +66,7 @@ class FrozenVectors:
         return self._scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
 
     def uses_onnx(self, backbone: Backbone) -> bool:
-        """ONNX Runtime is the faster on a CPU, but a tiny encoder would be done before it had started."""
+        """ONNX Runtime is the faster on a CPU. But a tiny encoder would be done before it had started."""
         return self._scorer.is_on_one_cpu and backbone.token_work >= _LEAST_ONNX_WORK
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ FAMILIES = tuple(Candidate(f"small {name}", SIZE, Candidate(f"large {name}", 4 *
 def choose(monkeypatch):
     tiny = open_origin(str(GOLDEN / "bert/pretrained"), ModelFlags())
 
-    def chosen(budget, labels=3, losses=None, ngram_gain=0.0, missing=()):
+    def chosen(budget, labels=3, losses=None, ngram_gain=0.0, missing=(), folds=None):
         class Opener:
             download_seconds = 0.0
 
@@ -60,7 +60,7 @@ def choose(monkeypatch):
         data = Survey(task=task, sample=sample, rows=600, dev_rows=None, other_rows=0, reading_seconds=0)
         settings = build_settings({"auto": True, "time_budget": budget})
         flags, seconds = encoder_search.Chooser(settings, data, lambda: data, None, time.monotonic()).flags()
-        assert seconds <= budget
+        assert seconds <= budget and folds in (None, flags["folds"])
         way = "contrastive" if flags.get("contrastive") else "tuned" if flags["learning_rate"] else "frozen"
         return f"{flags['init_checkpoint']}, {way}"
 
@@ -83,6 +83,11 @@ def test_the_better_rival_brings_its_own_larger_relative(choose):
 def test_with_few_rows_a_class_the_large_encoders_themselves_are_tried(choose):
     losses = {"small B": 0.5, "large A": 0.5}
     assert [choose(budget, 60, losses) for budget in (80, 5000)] == ["large A, frozen", "large A, contrastive"]
+
+
+def test_a_short_budget_halves_the_folds_and_buys_no_larger_encoder_that_would_overrun_it(choose):
+    assert choose(16, labels=100, folds=5) == "small B, frozen"
+    assert choose(24, labels=100, folds=10) == "small B, frozen"
 
 
 def test_no_one_fold_can_tip_a_choice():

@@ -91,7 +91,8 @@ def test_the_graph_reads_the_checkpoints_own_bytes(wide):
 
     folder = wide / "out"
     stored, last = (read_variables(place / f"model.ckpt-{STEPS}") for place in (folder / "model", folder))
-    assert last.keys() <= stored.keys() and not any("Adam" in name or "power" in name for name in stored)
+    assert last.keys() - stored.keys() == {"further_0/kernel", "further_0/bias"}  # which only shaped the encoder
+    assert not any("Adam" in name or "power" in name for name in stored)
     tensors = onnx.load(folder / "model/model.onnx").graph.initializer  # which follows the offsets by itself
     linked = {one.name: onnx.numpy_helper.to_array(one) for one in tensors if one.name in stored}
     assert all(np.array_equal(values, stored[name]) for name, values in linked.items())
@@ -103,7 +104,8 @@ def test_tensorflow_answers_if_a_file_has_changed(out, name):
     expected = xltune.load(out).logits(NEW)
     with (out / "model" / name).open("a") as file:
         file.write("x" if name == "onnx_model.json" else " ")
-    assert not isinstance(model := xltune.load(out), OnnxModel)
+    model = xltune.load(out)
+    assert not isinstance(model, OnnxModel)
     np.testing.assert_allclose(model.logits(NEW), expected, atol=1e-4)
 
 
@@ -134,13 +136,14 @@ def test_more_steps_start_new_moments_without_a_jolt(out, capsys):
     assert xltune.load(out).fingerprint == before  # until the new one is finished
 
     reviews.run(output_dir=out, do_train=True, train_steps=STEPS + 2)
-    assert isinstance(model := xltune.load(out), OnnxModel) and model.fingerprint != before
+    model = xltune.load(out)
+    assert isinstance(model, OnnxModel) and model.fingerprint != before
     assert read_json(out / "run.json")["moments_from"] == STEPS
 
 
 def test_a_kill_leaves_the_old_goal_or_the_new_one(out):
     old = xltune.load(out).fingerprint
-    copies = killed_at_each_write(out, lambda: reviews.run(output_dir=out, target_accuracy=0.8, do_eval=False))
+    copies = killed_at_each_write(out, lambda: reviews.run(output_dir=out, target_accuracy=0.8))
     models = [xltune.load(copy) for copy in copies]
     assert all(isinstance(model, OnnxModel) for model in models)
     assert {model.fingerprint for model in models} == {old, xltune.load(out).fingerprint}
@@ -162,10 +165,12 @@ def test_xlnets_own_files_on_each_engine(tmp_path, engine):
 def test_a_model_that_onnx_cannot_express_finishes_and_can_be_made_compact_later(tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.delitem(onnx_rules.RULES, "MatMul")
-        reviews.train(tmp_path, train_file=reviews.reviews(30), train_steps=1, compact=True)
+        reviews.train(tmp_path, train_file=reviews.saved(TEXTS, tmp_path / "a.csv"), train_steps=1, compact=True)
     assert "will predict through TensorFlow" in capsys.readouterr().err
-    assert not isinstance(slow := xltune.load(tmp_path / "out"), OnnxModel)
+    slow = xltune.load(tmp_path / "out")
+    assert not isinstance(slow, OnnxModel)
     for compact in (False, True):
         reviews.run(output_dir=tmp_path / "out", do_train=True, compact=compact)
-    assert isinstance(quick := xltune.load(tmp_path / "out"), OnnxModel) and quick.fingerprint == slow.fingerprint
+    quick = xltune.load(tmp_path / "out")
+    assert isinstance(quick, OnnxModel) and quick.fingerprint == slow.fingerprint
     np.testing.assert_allclose(quick.embed(TEXTS.text), slow.embed(TEXTS.text), atol=1e-4)
