@@ -86,15 +86,17 @@ def finished_run(table: Path) -> None:
 
 
 def growth(table: Path) -> None:
-    def megabytes_after(calls: int) -> float:
+    def megabytes_after(calls: int, **flags: Any) -> float:
         for _ in range(calls):
             with tempfile.TemporaryDirectory() as out:
-                xltune.run(**one_step(table, TINY, out), do_eval=True)
+                xltune.run(**one_step(table, TINY, out), do_eval=True, **flags)
         gc.collect()
         return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
 
-    before = megabytes_after(_WARM_CALLS)
-    print(f"Each further call keeps {(megabytes_after(_CALLS) - before) / _CALLS:.1f} MB, from {before:,.0f} MB")
+    for title, flags in {"plain call": {}, "call of --auto": {"auto": True, "valid_fraction": 0.1}}.items():
+        before = megabytes_after(_WARM_CALLS, **flags)
+        kept = (megabytes_after(_CALLS, **flags) - before) / _CALLS
+        print(f"Each further {title} keeps {kept:.1f} MB, from {before:,.0f} MB")
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from xltune import runtime
 from xltune.console import logging_to_stderr
-from xltune.pipeline.onnx_call import model_that_suffices, predict_with
 from xltune.runs.onnx_model import open_onnx_model
 from xltune.runs.plan.stored import read_stored
 from xltune.runs.portable_files import is_portable, open_portable
@@ -54,15 +53,21 @@ def run_settings(settings: Settings, start_tensorflow: Callable[[], object] = ru
             from xltune.stages.compare import compare
 
             results["comparison"] = compare(settings)
-        if model := model_that_suffices(settings):
-            results |= predict_with(model, settings)
-        elif settings.needs_model:
-            start_tensorflow()
-            from xltune.pipeline.call import run_stages
-
-            with runtime.without_graph_rewriting(uses_tpu=settings.hardware.uses_tpu):
-                results |= run_stages(settings)
+        if settings.needs_model:
+            results |= _run_with_model(settings, start_tensorflow)
     return results
+
+
+def _run_with_model(settings: Settings, start_tensorflow: Callable[[], object]) -> dict[str, Any]:
+    from xltune.pipeline.onnx_call import model_that_suffices, predict_with
+
+    if model := model_that_suffices(settings):
+        return predict_with(model, settings)
+    start_tensorflow()
+    from xltune.pipeline.call import run_stages
+
+    with runtime.without_graph_rewriting(uses_tpu=settings.hardware.uses_tpu):
+        return run_stages(settings)
 
 
 def load(folder: Path, *, revision: str | None = None) -> "TextPredictor":

@@ -5,11 +5,21 @@ import time
 from typing import Any
 
 from xltune import console
+from xltune.pipeline.held_folders import checked_folder, holding_folders, input_files, with_writable_output
+from xltune.report.prediction_files import prediction_files
 from xltune.runs.onnx_model import OnnxModel, open_onnx_model
+from xltune.runs.outdated import name_outdated_results
+from xltune.runs.ownership import protect_inputs
+from xltune.runs.plan.call_plan import make_plan
+from xltune.runs.plan.model_source import Description
 from xltune.runs.plan.stored import read_stored
 from xltune.runs.run_folder import RunFolder
+from xltune.scoring.goals import check_goals
 from xltune.settings import groups
 from xltune.settings.parsing import FLAGS, Settings
+from xltune.stages import Summary
+from xltune.stages.predict import predict_through_onnx
+from xltune.stages.stream import stream
 from xltune.training.workers import Workers, cluster_size
 
 log = logging.getLogger("xltune")
@@ -34,17 +44,6 @@ def model_that_suffices(settings: Settings) -> OnnxModel | None:
 
 def predict_with(model: OnnxModel, given: Settings) -> dict[str, Any]:
     """What `xltune.run` returns."""
-    from xltune.pipeline.held_folders import checked_folder, holding_folders, input_files, with_writable_output
-    from xltune.report.prediction_files import prediction_files
-    from xltune.runs.outdated import name_outdated_results
-    from xltune.runs.ownership import protect_inputs
-    from xltune.runs.plan.call_plan import make_plan
-    from xltune.runs.plan.model_source import Description
-    from xltune.scoring.goals import check_goals
-    from xltune.stages import Summary
-    from xltune.stages.predict import predict_through_onnx
-    from xltune.stages.stream import stream
-
     began, given = time.monotonic(), given if given.streams else with_writable_output(given)
     stored, folder = read_stored(given), RunFolder(given.model_dir).finished
     assert folder and folder.record and folder.record.task

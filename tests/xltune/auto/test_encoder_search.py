@@ -53,6 +53,7 @@ def choose(monkeypatch):
             can_judge = staticmethod(bool)
 
         monkeypatch.setattr(encoders, "ENGLISH", FAMILIES)
+        monkeypatch.setattr(encoders, "QUICK", FAMILIES[1])
         monkeypatch.setattr(encoder_search, "Opener", lambda *_: Opener())
         monkeypatch.setattr(encoder_search, "Trials", lambda *_: Trials())
         task = Task.of_kind("custom", "classification", tuple(map(str, range(labels))), pairs=False)
@@ -85,9 +86,9 @@ def test_with_few_rows_a_class_the_large_encoders_themselves_are_tried(choose):
     assert [choose(budget, 60, losses) for budget in (80, 5000)] == ["large A, frozen", "large A, contrastive"]
 
 
-def test_a_short_budget_halves_the_folds_and_buys_no_larger_encoder_that_would_overrun_it(choose):
-    assert choose(16, labels=100, folds=5) == "small B, frozen"
-    assert choose(24, labels=100, folds=10) == "small B, frozen"
+def test_a_short_budget_halves_the_folds_of_a_frozen_encoder(choose):
+    assert choose(14, labels=100, folds=5) == "small B, frozen"
+    assert choose(20, labels=100, folds=10) == "small B, frozen"
 
 
 def test_no_one_fold_can_tip_a_choice():
