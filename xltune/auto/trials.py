@@ -103,7 +103,7 @@ class Trials:
         built, store = time.monotonic(), self._store(backbone, slice(rows))
         vectors = self._vectors.computed(origin, store, pairs=self.data.task.pairs)
         seconds, tokens = self.agreed(time.monotonic() - built), float(backbone.read_lengths(store.lengths).sum())
-        self._vectors.of(origin, store, pairs=self.data.task.pairs, at_hand=vectors)  # keeps them for the probe
+        self._vectors_of(origin, store, vectors)
         engine_factor = _ENGINE_OVER_ONNX if self._vectors.uses_onnx(backbone) else 1.0
         return Speed(max(seconds, 1e-3) / tokens, self.agreed(built - began), engine_factor)
 
@@ -173,9 +173,18 @@ class Trials:
             labelled = Labelled(task, task.rules.targets([one.label for one in examples], task.labels))
             folds, vectors = fold_numbers(examples, _FOLDS, self._seed, tests_all=True), np.zeros((rows, 1), np.float32)
             if origin:
-                vectors = self._vectors.of(origin, self._store(origin.backbone, slice(rows)), pairs=task.pairs)
+                vectors = self._vectors_of(origin, self._store(origin.backbone, slice(rows)))
             self._probes[key] = labelled, folds, out_of_fold(Vectors(vectors), labelled, folds)
         return self._probes[key]
+
+    def _vectors_of(self, origin: Origin, store: Store, at_hand: np.ndarray | None = None) -> np.ndarray:
+        """Those from ONNX Runtime are kept for the run.
+
+        An engine's last digits depend on a row's batch, so the printed plain command would train another model.
+        """
+        if self._vectors.uses_onnx(origin.backbone):
+            return self._vectors.of(origin, store, pairs=self.data.task.pairs, at_hand=at_hand)
+        return self._vectors.computed(origin, store, pairs=self.data.task.pairs) if at_hand is None else at_hand
 
     def _store(self, backbone: Backbone, rows: slice) -> Store:
         examples, task = self.data.sample[rows], self.data.task
