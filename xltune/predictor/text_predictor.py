@@ -31,6 +31,7 @@ class TextPredictor(abc.ABC):
     _pairs: bool | None  # None: it reads texts and pairs alike
     _text_columns: Sequence[Sequence[str]]  # those of the text, and of a pair's second text
     _batch_tokens: int
+    _callers = 1  # the threads that call `_run` at one time
     table: TableModel | None = None  # its feature columns and further targets
 
     @abc.abstractmethod
@@ -149,7 +150,7 @@ class TextPredictor(abc.ABC):
 
     def _of_chunk(self, chunk: Sequence[Item], names: Sequence[str]) -> Batch:
         rows = self.reader.read([parts[0] for parts in chunk], [parts[1] if parts[1:] else None for parts in chunk])
-        found = rows.outputs(self._run, self._batch_tokens)
+        found = rows.outputs(self._run, self._batch_tokens, self._callers)
         if self.table:
             token_ids, values = np.split(rows.input_ids, np.cumsum(rows.lengths)[:-1]), [one.values for one in chunk]
             found = self.table.outputs(found, token_ids, values, self.decider.kind) | {
