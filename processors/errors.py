@@ -2,17 +2,32 @@
 
 import logging
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from xltune.predictor.refusals import UserError
 
-__all__ = ["CannotExpress", "Notices", "UserError", "listed", "log", "shown", "typed"]
+__all__ = ["CannotExpress", "Notices", "Question", "UserError", "flag_value", "listed", "log", "shown", "typed"]
 
 log = logging.getLogger("xltune.input")
 
 
 class CannotExpress(UserError):
     """A model has no equal in the format that it is to be exported to. Its other exports can still be written."""
+
+
+class Question(UserError):
+    """A file can be read in more than one way. `answers` has each piece of advice, with the options that it sets."""
+
+    def __init__(self, problem: str, answers: Mapping[str, Mapping[str, Any]], otherwise: str = "") -> None:
+        self.problem, self.answers, self.otherwise = problem, answers, otherwise
+        super().__init__(self.advising(answers))
+
+    def advising(self, answers: Iterable[str]) -> str:
+        """The message, with only these answers."""
+        advice = [*answers]
+        joint = ", or " if len(advice) > 2 or any(" " in one for one in advice) else " or "
+        return " ".join(filter(None, [self.problem, advice and f"Set {joint.join(advice)}.", self.otherwise]))
 
 
 class Notices:
@@ -43,6 +58,11 @@ def shown(value: object, width: int = 60) -> str:
 def typed(value: str) -> str:
     """A flag's value as it is typed in a shell."""
     return shlex.quote(value) if value.isprintable() else "$'" + repr(value)[1:-1] + "'"
+
+
+def flag_value(flag: str, value: object) -> str:
+    """A flag with its value, as it is typed in a shell."""
+    return f"--{flag}={typed(str(value))}"
 
 
 def listed(values: Sequence[object], most: int = 12) -> str:

@@ -37,6 +37,7 @@ def checked_examples(
     for_training = split in ("train", "unlabeled")
     kept = skipped = 0
     first_fault = ""
+    stop = ""  # the fault that ends the pass, once a good row has shown that skipping would help
     for number, (place, row) in enumerate(rows):
         try:
             if isinstance(row, BadRow):
@@ -48,12 +49,15 @@ def checked_examples(
                 note = " (--skip_bad_rows applies to training data only.)" if skip_bad_rows else ""
                 raise UserError(message + note) from None
             if not skip_bad_rows and not isinstance(fault, always_skip):
-                raise UserError(f"{message} To leave out such rows, add --skip_bad_rows.") from None
+                stop = stop or f"{message} To leave out such rows, add --skip_bad_rows."
             skipped += 1
             first_fault = first_fault or message
         else:
             kept += 1
-            yield example
+            if not stop:
+                yield example
+        if stop and kept:
+            raise UserError(stop)
 
     if not kept:
         cause = f"Every row is bad. The first: {first_fault}" if skipped else "Check that it is the right file."

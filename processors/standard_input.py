@@ -24,8 +24,8 @@ from xltune.processors import Example, TableOptions, Task, UserError, limits, op
 from xltune.processors.corpus import Cells
 from xltune.processors.errors import listed, shown
 from xltune.processors.formats import column_names as names
+from xltune.processors.formats.delimited import hidden, unhidden
 from xltune.processors.formats.text import tidied
-from xltune.processors.formats.verbatim import hidden, unhidden
 from xltune.processors.tables.columns import recorded
 
 log = logging.getLogger("xltune")
@@ -160,9 +160,7 @@ def _json_records(lines: Iterable[str]) -> Iterator[Record]:
 
 def _table_records(lines: Iterable[str], separator: str, quote: str | None) -> Iterator[Record]:
     quoting: dict[str, Any] = {"quoting": csv.QUOTE_NONE} if quote == "" else {"quotechar": quote or '"'}
-    # Each line's own end is left for the parser, which keeps it where it is inside quotes.
-    shielded = (hidden(text := line.rstrip("\r\n")) + line[len(text) :] for line in lines)
-    reader = csv.reader(shielded, delimiter=separator, strict=True, **quoting)
+    reader = csv.reader(map(hidden, lines), delimiter=separator, strict=True, **quoting)
     try:
         header = [tidied(unhidden(name)) or f"column_{place}" for place, name in enumerate(next(reader))]
         if len(set(header)) < len(header):

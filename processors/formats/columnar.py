@@ -3,22 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from xltune.processors import limits
 from xltune.processors.errors import UserError
-from xltune.processors.formats.cells import SAMPLE_ROWS, Row, Sheet, ToCell, as_cell, as_written, decoded
-from xltune.processors.formats.gunzip import open_unpacked
-from xltune.processors.formats.json_records import Values, records_sheet
+from xltune.processors.formats.cells import Sheet, Values, decoded
+from xltune.processors.formats.packed import open_unpacked
+from xltune.processors.formats.records import records_sheet
 
 
 def read_parquet(path: str) -> Sheet:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError as error:
-        raise UserError(f"{path} needs pyarrow, which does not load ({error}). Reinstall it, or use CSV.") from error
+    import pyarrow
+    import pyarrow.parquet
 
     class_names: dict[str, tuple[str, ...]] = {}
 
@@ -41,8 +37,7 @@ def read_parquet(path: str) -> Sheet:
             except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
                 raise UserError(f"{path} is damaged or cut off ({error}). Copy or write it again.") from error
 
-    sample = [record for _, record in islice(values(), SAMPLE_ROWS // 20)]
-    return replace(records_sheet(path, values, sample), class_names=class_names)
+    return replace(records_sheet(path, values), class_names=class_names)
 
 
 def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -68,11 +63,8 @@ def read_frame(frame: Any, source: str) -> Sheet:
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
 
-    def rows(cell: ToCell = as_cell) -> Iterator[Row]:
+    def rows() -> Values:
         for position, row in enumerate(frame.itertuples(index=False, name=None)):
-            yield (
-                f"row {position}",
-                ["" if value is pandas.NA or value is pandas.NaT else cell(value) for value in row],
-            )
+            yield f"row {position}", ["" if value is pandas.NA or value is pandas.NaT else value for value in row]
 
-    return Sheet(source, rows, tuple(map(str, frame.columns)), written=lambda: rows(as_written))
+    return Sheet(source, rows, tuple(map(str, frame.columns)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from xltune.processors import files, limits
 from xltune.processors.errors import Notices, UserError
-from xltune.processors.formats.cells import Row, Sheet
+from xltune.processors.formats.cells import Sheet, Values
 from xltune.processors.formats.text import detected_encoding, is_unicode
 from xltune.processors.rows import BadRow
 
@@ -30,25 +30,20 @@ def read_folder(path: str, encoding: str | None, notices: Notices, *, labelled: 
             notices.warn(f"{path} has files that are not Unicode, read as {found}. If that is wrong, set --encoding.")
         return encoding or found
 
-    def written() -> Iterator[tuple[str, list[str] | BadRow]]:
+    def written() -> Values:
         for top in classes if labelled else entries:
             for name in _walk(path, top):
                 text = read_document(files.join(path, name), encoding_of)
                 yield name, text if isinstance(text, BadRow) else [name, text, top]
 
-    def rows() -> Iterator[Row]:
-        for name, row in written():
-            yield name, row if isinstance(row, BadRow) else [re.sub("\r\n?", "\n", cell) for cell in row]
-
-    return Sheet(path, rows, ("id", "text", "label"), layout="folder", written=written)
+    return Sheet(path, written, ("id", "text", "label"), "folder", lambda text: re.sub("\r\n?", "\n", text))
 
 
 def read_document(path: str, encoding_of: Callable[[bytes], str | None]) -> str | BadRow:
     """The text of a file that holds one example. `encoding_of` gives None for bytes that are not text."""
     with files.open_to_read(path) as file:
         data = file.read(1 << 14)  # asking for the whole limit at once would allocate it for every file
-        if len(data) == 1 << 14:
-            data += file.read(limits.ROW_CHARS)
+        data += file.read(limits.ROW_CHARS) if len(data) == 1 << 14 else b""
     if len(data) > limits.ROW_CHARS:
         return BadRow(f"larger than the limit of {limits.ROW_CHARS:,} bytes. Shorten or remove it.")
     if not (encoding := encoding_of(data)):

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from xltune.processors import limits
 from xltune.processors.errors import Notices, UserError, shown
-from xltune.processors.formats.gunzip import open_unpacked
+from xltune.processors.formats.packed import open_unpacked
 
 _SAMPLE_BYTES = 200_000  # as many as chardet looks at
 _BLOCK_BYTES = 4096
@@ -46,15 +46,10 @@ class TextFile:
         if inherited and not is_unicode(inherited) and encoding in (None, inherited):
             encoding = found if is_unicode(found) else inherited
         if not (encoding or found):
-            raise UserError(
-                f"{path} is not a text file or a known format. Save it as CSV, TSV, JSON Lines, Parquet or xlsx. "
-                "If it is text with many control characters, name its encoding, as in --encoding=utf-8."
-            )
+            raise UserError(f"{path} is not text or a known format. Save it as CSV, or if it is text, set --encoding.")
         self._encoding = str(encoding or found)
-        if not is_unicode(self._encoding) and is_unicode(found):
-            notices.warn(
-                f"{path} looks like {str(found).upper()}, unlike what --encoding says, and is read as {encoding}."
-            )
+        if not is_unicode(self._encoding) and found and is_unicode(name := found.upper()):
+            notices.warn(f"{path} looks like {name}, unlike what --encoding says, and is read as {encoding}.")
         elif not (encoding or is_unicode(found) or sample.isascii()):
             words = [word for word in sample.decode(self._encoding, "replace").split() if not word.isascii()]
             notices.warn(
@@ -64,6 +59,9 @@ class TextFile:
         # A carriage return ends a line only where that is the file's habit; otherwise it is a stray inside a text.
         start = head.decode(self._encoding, "replace")
         self._ends_with_cr = start.count("\r") - start.count("\r\n") > start.count("\n")
+
+    def tidied(self, text: str) -> str:
+        return tidied(text.replace("\r\n", "\n").replace("\r", "\n") if self._ends_with_cr else text)
 
     @contextmanager
     def open(self, *, keep_line_ends: bool = False) -> Iterator[TextIO]:
@@ -83,10 +81,8 @@ class TextFile:
         with self.open(keep_line_ends=True) as text:
             for number, line in enumerate(iter(lambda: text.readline(limits.ROW_CHARS + 1), ""), 1):
                 if len(line) > limits.ROW_CHARS:
-                    raise UserError(
-                        f"{self.path}, line {number}: longer than the limit of {limits.ROW_CHARS:,} characters. "
-                        "Put each example on a line of its own."
-                    )
+                    limit = f"the limit of {limits.ROW_CHARS:,} characters"
+                    raise UserError(f"{self.path}, line {number}: longer than {limit}. Give each example its own line.")
                 # Files that were joined have a byte-order mark at the start of each part.
                 yield number, line.removeprefix("\ufeff")
 

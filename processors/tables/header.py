@@ -2,335 +2,211 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise, takewhile
+from collections.abc import Sequence
+from itertools import takewhile
 
 from xltune.processors import limits
-from xltune.processors.errors import Notices, UserError, listed, shown
-from xltune.processors.formats.cells import Cell, Row, Sheet, filled, first_rows, is_blank, used_width
+from xltune.processors.errors import Notices, Question, UserError, listed, shown
+from xltune.processors.formats.cells import Cell, Sheet, filled, first_few, is_blank, used_width, word_count
 from xltune.processors.formats.column_names import LABEL, TEXT, Hints, name_key
 from xltune.processors.labels import label_key
 from xltune.processors.numerals import NO_NUMBER, is_number
 from xltune.processors.rows import BadRow, located
-from xltune.processors.tables.paths import JsonPath
+from xltune.processors.tables.table import Contents, Table
 
 _TITLE_ROWS = 20
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_FEWEST_TO_COMPARE = 10  # rows, among which one can stand out
 
 Rows = Sequence[Sequence[Cell]]
 
 
-@dataclass(frozen=True)
-class Table:
-    sheet: Sheet
-    names: tuple[str, ...] | None
-    start: int  # how many of the sheet's rows lie above the data
-    width: int
-    min_width: int  # a row with fewer fields has lost one
-    sample: Rows  # the first data rows
-    paths: tuple[JsonPath, ...] = ()  # further columns, numbered from `width` on, which `rows` does not have
-
-    @property
-    def source(self) -> str:
-        return self.sheet.source
-
-    def rows(self) -> Iterator[Row]:
-        return islice(self.sheet.rows(), self.start, None)
-
-    def column(self, index: int) -> list[Cell]:
-        """The sample's cells in a column, without the blank ones."""
-        if index < self.width:
-            return _column(self.sample, index)
-        return [
-            cell for row in self.sample for cell in self.paths[index - self.width].values(row) if not is_blank(cell)
-        ]
-
-    def called(self, name: str) -> list[int]:
-        """The columns with this name, or else with this name in another spelling."""
-        names = [*(self.names or ()), *(path.name for path in self.paths)]
-        exact = [index for index, own in enumerate(names) if own == name]
-        return exact or [index for index, own in enumerate(names) if own and name_key(own) == name_key(name)]
-
-    def with_paths(self, names: Iterable[str]) -> "Table":
-        """The table with a further column for each of the names that is a path into one of its own."""
-        paths = (JsonPath.parse(name, self.names or ()) for name in dict.fromkeys(names))
-        return replace(
-            self, paths=tuple(path for path in paths if path and any(map(any, map(path.values, self.sample))))
-        )
-
-    def key(self, index: int) -> str | int:
-        """A column's name, or its number where it has none."""
-        if index >= self.width:
-            return self.paths[index - self.width].name
-        return self.names[index] if self.names and self.names[index] else index
-
-    def named(self, indexes: Sequence[int]) -> str:
-        """Columns as a message names them."""
-        return f"column{'s' if len(indexes) > 1 else ''} {listed([*map(self.key, indexes)])}"
-
-
-def word_count(text: str) -> int:
-    """Words, with two characters to a word in scripts that have no spaces."""
-    return len(text.split()) + (0 if text.isascii() else len(_UNSPACED_SCRIPT.findall(text)) // 2)
-
-
 def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices, *, is_first_file: bool) -> Table:
     """`is_first_file` is false for the later files of one command, which `header` may not have been meant for."""
-    sample = first_rows(sheet.rows())
-    rows = [cells for _, cells in sample]
-    if max(map(len, [sheet.names or (), *rows])) > limits.COLUMNS:
+    places, rows = _first_rows(sheet)
+    if sheet.names is not None or not rows:
+        return Table(sheet, sheet.names, 0, width := len(sheet.names or [""]), width)
+
+    at = 0 if sheet.layout == "lines" else _header_place(rows, hints, sheet.source, notices, is_sure=bool(header))
+    table, familiar = _below_header(sheet, places[at:], rows[at:], hints), hints.count_names(rows[at])
+    first = listed([cell for cell in rows[at] if not is_blank(cell)])
+    found = _is_header(table, hints) if header is None or not is_first_file else header
+    if header not in (None, found) and sheet.layout != "lines" and familiar < filled(rows[at]):
+        if found is not None:
+            notices.warn(
+                f"{sheet.source}: --{'' if header else 'no'}header makes the first row ({first}) "
+                f"{'a header' if header else 'data'}. If that is wrong, give this file in a command of its own."
+            )
+        found = header
+    if found is None and hints.labelled:
+        answers = {"--header": {"header": True}, "--noheader": {"header": False}}
+        raise Question(f"{sheet.source}: cannot tell whether {first} is a header or data.", answers)
+    if found is None:
+        notices.warn(f"{sheet.source}: the first row ({first}) is read as data. If it is a header, set --header.")
+    if not found:
+        return _without_header(sheet, places, rows, notices)
+
+    if next(table.rows(), None) is None:
+        raise UserError(f"{sheet.source} has a header ({first}) but no rows. Check that it was saved in full.")
+    if header is None and not familiar and (_has_sentence(rows[at]) or filled(rows[at]) == 1):
+        notices.warn(f"{sheet.source}: the row {first} is read as a header. If it is data, set --noheader.")
+    if at:  # an unfamiliar header is less sure
+        (notices.info if familiar else notices.warn)(
+            f"{sheet.source}: ignoring {at} row(s) above the header ({first})."
+        )
+    return table
+
+
+def _first_rows(sheet: Sheet) -> tuple[list[int], Rows]:
+    """The first readable rows that are not blank, and the position of each among all rows."""
+    readable = ((at, cells) for at, (_, cells) in enumerate(sheet.rows()) if not isinstance(cells, BadRow))
+    found = [*first_few(row for row in readable if filled(row[1]))]
+    if max(map(len, [sheet.names or (), *(cells for _, cells in found)])) > limits.COLUMNS:
         raise UserError(f"{sheet.source} has more columns than the limit of {limits.COLUMNS:,}. Remove unused ones.")
-    if not rows:
-        _refuse_if_empty(sheet)
-    if sheet.names is not None:
-        return Table(sheet, sheet.names, 0, len(sheet.names), len(sheet.names), rows)
+    place, first = next((row for row in sheet.rows() if row[1]), (1, BadRow("the file is empty. Check its path.")))
+    if not found and isinstance(first, BadRow):
+        raise UserError(f"{located(sheet.source, place)}: {first}")
+    return [at for at, _ in found], [cells for _, cells in found]
 
-    if rows and header is not None and not is_first_file:
-        header = _header_flag_for_later_file(sheet, rows, header, hints, notices)
-    at = _header_row(sheet, rows, header, hints, notices) if rows else None
-    if at is None:
-        titles = 0 if sheet.layout == "lines" else _count_title_rows(sample)
-        if titles:
-            first = shown(_first_cell(rows[0]))
-            notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, starting with {first}.")
-        start, rows = sample[titles][0] if titles else 0, rows[titles:]
-        width = _most_common([len(row) for row in rows])
-        # Rows may end in an empty field, which others then lack.
-        return Table(sheet, None, start, width, min(width, _most_common([used_width(row) for row in rows])), rows)
 
-    names = [str(cell or "").strip() for cell in rows[at]]
-    body = rows[at + 1 :]
-    if not body and next(islice(sheet.rows(), sample[at][0] + 1, None), None) is None:
-        raise UserError(f"{sheet.source} has a header ({listed(names)}) but no rows. If that is data, set --noheader.")
+def _header_place(rows: Rows, hints: Hints, source: str, notices: Notices, *, is_sure: bool) -> int:
+    """The row that is the header, if any is: the one with the most familiar names, or else the first that is full."""
+    top, usual = rows[:_TITLE_ROWS], _usual_width(rows)
+    names = [hints.count_names(row) if filled(row) >= min(usual, 2) else 0 for row in top]
+    at = names.index(max(names))
+    if names[at] > 1 or (names[at] and all(filled(above) < filled(top[at]) for above in top[:at])):
+        if is_sure or not any(_looks_like_data(row, rows[at + 1 :]) for row in top[:at]):
+            return at
+        notices.warn(
+            f"{source}: the row {listed(top[at])} is read as data, like the rows above it. If it is the header, move "
+            "it to the top, or set --header to leave out those rows."
+        )
+    last_comment = max(len([*takewhile(_is_comment, top)]) - 1, 0) if usual > 1 else 0
+    least = max(usual - 1, min(usual, 2)) - is_blank(top[0][0])  # pandas has no name above its row numbers
+    return next((at for at in range(last_comment, len(top)) if filled(top[at]) >= least), 0)
+
+
+def _below_header(sheet: Sheet, places: Sequence[int], rows: Rows, hints: Hints) -> Table:
+    """Qualtrics follows the names with a row of questions and one of JSON. A model that learnt them keeps them."""
+    names = [str(cell or "").strip() for cell in rows[0]]
+    are_json = [all(str(cell).startswith('{"') for cell in row if cell) for row in rows[:4]]
+    height = 3 if are_json == [False, False, True, False] and not hints.labels & {*map(_key, rows[1])} else 1
+    body = rows[height:]
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
         names.insert(0, "")  # R writes no name above its row numbers
-    if at:
-        say = notices.info if hints.count_names(names) else notices.warn  # an unfamiliar header is less sure
-        say(f"{sheet.source}: ignoring {at} row(s) above the header ({listed(names, 3)}).")
     min_width = min(used_width(names), _most_common([len(row) for row in body]))
-    return Table(sheet, tuple(names), sample[at][0] + 1, len(names), min_width, body)
+    return Table(sheet, tuple(names), places[height - 1] + 1, len(names), min_width)
 
 
-def _count_title_rows(sample: Sequence[tuple[int, Sequence[Cell]]]) -> int:
-    """Without a header, only comments are a title, and short rows that an empty row sets off from the data."""
-    rows = [cells for _, cells in sample]
-    usual = _most_common([filled(row) for row in rows[len(rows) // 2 :]])
-    follows_gap = [False, *(below > above + 1 for (above, _), (below, _) in pairwise(sample))]
-    count = 0
-    for at, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 2)]):
-        is_comment = _is_comment(row) and usual > 1
-        if not (is_comment or filled(row) == 1 < usual) or _looks_like_data(row, rows[at + 1 :]):
+def _without_header(sheet: Sheet, places: Sequence[int], rows: Rows, notices: Notices) -> Table:
+    """Only comments are a title then, and short rows that an empty row sets off from the data."""
+    usual, titles = _usual_width(rows), 0
+    has_gaps_throughout = places[-1] - places[0] >= 2 * (len(places) - 1)
+    for at, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 2)] if usual > 1 else ()):
+        if not (_is_comment(row) or filled(row) == 1) or _looks_like_data(row, rows[at + 1 :]):
             break
-        if (is_comment and count == at) or (follows_gap[at + 1] and not all(follows_gap[1:])):
-            count = at + 1
-    return count
+        if (_is_comment(row) and titles == at) or (places[at + 1] > places[at] + 1 and not has_gaps_throughout):
+            titles = at + 1
+    if titles:
+        notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, from {shown(rows[0][0])} on.")
+    width = _most_common([len(row) for row in rows[titles:]])
+    used = _most_common([used_width(row) for row in rows[titles:]])  # rows may end in an empty field, which others lack
+    return Table(sheet, None, places[titles] if titles else 0, width, min(width, used))
+
+
+def _is_header(table: Table, hints: Hints) -> bool | None:
+    """Whether the table's names are that, and not its first row of data. None if they could be either."""
+    names = table.names or ()
+    if table.sheet.layout == "lines":
+        return name_key(names[0]) in hints.names | TEXT[0]
+    columns = [(name, below) for name, below in zip(names, table.contents, strict=True) if name]
+    new = [(name, below) for name, below in columns if not any(_key(cell) == _key(name) for cell in below.values)]
+    familiar = {name_key(name) for name, _ in new if hints.is_name(name) and _key(name) not in hints.labels}
+    heads_labels = hints.count_names(names) == len(columns) and any(familiar & tier for tier in LABEL)
+    if len(familiar) > 1 or familiar & hints.names or heads_labels or _is_from_pandas(table):
+        return True
+    has_label = any(is_number(name) or name[:2] == "('" or _key(name) in hints.labels | NO_NUMBER for name in names)
+    if has_label or table.sheet.layout == "label_first":
+        return False
+    are_names = all(_is_name_like(name, 8) for name in names)
+    if len(new) < len(columns):  # it has a class, but so has a header whose label column is named after one
+        is_odd = any(_stands_out(*one) or (familiar and one[1].filled >= _FEWEST_TO_COMPARE) for one in new)
+        return None if are_names and is_odd and hints.labelled and not hints.labels else False
+    return bool(familiar and are_names) or _heads_its_columns([one for one in columns if one[1].filled], hints)
+
+
+def _heads_its_columns(columns: Sequence[tuple[str, Contents]], hints: Hints) -> bool | None:
+    """For a row without a familiar name, none of whose cells is in any other row."""
+    if all(_is_name_like(name, 20) for name, _ in columns) and any(_is_coded(*one) for one in columns):
+        return True
+    is_short = all(_is_name_like(name) for name, _ in columns)
+    if len(columns) < 2:
+        is_odd = any(word_count(name) == 1 or below.mean(_is_name_like) < 0.5 for name, below in columns)
+        return None if is_short and is_odd and not hints.labelled else False
+    # The chances that a row of data is this short, and that it has a class which no other row has.
+    short = min((below.mean(_is_name_like) * below.filled + 1) / (below.filled + 1) for _, below in columns)
+    chances = [([*below.values.values()].count(1) + 1) / (below.values.total() + 1) for _, below in columns]
+    new = min(chances)
+    telling = [one for one, chance in zip(columns, chances, strict=True) if chance == new or one[0][-1] in "?？"]
+    if (new < 0.2 and any(_stands_out(*one) for one in telling)) or (is_short and short * new < 0.025 and new < 0.5):
+        return True
+    return None if (min(short, new) < 0.5 if is_short else new < 0.2 and hints.labelled and not hints.labels) else False
+
+
+def _stands_out(cell: str, below: Contents) -> bool:
+    """Whether hardly any other cell is as short, or as long, or starts or ends as this one does."""
+    shares = (
+        below.mean(lambda other: word_count(other) <= word_count(cell)),
+        below.mean(lambda other: word_count(other) >= word_count(cell)),
+        below.mean(lambda other: other.lstrip()[0].isupper() == cell[0].isupper()),
+        below.mean(lambda other: other.rstrip()[-1].isalnum() == cell[-1].isalnum()),
+    )
+    return min(shares) < 0.02 and below.filled >= _FEWEST_TO_COMPARE
+
+
+def _is_from_pandas(table: Table) -> bool:
+    """pandas writes no name above its row numbers, and numbers the columns that have no name."""
+    names, first = table.names or (), table.contents[0]
+    has_index = not names[0] and first.counts_rows
+    if names[has_index:] == tuple(map(str, range(len(names) - has_index))):
+        return len(names) > 1 or (first.filled > 0 and not first.mean(is_number))
+    return has_index and all(name and _is_name_like(name, 8) for name in names[1:])
+
+
+def _is_coded(name: str, below: Contents) -> bool:
+    """Whether a column holds numbers, dates or codes, which `name` is not."""
+    are_codes = below.mean(lambda cell: bool(re.fullmatch(r"\S*\d\S*", cell.strip()[:40], re.ASCII))) == 1
+    has_digits = (are_codes or below.holds_dates) and below.filled > 2 and not re.search(r"\d", name)
+    return has_digits or below.mean(is_number) >= 0.9
 
 
 def _looks_like_data(row: Sequence[Cell], others: Rows) -> bool:
     """Whether a row has a text, and a class that others have too or a score. "Version,1" has no text."""
-    beside_numbers = [_column(others, index)[-50:] for index, cell in enumerate(row) if is_number(cell)]
-    has_score = any(all(map(is_number, cells)) and len(set(cells)) > len(cells) / 2 for cells in beside_numbers)
-    has_text = _has_sentence(row) or sum(map(_has_sentence, others)) < len(others) / 2
-    return filled(row) > 1 and has_text and (has_score or _shares_a_value(row, others))
+    columns = [(cell, [one[at] for one in others if at < len(one)]) for at, cell in enumerate(row) if cell]
+    has_label = any(cell in below or (is_number(cell) and all(map(is_number, below))) for cell, below in columns)
+    return len(columns) > 1 and has_label and (_has_sentence(row) or sum(map(_has_sentence, others)) < len(others) / 2)
+
+
+def _key(cell: Cell) -> str:
+    return label_key(str(cell)[: limits.LABEL_CHARS])
 
 
 def _has_sentence(row: Sequence[Cell]) -> bool:
     return not all(_is_name_like(cell) or is_number(cell) for cell in row)
 
 
+def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
+    text = str(cell or "").strip()
+    is_short = word_count(text) <= most_words and len(text) <= 15 * most_words
+    return is_short and not text.endswith((".", "!", "。", "！")) and not is_number(text)
+
+
 def _is_comment(row: Sequence[Cell]) -> bool:
-    return _first_cell(row).startswith("# ")
+    return str(row[0]).startswith("# ")
 
 
-def _first_cell(row: Sequence[Cell]) -> str:
-    return next((str(cell) for cell in row if not is_blank(cell)), "")
-
-
-def _refuse_if_empty(sheet: Sheet) -> None:
-    for place, cells in sheet.rows():
-        if isinstance(cells, BadRow):
-            raise UserError(f"{located(sheet.source, place)}: {cells}")
-        if cells:
-            return
-    raise UserError(f"{sheet.source} is empty. Check that it is the right file, and was saved in full.")
+def _usual_width(rows: Rows) -> int:
+    return _most_common([filled(row) for row in rows[len(rows) // 2 :]])
 
 
 def _most_common(counts: Sequence[int]) -> int:
     return Counter(counts).most_common(1)[0][0] if counts else 1
-
-
-def _column(rows: Rows, index: int) -> list[Cell]:
-    return [row[index] for row in rows if index < len(row) and not is_blank(row[index])]
-
-
-def _header_flag_for_later_file(sheet: Sheet, rows: Rows, header: bool, hints: Hints, notices: Notices) -> bool | None:
-    if sheet.layout == "lines":
-        return None
-    first, named = [cell for cell in rows[0] if not is_blank(cell)], _named_row(rows, hints)
-    if not header and named == 0 and hints.count_names(first) == len(first):
-        notices.info(f"{sheet.source} starts with column names ({listed(first)}), so --noheader is not applied to it.")
-        return True
-    found = named is not None or _heads_an_index(rows) or _looks_like_header(rows[0], rows[1:], hints)
-    if found is not None and found != header:
-        notices.warn(
-            f"{sheet.source}: --{'' if header else 'no'}header makes the first row ({listed(first)}) "
-            f"{'a header' if header else 'data'}. If that is wrong, give this file in a command of its own."
-        )
-    return header
-
-
-def _heads_an_index(rows: Rows) -> bool:
-    """pandas writes no name above its row numbers, so its header can be as sparse as a title."""
-    first, body = rows[0], rows[1:]
-    numbers = {row[0] for row in body if str(row[0]).isdecimal()}
-    return (
-        len(numbers) == len(body) > 0
-        and is_blank(first[0])
-        and filled(first) == max(map(used_width, body)) - 1
-        and all(_is_name_like(cell, 8) or cell == "0" for cell in first)
-    )
-
-
-def _is_numbered_column(rows: Rows) -> bool:
-    """pandas calls a single column that has no name 0."""
-    return list(rows[0]) == ["0"] and len(rows) > 1 and all(len(row) == 1 and not is_number(row[0]) for row in rows[1:])
-
-
-def _header_row(sheet: Sheet, rows: Rows, header: bool | None, hints: Hints, notices: Notices) -> int | None:
-    if header is False:
-        return None
-    if sheet.layout == "lines":
-        first = name_key(str(rows[0][0]))
-        return 0 if header or first in hints.names or first in TEXT[0] else None
-    if _heads_an_index(rows) or _is_numbered_column(rows):
-        if header is None and not hints.count_names(rows[0]):
-            notices.warn(
-                f"{sheet.source}: the first row ({listed(rows[0])}) is read as a header. If not, set --noheader."
-            )
-        return 0
-
-    named = _named_row(rows, hints)
-    if named and not header:
-        others = [*rows[:named], *rows[named + 1 :]]
-        data = next((at for at in range(named) if _looks_like_data(rows[at], others[at + 1 :])), None)
-        if data is not None:
-            notices.warn(
-                f"{sheet.source}: the row {listed(rows[named])} is read as data, like the rows above it. If it is the "
-                "header, move it to the top, or set --header to leave out those rows."
-            )
-            named = _named_row(rows, hints, among=data)
-    if named is not None:
-        return named
-    usual = _most_common([filled(row) for row in rows[-max(len(rows) // 2, 1) :]])
-    last_comment = max(len([*takewhile(_is_comment, rows[:_TITLE_ROWS])]) - 1, 0) if usual > 1 else 0
-    places = range(last_comment, min(len(rows), _TITLE_ROWS))
-    at = next((i for i in places if filled(rows[i]) >= max(usual - 1, min(usual, 2))), 0)
-    if header:
-        return at
-    if sheet.layout == "label_first":
-        return None
-    verdict = _looks_like_header(rows[at], rows[at + 1 :], hints)
-    if verdict is None:
-        first_row = listed([cell for cell in rows[at] if not is_blank(cell)])
-        if hints.labelled:
-            raise UserError(
-                f"{sheet.source}: cannot tell whether {first_row} is a header or data. Set --header or --noheader."
-            )
-        notices.warn(f"{sheet.source}: the first row ({first_row}) is read as data. If it is a header, set --header.")
-    if verdict and _has_sentence(rows[at]):
-        notices.warn(f"{sheet.source}: the row {listed(rows[at])} is read as a header. If it is data, set --noheader.")
-    return at if verdict else None
-
-
-def _named_row(rows: Rows, hints: Hints, among: int = _TITLE_ROWS) -> int | None:
-    """The first row that has the most column names. A class may be called "review" too, but then it recurs."""
-    best, most = None, 0
-    for at, row in enumerate(rows[:among]):
-        if not hints.count_names(row):
-            continue
-        others = [other for other in rows if other != row]
-        names = [str(cell) for i, cell in enumerate(row) if hints.is_name(cell) and cell not in _column(others, i)]
-        # Under "text,label", a text may be the word "text". That does not make the first row data.
-        all_names = at == 0 and hints.count_names(row) == filled(row) > 1
-        if all_names and any(name_key(name) in tier for name in names for tier in LABEL):
-            names = [str(cell) for cell in row if not is_blank(cell)]
-        if len(names) == 1:
-            under_titles = all(filled(above) < filled(row) for above in rows[:at])
-            plausible = name_key(names[0]) in hints.names or all(_is_name_like(cell, 8) for cell in row)
-            is_title = filled(row) == 1 < _most_common([filled(other) for other in others])
-            if (
-                is_title
-                or not plausible
-                or not (under_titles or (filled(row) > 1 and _looks_like_header(row, rows[at + 1 :], hints)))
-            ):
-                continue
-            if label_key(names[0]) in hints.labels or _shares_a_value(row, others):
-                continue
-        if len(names) > most:
-            best, most = at, len(names)
-    return best
-
-
-def _comparable(cell: Cell) -> str:
-    text = str(cell)
-    return label_key(text) if len(text) <= 100 else text
-
-
-def _shares_a_value(row: Sequence[Cell], others: Rows) -> bool:
-    return any(
-        _comparable(cell) in map(_comparable, _column(others, i)) for i, cell in enumerate(row) if not is_blank(cell)
-    )
-
-
-def _is_name_like(cell: Cell, most_words: int = 3) -> bool:
-    if is_blank(cell):
-        return True
-    text = str(cell).strip()
-    return (
-        word_count(text) <= most_words
-        and len(text) <= 15 * most_words
-        and text[-1] not in ".!。！"
-        and not is_number(text)
-    )
-
-
-def _looks_like_header(first: Sequence[Cell], body: Rows, hints: Hints) -> bool | None:
-    """Whether a row without a familiar name is a header; None if it could be either."""
-    if len(first) > 1 and list(first) in ([*map(str, range(len(first)))], ["", *map(str, range(len(first) - 1))]):
-        return True  # pandas numbers the columns that have no names
-    if any(isinstance(cell, tuple) or is_number(cell) for cell in first):
-        return False
-    if any(_comparable(cell) in hints.labels or _comparable(cell) in NO_NUMBER for cell in first if cell):
-        return False
-    body = [row for row in body if row != first]
-    if not body or _shares_a_value(first, body):
-        return False
-
-    columns = [(str(cell), [str(c) for c in _column(body, i)]) for i, cell in enumerate(first) if not is_blank(cell)]
-    columns = [(name, values) for name, values in columns if values]
-    if all(_is_name_like(cell, 20) for cell in first) and any(_is_coded(name, values) for name, values in columns):
-        return True
-    if not all(map(_is_name_like, first)):
-        return False
-    # The chance that a row of data is this short and also has a class that no other row has.
-    short = (sum(all(map(_is_name_like, row)) for row in body) + 1) / (len(body) + 1)
-    if len(columns) < 2:
-        stands_out = short < 0.5 or word_count(str(first[used_width(first) - 1])) == 1
-        return None if stands_out and not hints.labelled else False
-    novel = min((_count_lone_values(values) + 1) / (len(values) + 1) for _, values in columns)
-    if short * novel < 0.025 and (hints.labelled or novel < 0.5):
-        return True
-    return None if min(short, novel) < 0.5 else False
-
-
-def _count_lone_values(values: Sequence[str]) -> int:
-    return sum(count == 1 for count in Counter(map(_comparable, values)).values())
-
-
-def _is_coded(name: str, values: Sequence[str]) -> bool:
-    """Whether a column holds numbers, dates or codes, which `name` is not."""
-    if sum(map(is_number, values)) >= 0.9 * len(values):
-        return True
-    coded = sum(bool(re.fullmatch(r"\S*\d\S*", value.strip()[:40], re.ASCII)) for value in values)
-    return coded == len(values) > 2 and not re.search(r"\d", name)

@@ -1,40 +1,60 @@
 """The exports of labelling tools. Each is a row of data that says where its text and its label are."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xltune.processors.formats.column_names import LABEL, TEXT, name_key
 from xltune.processors.labels import label_key
-from xltune.processors.tables.header import Table
+from xltune.processors.tables.table import Table
+
+ACCEPTED, REJECTED = "accept", "reject"
+_LABEL_NAMES = tuple(sorted(LABEL[0]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """`text` and `label` are columns or paths. The first that has a value counts, unless a flag names another."""
 
-    name: str
-    columns: tuple[str, ...]  # patterns, each of which one of the file's columns matches
+    name: str = ""
+    columns: tuple[str, ...] = ()  # patterns, each of which one of the file's columns matches
     text: tuple[str, ...] = ()
     label: tuple[str, ...] = ()
-    needs_label: bool = False  # no other column is taken for the label
+    answers: tuple[str, ...] = ()  # paths to people's labels, from each column that the first pattern matches
     bookkeeping: str = ""  # a pattern for the tool's own columns, which are neither text nor label
     verdict: str = ""  # a column that says whether the row's label was accepted
 
+    def fits(self, table: Table) -> bool:
+        if not all(_matching(table, pattern) for pattern in self.columns):
+            return False
+        if self.verdict:
+            verdicts = table.contents[table.called(self.verdict)[0]]
+            return verdicts.mean(lambda cell: label_key(cell[:20]) in (ACCEPTED, REJECTED, "ignore")) > 0.8
+        # One column's name alone says little, so its content must have the layout's form too.
+        return len(self.columns) > 1 or bool(self.texts(table))
 
-ACCEPTED = "accept"
-_VERDICTS = {ACCEPTED, "reject", "ignore"}
-_LABEL_NAMES = tuple(sorted(LABEL[0]))
+    def texts(self, table: Table) -> list[int]:
+        return _filled(table, self.text)
+
+    def labels(self, table: Table) -> list[int]:
+        """There are several if people answered several questions."""
+        paths = [f"{name}.{path}" for path in self.answers for name in _matching(table, self.columns[0])]
+        return _filled(table, self.label)[:1] or _filled(table, paths)
+
+    def verdict_on(self, table: Table, label: tuple[int, ...]) -> tuple[int, ...]:
+        """The column that accepts or rejects these labels. There is none if it is the label itself."""
+        is_judged = self.verdict and label and any(label[0] in table.called(name) for name in self.label)
+        return (table.called(self.verdict)[0],) if is_judged else ()
 
 
 def _label_studio(key: str) -> Layout:
-    chosen = (f"{key}.was_cancelled!=true.result.value.{field}" for field in ("choices", "rating"))
+    kinds = ("choices", "taxonomy", "rating", "number")
     return Layout(
         name="a Label Studio export",
         columns=(key, r"data\..+"),
         text=("data.text",),
-        label=(*_LABEL_NAMES, *chosen),
-        needs_label=True,
+        label=_LABEL_NAMES,
+        answers=tuple(f"was_cancelled!=true.result.value.{kind}" for kind in kinds),
         bookkeeping=r"(?!data\.).*",
     )
 
@@ -58,6 +78,13 @@ LAYOUTS = (
         bookkeeping="annotation_id|annotator|created_at|updated_at|lead_time|agreement|history",
     ),
     Layout(
+        name="an Argilla export",
+        columns=(r"(responses|suggestions)\..+", r"fields\..+"),
+        text=("fields.text",),
+        answers=("status!=discarded.value",),
+        bookkeeping=r"(?!fields\.).*",
+    ),
+    Layout(
         name="a Prodigy export",
         columns=("answer",),
         label=("accept", *_LABEL_NAMES, *sorted(LABEL[1])),
@@ -71,36 +98,17 @@ LAYOUTS = (
 )
 
 
-def recognise(table: Table) -> Layout | None:
-    """The first layout that the table has. One with a text and a label under familiar names needs no paths."""
+def recognise(table: Table) -> Layout:
+    """The first layout that the table has, or none in particular. Familiar names for text and label need no paths."""
     keys = set(map(name_key, table.names or ()))
     is_plain = all(any(keys & tier for tier in role) for role in (TEXT, LABEL))
-    return next((layout for layout in LAYOUTS if _fits(table, layout) and not (is_plain and layout.text)), None)
+    return next((layout for layout in LAYOUTS if not (is_plain and layout.text) and layout.fits(table)), Layout())
 
 
-def _fits(table: Table, layout: Layout) -> bool:
-    names = table.names or ()
-    if not all(any(re.fullmatch(pattern, name, re.IGNORECASE) for name in names) for pattern in layout.columns):
-        return False
-    if layout.verdict:
-        answers = [label_key(str(cell)[:20]) for cell in table.column(table.called(layout.verdict)[0])]
-        return sum(answer in _VERDICTS for answer in answers) > 0.8 * len(answers)
-    # One column's name alone says little, so its content must have the layout's form too.
-    return len(layout.columns) > 1 or bool(first_filled(table.with_paths(layout.text), layout.text))
+def _matching(table: Table, pattern: str) -> list[str]:
+    return [name for name in table.names or () if re.fullmatch(pattern, name, re.IGNORECASE)]
 
 
-def first_filled(table: Table, names: Sequence[str]) -> tuple[int, ...]:
-    """The first of these columns that has a value, if any has."""
-    return next(((index,) for name in names for index in table.called(name) if table.column(index)), ())
-
-
-def is_bookkeeping(table: Table, layout: Layout | None, index: int) -> bool:
-    return bool(layout and re.fullmatch(layout.bookkeeping, str(table.key(index))))
-
-
-def verdict_column(table: Table, layout: Layout | None, label: tuple[int, ...]) -> tuple[int, ...]:
-    """The column that accepts or rejects the chosen labels. There is none if it is the label itself."""
-    if not (layout and layout.verdict and label):
-        return ()
-    judged = [index for name in layout.label for index in table.called(name)]
-    return first_filled(table, [layout.verdict]) if label[0] in judged else ()
+def _filled(table: Table, names: Iterable[str]) -> list[int]:
+    table.add_paths(names := list(names))
+    return [index for name in names for index in table.called(name) if table.contents[index].filled]

@@ -19,7 +19,7 @@ class JsonPath:
     """A column that is computed from another. Each step is a key, a position, `key=value`, `key!=value` or `*`."""
 
     name: str
-    column: int
+    columns: tuple[int, ...]  # all that have the name with which it starts
     steps: tuple[str, ...]
 
     @classmethod
@@ -28,12 +28,13 @@ class JsonPath:
         parts, keys = re.sub(r"\[(-?[0-9]+)\]", r".\1", name).split("."), [name_key(column) for column in columns]
         for end in range(len(parts), 0, -1):
             if (start := name_key(".".join(parts[:end]))) and start in keys:
-                return cls(name, keys.index(start), tuple(parts[end:])) if end < len(parts) else None
+                indexes = tuple(index for index, key in enumerate(keys) if key == start)
+                return cls(name, indexes, tuple(parts[end:])) if end < len(parts) else None
         return None
 
     def values(self, row: Sequence[Cell]) -> list[Cell]:
         """The different values that the path leads to. With a `*`, that is one list of them all."""
-        found: list[Any] = [cell for cell in row[self.column : self.column + 1] if cell is not None]
+        found: list[Any] = [row[index] for index in self.columns if index < len(row) and row[index]]
         for step in self.steps:
             found = _take_step([decoded(value) for value in found], step)
         if "*" in self.steps:
@@ -45,8 +46,8 @@ class JsonPath:
         values = self.values(row)
         if len(values) > 1:
             raise BadRow(
-                f"{self.name} leads to different values: {listed(values, 3)}. Keep one, or give the column's flag a "
-                "path that picks one from its list, as annotations.0 and result.from_name=topic do."
+                f"{self.name} leads to different values: {listed(values, 3)}. Keep one, or name one with a path such "
+                "as annotations.0.result.value.choices, or annotations.result.from_name=topic.value.choices."
             )
         return values[0] if values else None
 

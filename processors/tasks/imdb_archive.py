@@ -13,7 +13,7 @@ from typing import IO
 
 from xltune.processors import files, limits
 from xltune.processors.errors import UserError, log
-from xltune.processors.formats.gunzip import open_unpacked
+from xltune.processors.formats.packed import open_unpacked
 
 URL = "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz"
 SHA256 = "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"

@@ -48,7 +48,8 @@ def _stream(task: Task, split_file: SplitFile, split: str, path: str, notices: N
         dialect = Dialect(",", '"', width=needed) if is_csv else Dialect("\t")
         expect_header = split_file.header
         blanks = 0
-        for line, cells in split_rows(file().lines(), dialect, path, notices):
+        lines = ((number, text + "\n") for number, text in file().lines())
+        for line, cells in split_rows(lines, dialect, path, notices):
             fields = cast(Sequence[str] | BadRow, cells)
             if isinstance(fields, BadRow):
                 yield line, fields

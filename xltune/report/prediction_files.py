@@ -19,7 +19,7 @@ from xltune.predictor.decision import Answers, Decider
 from xltune.predictor.table_model import TableModel
 from xltune.processors import Task, UserError, files
 from xltune.processors.corpus import Cells
-from xltune.processors.formats.verbatim import hidden
+from xltune.processors.formats.delimited import hidden
 from xltune.runs.ownership import Written
 from xltune.settings.groups import PredictionColumnFlags
 

@@ -49,6 +49,37 @@ def test_deep_json(read, depth, form):
         read("a.json", form.format(record))
 
 
+def aliases(levels, width):
+    lines = (f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * width)}]\n" for n in range(1, levels))
+    return "k0: &k0 [it is late]\n" + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.yml", "[" * 100_000, "nested deeper"),
+        ("a.yml", "- " * 100_000 + "x", "nested deeper"),
+        ("a.yml", aliases(150, 1), "nested deeper"),
+        ("a.yml", aliases(30, 9), "expands past"),
+        ("a.yml", "a: &a [*a]", "expands past"),
+        ("a.yml", f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]", "expands past"),
+        ("a.yml", "a: !!python/object/apply:len [[]]", "not valid YAML"),
+        ("a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(20_000)), "would expand"),
+        ("a.json", json.dumps([{"tag": "x" * 100_000, "patterns": ["a"] * 20_000}]), "would expand"),
+    ],
+    ids=lambda value: value if len(value) < 20 else "",
+)
+def test_a_document_past_its_depth_or_expansion_is_refused_in_little_memory(read, name, content, message):
+    read("b.yml", "a: [it is late]\nb: [it is lost]")  # which imports the libraries
+    tracemalloc.start()
+    try:
+        with pytest.raises(UserError, match=message):
+            read(name, content)
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_gzip_that_unpacks_too_far(read, monkeypatch):
     monkeypatch.setattr(limits, "GZIP_FREE_BYTES", 1 << 20)
     with pytest.raises(UserError, match="more than 200 times"):

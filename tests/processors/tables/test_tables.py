@@ -232,7 +232,7 @@ def test_a_later_file_that_is_not_unicode_has_the_training_files_encoding(corpus
 
 
 @pytest.mark.parametrize("kind", [list, tuple, set])
-@pytest.mark.parametrize("labels", [[("a",), ("b",), ()], [("a", "b"), ("b",)], [("0", "1"), ("1",)]], ids=str)
+@pytest.mark.parametrize("labels", [[("a",), ("a", "b"), ()], [("a", "b"), ("b",)], [("0", "1"), ("1",)]], ids=str)
 def test_python_collections_in_a_csv_are_several_labels(read, kind, labels):
     frame = pd.DataFrame({"text": TEXTS[: len(labels)], "label": list(map(kind, labels))})
     assert [label for _, label in read("a.csv", frame.to_csv(index=False))] == labels
@@ -270,11 +270,12 @@ def test_lists_without_quotes_need_the_separator(read):
     assert [label for _, label in read("a.csv", content, label_separator=",")] == [("a",), ("b",), ("a", "b"), ()]
 
 
-def test_one_odd_cell_does_not_silently_make_a_task_multi_label(read, notices):
-    with pytest.raises(UserError, match="line 6: the label is missing"):
-        read("a.csv", TRAIN + "odd,()\n")
-    read("a.csv", "text,label\none,['a']\ntwo,['b']\nnone,[]\n")
-    assert "1 row(s) without a label, so the task is multi-label" in notices.text
+def test_empty_lists_beside_single_labels_are_not_labelled_yet(read, notices):
+    assert read("a.csv", TRAIN + "odd,()\n") == read("b.csv", TRAIN)
+    content = "text,label\none,['a']\ntwo,['b']\nnone,[]\n"
+    assert read("a.csv", content) == [("one", "a"), ("two", "b")]
+    assert "1 empty list(s) count as not labelled yet" in notices.text
+    assert read("a.csv", content, label_separator=",") == [("one", ("a",)), ("two", ("b",)), ("none", ())]
 
 
 MAILS = "subject,body,label\nLate box,it never came at all,a\n ,no subject was given here,b\nOnly a subject,,a\n"
