@@ -33,7 +33,6 @@ DEPENDENCIES = [
     f"{TENSORFLOW}>=2.15.1,<2.23",  # minor releases drop features, and the ONNX export must know each op that they emit
     "absl-py>=1.4,<3",
     "chardet>=7.1,<8",
-    "clevercsv>=0.8.5,<0.9",  # its ConsistencyDetector is not a public class
     "defusedxml>=0.7,<1",
     "filelock>=4.1,<5",
     "liac-arff>=2.5,<3",
@@ -48,6 +47,7 @@ DEPENDENCIES = [
     "pooch>=1.8,<2",
     "protobuf>=4.22,<8",
     "pyarrow>=15,<28",
+    "pyyaml>=6,<7",
     "pyarrow<26; python_version < '3.13'",  # 26 needs NumPy 2 without declaring it, and TensorFlow may hold NumPy at 1
     "safetensors>=0.4.3,<1",
     "scikit-learn>=1.6,<2",

@@ -17,9 +17,17 @@ class _Formatter(logging.Formatter):
 
 
 class _Handler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_of_input: set[str] = set()  # a call may open its files twice, first to check them
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        if record.name == "xltune.input":
+            if record.getMessage() in self._said_of_input:
+                return
+            self._said_of_input.add(record.getMessage())
         tqdm.write(self.format(record), file=sys.stderr)  # above the bar, not through it
         sys.stderr.flush()
 

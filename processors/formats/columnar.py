@@ -42,16 +42,13 @@ def read_parquet(path: str) -> Sheet:
 
 def _class_names(schema: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each column that Hugging Face's metadata calls a ClassLabel, or a list of them, with the names of its classes."""
-    import pyarrow
-
     metadata = decoded((schema.metadata or {}).get(b"huggingface", b"").decode(errors="replace"))
     for column in schema:
         with contextlib.suppress(LookupError, TypeError, AttributeError):  # other features, or none
             feature = metadata["info"]["features"][column.name]
             feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             names = tuple(str(name).strip() for name in feature["names"])
-            is_numbered = pyarrow.types.is_integer(getattr(column.type, "value_type", column.type))
-            if is_numbered and all(names) and len(set(names)) == len(names):
+            if "int" in str(column.type) and all(names) and len(set(names)) == len(names):
                 yield column.name, names
 
 

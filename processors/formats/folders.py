@@ -15,8 +15,9 @@ _MAX_DEPTH = 20
 
 
 def read_folder(path: str, encoding: str | None, notices: Notices, *, labelled: bool) -> Sheet:
-    entries = [name for name in _visible(path) if not _is_run(files.join(path, name))]
-    classes = [name for name in entries if files.is_folder(files.join(path, name))]
+    folders = {name: files.join(path, name) for name in _visible(path) if files.is_folder(files.join(path, name))}
+    runs = [name for name, own in folders.items() if all(files.file_in(own, one) for one in ("run.json", "checkpoint"))]
+    classes, entries = ([name for name in names if name not in runs] for names in (folders, _visible(path)))
     if tables := [name for name in entries if name.lower().endswith(_TABLE_SUFFIXES) and not classes]:
         raise UserError(f"{path} is a folder of tables. Name one of them, such as {files.join(path, tables[0])}.")
     if labelled and not classes:
@@ -53,11 +54,6 @@ def read_document(path: str, encoding_of: Callable[[bytes], str | None]) -> str 
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         return BadRow(f"line {line} cannot be decoded ({error}). Set --encoding, or save it as UTF-8.")
-
-
-def _is_run(path: str) -> bool:
-    """A run that was left among the classes is not one of them."""
-    return files.is_folder(path) and all(files.file_in(path, name) for name in ("run.json", "checkpoint"))
 
 
 def _visible(path: str) -> list[str]:

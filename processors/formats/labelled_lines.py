@@ -3,20 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from operator import methodcaller
 
 from xltune.processors.formats.delimited import End
 from xltune.processors.labels import FASTTEXT_PREFIX, label_key
 from xltune.processors.numerals import is_number
 
 SplitLine = Callable[[str], list[str]]  # gives the label and the text, and nothing for a blank line
+split_first_word: SplitLine = methodcaller("split", None, 1)
 
 _MARK = re.compile(r"[^\w\s\"']")
 _LABEL = re.compile(r"[+-]?\w\S{0,60}( \S{1,60}){0,2}")
 _ENDS: tuple[End, ...] = ("last", "first")
-
-
-def split_first_word(line: str) -> list[str]:
-    return line.split(None, 1)
 
 
 def are_known(labels: Sequence[str], known: frozenset[str]) -> bool:

@@ -93,47 +93,39 @@ def _written_as_table(node: dict, hints: Hints) -> list[Any]:
         names = [str(name) for name in node["columns"]]
         return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in node["data"]]
     if all(isinstance(part, dict) for part in parts):
-        if parts[0] and all(str(key).isdigit() for key in parts[0]):
+        has_rows = all(str(key).isdigit() and (len(parts) > 1 or not _items(one)) for key, one in parts[0].items())
+        if parts[0] and has_rows:
             return [{name: column[key] for name, column in node.items() if key in column} for key in parts[0]]
-        if all(str(key).isdigit() for key in node) or sum(_has_text(one, hints) for one in parts) > len(parts) / 2:
-            return [{"id": key, **part} for key, part in node.items()]
-    elif all(isinstance(part, list) for part in parts) and len({*map(len, parts)}) == 1 and _are_columns(node, hints):
-        return [dict(zip(node, row, strict=True)) for row in zip(*parts, strict=True)]
-    return []
+        are_records = all(str(key).isdigit() for key in node) or sum(_has_text(one, hints) for one in parts) > 1
+        return [{"id": key, **part} for key, part in node.items()] if are_records else []
+    if not all(isinstance(part, list) for part in parts) or len({*map(len, parts)}) > 1:
+        return []
+    # Lists of one length may also be splits, or the texts of each class.
+    is_named = any(name_key(str(key)) in hints.texts | TEXT[0] | LABEL[0] | ID for key in node)
+    has_labels = any(_are_labels(part) for part in parts) or hints.count_names(node) == len(node) > 1
+    return [dict(zip(node, row, strict=True)) for row in zip(*parts, strict=True)] if is_named or has_labels else []
 
 
-def _are_columns(lists: dict, hints: Hints) -> bool:
-    """Lists of one length may also be splits, or the texts of each class, which have no numbers and hardly repeat."""
-    if any(name_key(str(key)) in hints.texts | TEXT[0] | LABEL[0] | ID for key in lists):
-        return True
-    if all(isinstance(item, dict | list) for part in lists.values() for item in part[:1]):
-        return False
-    are_texts = (len({item for item in part if isinstance(item, str)}) > 0.7 * len(part) for part in lists.values())
-    return hints.count_names(lists) == len(lists) or not all(are_texts)
-
-
-def _texts_of(record: dict) -> dict[str, str]:
-    """A wrapper or a class may have a description, which is not the text to classify."""
-    texts = {name_key(key): value for key, value in flattened(record).items() if isinstance(value, str)}
-    return {key: text for key, text in texts.items() if key != "description" or len(record) < 2}
+def _are_labels(items: list) -> bool:
+    """Numbers, or a few words that repeat."""
+    words = [item for item in items if isinstance(item, str) and word_count(item) <= 3]
+    return any(isinstance(item, int | float) for item in items) or len(words) - len(set(words)) > 0.3 * len(items)
 
 
 def _has_text(record: dict, hints: Hints) -> bool:
-    texts = {key: text for key, text in _texts_of(record).items() if not _items(text)}
-    if texts.keys() & (hints.texts | TEXT[0]):
-        return True
+    """A class may have a description, which is not the text to classify."""
+    texts = {name_key(key): one for key, one in flattened(record).items() if isinstance(one, str) and not _items(one)}
+    has_prose = any(key != "description" and (key in TEXT[1] or word_count(text) > 3) for key, text in texts.items())
     lists_examples = any(name_key(str(key)) in _EXAMPLES and _items(value) for key, value in record.items())
-    return not lists_examples and any(key in TEXT[1] or word_count(text) > 3 for key, text in texts.items())
+    return bool(texts.keys() & (hints.texts | TEXT[0])) or (has_prose and not lists_examples)
 
 
 def _is_one_record(document: dict, found: _List, hints: Hints) -> bool:
-    """A wrapper may have a message too, and a file with labels needs more than one record."""
-    keys = _texts_of(document).keys()
-    if keys & (hints.texts | TEXT[0]) or "role" in found.form:  # the turns of a chat are one record
-        return True
-    if hints.labelled or any(isinstance(document.get(key), list) for key in _WRAPPED):
-        return False
-    return bool(keys & TEXT[1]) or (found.form == {"str"} and _has_text(document, hints))
+    """A wrapper may have a message too, and a file with labels needs more than one record. A chat is one."""
+    keys = {name_key(key) for key, value in flattened(document).items() if isinstance(value, str)}
+    is_wrapper = hints.labelled or any(isinstance(document.get(key), list) for key in _WRAPPED)
+    has_text = keys & TEXT[1] - {"description"} or (found.form == {"str"} and _has_text(document, hints))
+    return bool(keys & (hints.texts | TEXT[0]) or "role" in found.form or (has_text and not is_wrapper))
 
 
 def _items(value: Any) -> list[Any]:
@@ -153,14 +145,11 @@ def _key_of_examples(records: Sequence[dict], hints: Hints) -> str | None:
         if key := next((key for key, _ in lists if name_key(key) in names), None):
             return key
     labels = [str(value) for one in groups for key, value in one.items() if name_key(str(key)) in LABEL[0] | LABEL[1]]
-    texts = Counter(
-        key
-        for key, items in lists
-        if not (hints.is_name(key) or name_key(key) in _REPLIES)
-        and sum(isinstance(item, str) and word_count(item) > 1 for item in items) > len(items) / 2
-        for _ in items
-    )
-    return texts.most_common(1)[0][0] if texts and len(set(labels)) == len(labels) else None
+    texts: Counter[str] = Counter()
+    for key, items in lists:
+        if not (hints.is_name(key) or name_key(key) in _REPLIES):
+            texts.update(key for item in items if isinstance(item, str) and word_count(item) > 1)
+    return texts.most_common(1)[0][0] if texts.total() > len(groups) and len(set(labels)) == len(labels) else None
 
 
 def _ungrouped(values: Values, key: str, source: str, hints: Hints) -> Values:

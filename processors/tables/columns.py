@@ -108,9 +108,7 @@ class NamedColumns:
         """A trained model's features are fixed, and every file must have them. A dev file may lack the group."""
         if not (keys := recorded(self.remembered, role)):
             if role == "features" and self.options.feature_columns and self.remembered:
-                raise UserError(
-                    "The model was trained without --feature_columns. Leave it out, or train in a new --output_dir."
-                )
+                raise UserError("The model was trained without --feature_columns. Leave it out, or train a new one.")
             return self._from_flag(role)
         if not (indexes := self._from_training(role)) and role != "group":
             raise self._lacks(role, keys)
@@ -163,9 +161,7 @@ class NamedColumns:
             table.add_paths([f"{wanted}.*"])
             matches = table.called(f"{wanted}.*")
         if len(matches) > 1:
-            raise UserError(
-                f"{table.source} has several columns called {shown(wanted)}. Set {flag} to one of {listed(matches)}."
-            )
+            raise UserError(f"{table.source} has several columns {shown(wanted)}. Set {flag} to one of {matches}.")
         if matches or not self.is_first_file:
             return matches
         if re.fullmatch(r"-?[0-9]{1,9}", wanted) and -table.width <= int(wanted) < table.width:

@@ -1,9 +1,9 @@
 """Finds where a sheet's data starts: below a header, perhaps under a title, or at the very first row."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
+from statistics import mode
 
 from xltune.processors import limits
 from xltune.processors.errors import Notices, Question, UserError, listed, shown
@@ -49,10 +49,8 @@ def find_table(sheet: Sheet, header: bool | None, hints: Hints, notices: Notices
         raise UserError(f"{sheet.source} has a header ({first}) but no rows. Check that it was saved in full.")
     if header is None and not familiar and (_has_sentence(rows[at]) or filled(rows[at]) == 1):
         notices.warn(f"{sheet.source}: the row {first} is read as a header. If it is data, set --noheader.")
-    if at:  # an unfamiliar header is less sure
-        (notices.info if familiar else notices.warn)(
-            f"{sheet.source}: ignoring {at} row(s) above the header ({first})."
-        )
+    if at:
+        notices.warn(f"{sheet.source}: ignoring {at} row(s) above the header ({first}).")
     return table
 
 
@@ -93,7 +91,7 @@ def _below_header(sheet: Sheet, places: Sequence[int], rows: Rows, hints: Hints)
     body = rows[height:]
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
         names.insert(0, "")  # R writes no name above its row numbers
-    min_width = min(used_width(names), _most_common([len(row) for row in body]))
+    min_width = min(used_width(names), mode(map(len, body or [names])))
     return Table(sheet, tuple(names), places[height - 1] + 1, len(names), min_width)
 
 
@@ -108,8 +106,8 @@ def _without_header(sheet: Sheet, places: Sequence[int], rows: Rows, notices: No
             titles = at + 1
     if titles:
         notices.warn(f"{sheet.source}: ignoring {titles} row(s) of title above the data, from {shown(rows[0][0])} on.")
-    width = _most_common([len(row) for row in rows[titles:]])
-    used = _most_common([used_width(row) for row in rows[titles:]])  # rows may end in an empty field, which others lack
+    width = mode(map(len, rows[titles:]))
+    used = mode(map(used_width, rows[titles:]))  # rows may end in an empty field, which others lack
     return Table(sheet, None, places[titles] if titles else 0, width, min(width, used))
 
 
@@ -119,7 +117,7 @@ def _is_header(table: Table, hints: Hints) -> bool | None:
     if table.sheet.layout == "lines":
         return name_key(names[0]) in hints.names | TEXT[0]
     columns = [(name, below) for name, below in zip(names, table.contents, strict=True) if name]
-    new = [(name, below) for name, below in columns if not any(_key(cell) == _key(name) for cell in below.values)]
+    new = [one for one in columns if _key(one[0]) not in map(_key, islice(one[1].values, limits.LABELS))]
     familiar = {name_key(name) for name, _ in new if hints.is_name(name) and _key(name) not in hints.labels}
     heads_labels = hints.count_names(names) == len(columns) and any(familiar & tier for tier in LABEL)
     if len(familiar) > 1 or familiar & hints.names or heads_labels or _is_from_pandas(table):
@@ -182,7 +180,8 @@ def _is_coded(name: str, below: Contents) -> bool:
 def _looks_like_data(row: Sequence[Cell], others: Rows) -> bool:
     """Whether a row has a text, and a class that others have too or a score. "Version,1" has no text."""
     columns = [(cell, [one[at] for one in others if at < len(one)]) for at, cell in enumerate(row) if cell]
-    has_label = any(cell in below or (is_number(cell) and all(map(is_number, below))) for cell, below in columns)
+    has_score = any(all(map(is_number, [cell, *below])) and len(set(below)) > 2 for cell, below in columns)
+    has_label = has_score or any(cell in below for cell, below in columns)
     return len(columns) > 1 and has_label and (_has_sentence(row) or sum(map(_has_sentence, others)) < len(others) / 2)
 
 
@@ -205,8 +204,4 @@ def _is_comment(row: Sequence[Cell]) -> bool:
 
 
 def _usual_width(rows: Rows) -> int:
-    return _most_common([filled(row) for row in rows[len(rows) // 2 :]])
-
-
-def _most_common(counts: Sequence[int]) -> int:
-    return Counter(counts).most_common(1)[0][0] if counts else 1
+    return mode(map(filled, rows[len(rows) // 2 :]))

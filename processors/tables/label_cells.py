@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from xltune.processors.errors import UserError, listed, shown
 from xltune.processors.formats.cells import Cell, as_cell, decoded, is_blank
@@ -23,8 +22,7 @@ class NoLabel(tuple):
     """Of a row that says no to every label. An empty list may only mean that nobody has got to the row."""
 
 
-@dataclass(frozen=True)
-class LabelCells:
+class LabelCells(NamedTuple):
     read: Callable[[Sequence[Cell]], Cell]  # a row's label or list of labels; raises BadRow
     labels: tuple[str, ...] = ()  # all of them, if the file says which there are
 
@@ -46,7 +44,7 @@ def label_cells(
     if not indexes:
         return LabelCells(lambda row: None)
     if len(indexes) > 1:
-        return _column_for_each_label(table, indexes, _column_labels(table, indexes, expected, trained_on))
+        return _column_for_each_label(table, indexes, [[*map(table.key, indexes)], trained_on, expected])
 
     index, keys, contents = indexes[0], set(map(label_key, expected)), table.contents[indexes[0]]
     if classes := table.sheet.class_names.get(str(table.key(index))):
@@ -70,19 +68,13 @@ def label_cells(
     return LabelCells(lambda row: row[index] if row[index] in spellings else _from_json(row[index]))
 
 
-def _column_labels(
-    table: Table, indexes: Sequence[int], expected: Sequence[str], trained_on: Sequence[Any]
-) -> list[str]:
-    """The label that each column stands for. `labels.a` and `labels.b` are the keys of one object."""
-    for keys in ([*map(table.key, indexes)], trained_on, expected):
-        if len(keys) == len(indexes) and all(isinstance(key, str) for key in keys):
-            parts = [str(key).rpartition(".") for key in keys]
-            has_one_parent = len({parent for parent, _, _ in parts}) == 1
-            return [label_name(name if has_one_parent else parent + dot + name) for parent, dot, name in parts]
-    raise UserError(f"{table.source} has no header. Name these {len(indexes)} labels with --labels, in their order.")
-
-
-def _column_for_each_label(table: Table, indexes: Sequence[int], names: Sequence[str]) -> LabelCells:
+def _column_for_each_label(table: Table, indexes: Sequence[int], namings: Sequence[Sequence[Any]]) -> LabelCells:
+    """The first naming that fits gives the labels. `labels.a` and `labels.b` are the keys of one object."""
+    keys = next((keys for keys in namings if [*map(type, keys)] == [str] * len(indexes)), None)
+    if not keys:
+        raise UserError(f"{table.source} has no header. Name these {len(indexes)} labels with --labels, in order.")
+    has_one_parent = len({key.rpartition(".")[0] for key in keys}) == 1
+    names = [label_name(key.rpartition(".")[2] if has_one_parent else key) for key in keys]
     if len(set(names)) < len(names):
         raise UserError(f"{table.source}: the label columns {listed(names)} repeat a name. Rename or remove one.")
     # Where nobody wrote a 0, an empty cell is the way to say no.

@@ -31,15 +31,12 @@ class Layout:
             verdicts = table.contents[table.called(self.verdict)[0]]
             return verdicts.mean(lambda cell: label_key(cell[:20]) in (ACCEPTED, REJECTED, "ignore")) > 0.8
         # One column's name alone says little, so its content must have the layout's form too.
-        return len(self.columns) > 1 or bool(self.texts(table))
-
-    def texts(self, table: Table) -> list[int]:
-        return _filled(table, self.text)
+        return len(self.columns) > 1 or bool(filled_among(table, self.text))
 
     def labels(self, table: Table) -> list[int]:
         """There are several if people answered several questions."""
         paths = [f"{name}.{path}" for path in self.answers for name in _matching(table, self.columns[0])]
-        return _filled(table, self.label)[:1] or _filled(table, paths)
+        return filled_among(table, self.label)[:1] or filled_among(table, paths)
 
     def verdict_on(self, table: Table, label: tuple[int, ...]) -> tuple[int, ...]:
         """The column that accepts or rejects these labels. There is none if it is the label itself."""
@@ -79,7 +76,7 @@ LAYOUTS = (
     ),
     Layout(
         name="an Argilla export",
-        columns=(r"(responses|suggestions)\..+", r"fields\..+"),
+        columns=(r"responses\..+|suggestions\..+\.value", r"fields\..+"),
         text=("fields.text",),
         answers=("status!=discarded.value",),
         bookkeeping=r"(?!fields\.).*",
@@ -109,6 +106,6 @@ def _matching(table: Table, pattern: str) -> list[str]:
     return [name for name in table.names or () if re.fullmatch(pattern, name, re.IGNORECASE)]
 
 
-def _filled(table: Table, names: Iterable[str]) -> list[int]:
+def filled_among(table: Table, names: Iterable[str]) -> list[int]:
     table.add_paths(names := list(names))
     return [index for name in names for index in table.called(name) if table.contents[index].filled]

@@ -11,7 +11,7 @@ from xltune.processors.formats.column_names import LABELLED, name_key
 from xltune.processors.labels import label_key, yes_or_no
 from xltune.processors.numerals import is_number
 from xltune.processors.tables.columns import ROLES, Columns, Found, NamedColumns, flagged, unassigned, with_names
-from xltune.processors.tables.layouts import Layout
+from xltune.processors.tables.layouts import Layout, filled_among
 from xltune.processors.tables.table import Contents, Table
 
 _ASKED_IN = {"train": ("features", "group", "time"), "dev": ("features", "group"), "test": ("features",)}
@@ -47,7 +47,7 @@ def choose_columns(named: NamedColumns, layout: Layout, split: str, pairs: bool 
     found |= others
     if table.sheet.layout == "label_first" and not found:
         found = {"text": (1,)}
-    if not pairs and "text" not in found and (text := unassigned(layout.texts(table), found)):
+    if not pairs and "text" not in found and (text := unassigned(filled_among(table, layout.text), found)):
         found["text"] = (text[0],)
     own = [index for index in in_use if not re.fullmatch(layout.bookkeeping, str(table.key(index)))]
     if labelled and "label" not in found and (answers := unassigned(layout.labels(table), found)):
@@ -94,10 +94,8 @@ def _find_texts(named: NamedColumns, found: Found, own: Sequence[int], pairs: bo
     if pairs:
         needed = [role for role in ("text", "text_b") if role not in found]
         if needed and len(prose) != len(needed):
-            raise UserError(
-                f"{table.source}: the task takes pairs of texts. Set --text_column and --text_b_column to two of "
-                f"{table.described(own)}."
-            )
+            problem = f"{table.source}: the task takes pairs of texts."
+            raise UserError(f"{problem} Set --text_column and --text_b_column to two of {table.described(own)}.")
         found |= {role: (index,) for role, index in zip(needed, prose, strict=False)}
     elif "text" not in found:
         titles = [index for index in free if name_key(str(table.key(index))).endswith(names.TITLE)]
@@ -132,10 +130,8 @@ def _obvious_id(table: Table, free: Sequence[int]) -> tuple[int, ...]:
 def _find_label(table: Table, free: Sequence[int], layout: Layout) -> tuple[int, ...]:
     """One column, or one of 0 and 1 for each label."""
     if layout.answers:
-        raise UserError(
-            f"{table.source} looks like {layout.name}, but has no choices that a person made. "
-            "If the label is elsewhere, name its column or path with --label_column."
-        )
+        problem = f"{table.source} looks like {layout.name}, but has no choices that a person made."
+        raise UserError(f"{problem} If the label is elsewhere, name its column or path with --label_column.")
     plausible = _plausible(table, free)
     candidates = [index for index in plausible if len(plausible) == 1 or _is_label_like(table.contents[index])]
     if familiar := with_names(table, free, names.LABEL[0]) or with_names(table, free, names.LABEL[1]):

@@ -1,23 +1,25 @@
 """A table whose columns are known, and its rows as examples."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from xltune.predictor.reading import joined, tidied
-from xltune.processors.corpus import Cells, Example, Label, RowFacts
+from xltune.processors.corpus import Cells, Example, Label, RowFacts, Stream
 from xltune.processors.errors import Notices, UserError, listed, shown
 from xltune.processors.formats.cells import Cell, Row, as_written, filled, is_blank, used_width
 from xltune.processors.labels import label_key
 from xltune.processors.numerals import decimal_mark, is_number, parse_number
-from xltune.processors.rows import BadRow, checked_text, located
+from xltune.processors.rows import BadRow, checked_examples, checked_text, located
 from xltune.processors.tables.columns import ROLE_NAMES, Columns
 from xltune.processors.tables.layouts import ACCEPTED, REJECTED
 from xltune.processors.tables.table import Table
 
 _TOTALS = ("total", "totals", "total:", "grand total", "sum", "average", "summe", "gesamt")
 
+ReadLabel = Callable[[Sequence[Cell]], Label]
 Facts = Callable[[Sequence[Cell]], dict[str, Any]]  # a row's features, group and time, as `RowFacts` takes them
 
 
@@ -32,10 +34,6 @@ class OpenFile:
     split: str
     notices: Notices
     asked_label: str = ""  # the one label that every row was asked about, so that a rejection is the other class
-
-    def rows(self) -> Iterator[Row]:
-        """The rows that stand for examples, with the cells of the chosen paths, and a BadRow for each that cannot."""
-        return self._data_rows(self.table.rows(), self.notices)
 
     def rows_with_text(self) -> Iterator[Sequence[Cell]]:
         return (cells for _, cells in self.rows() if not isinstance(cells, BadRow) and self.has_text(cells))
@@ -53,35 +51,35 @@ class OpenFile:
             raise UserError(message)
         self.notices.warn(message)
 
-    def description(self, example: Example | None) -> str:
-        """What was taken for the text and the label."""
-        table, chosen = self.table, self.columns.chosen()
+    def _say_what_is_read(self, convert: Callable[[Sequence[Cell], int], Example]) -> None:
+        """With the first example that has a text, and a label if the file has any."""
+        table, chosen, instance = self.table, self.columns.chosen(), ""
         taken = ", ".join(f"the {ROLE_NAMES.get(role, role)} from {table.named(own)}" for role, own in chosen.items())
         taken = "one text a file" if table.sheet.layout == "folder" else taken
-        said = f"{table.source}{'' if table.names else ' has no header'}: reading {taken}."
-        if example:
-            texts = " and ".join(shown(text, 80) for text in (example.text_a, example.text_b) if text is not None)
-            label = list(example.label) if isinstance(example.label, tuple) else example.label
-            said += f" For example, {texts}{'' if label is None else f' has the label {shown(label)}'}."
-        return said
+        for cells in self.rows_with_text():
+            with contextlib.suppress(BadRow):
+                if (one := convert(cells, 0)).label is not None or not self.columns.label:
+                    texts = " and ".join(shown(text, 80) for text in (one.text_a, one.text_b) if text is not None)
+                    label = shown(list(one.label) if isinstance(one.label, tuple) else one.label)
+                    instance = f" For example, {texts}{'' if one.label is None else f' has the label {label}'}."
+                    break
+        self.notices.info(f"{table.source}{'' if table.names else ' has no header'}: reading {taken}.{instance}")
 
     def written_cells(self) -> Cells:
         """The same rows as `rows`, with each value as it is written."""
-        table, quiet = self.table, Notices(silent=True)  # the examples say the same, with the right places
+        table, quiet = self.table, replace(self, notices=Notices(silent=True))  # the examples say it all
 
         def rows() -> Iterator[Sequence[str]]:
             written = enumerate(islice(table.sheet.written(), table.start, None))
-            for wanted, _ in self._data_rows(enumerate(cells for _, cells in table.rows()), quiet):
+            for wanted, _ in quiet.rows(enumerate(cells for _, cells in table.rows())):
                 values = next((values for number, (_, values) in written if number == wanted), ())
                 if not isinstance(values, BadRow):
                     yield [*map(as_written, values[: table.width]), *[""] * (table.width - len(values))]
 
         return Cells(tuple(name or f"column_{i}" for i, name in enumerate(table.names or [""] * table.width)), rows)
 
-    def converter(
-        self, targets: Sequence[Callable[[Sequence[Cell]], Label]], facts: Facts, file_number: int, id_prefix: str
-    ) -> Callable[[Sequence[Cell], int], Example]:
-        """From a row's cells and its number to its example. `targets` read the first label, and each further one."""
+    def examples(self, targets: Sequence[ReadLabel], facts: Facts, place: int, id_prefix: str, skip: bool) -> Stream:
+        """`targets` read the first label, and each further one. `place` is the file's among those of the command."""
         table, columns = self.table, self.columns
         weight_mark = decimal_mark(table.contents[columns.weight[0]].values) if columns.weight else None
         names = [str(table.key(index)) for index in range(table.width)]
@@ -99,10 +97,13 @@ class OpenFile:
                 text_b=self._text(cells, columns.text_b) if columns.text_b else None,
                 label=label,
                 weight=weight,
-                row=RowFacts(place=(file_number, number), cells=by_name, further=tuple(further), **facts(cells)),
+                row=RowFacts(place=(place, number), cells=by_name, further=tuple(further), **facts(cells)),
             )
 
-        return convert
+        self._say_what_is_read(convert)
+        return lambda: checked_examples(
+            self.rows(), convert, source=table.source, split=self.split, skip_bad_rows=skip, notices=self.notices
+        )
 
     def _text(self, cells: Sequence[Cell], indexes: Sequence[int]) -> str:
         parts: list[str] = []
@@ -116,13 +117,14 @@ class OpenFile:
             self.notices.warn(f"{self.table.source}: records without {keys} are read as empty texts.")
         return parts[0] if len(parts) == 1 else checked_text(joined(parts))
 
-    def _data_rows(self, rows: Iterable[Row], notices: Notices) -> Iterator[Row]:
-        table, columns = self.table, self.columns
+    def rows(self, among: Iterable[Row] | None = None) -> Iterator[Row]:
+        """The rows that stand for examples, with the cells of the chosen paths, and a BadRow for each that cannot."""
+        table, columns, notices = self.table, self.columns, self.notices
         chosen = {index for indexes in columns.chosen().values() for index in indexes}
         paths = [path if table.width + number in chosen else None for number, path in enumerate(table.paths)]
         spill = [i for i in range(table.width) if i not in chosen and table.is_nameless(i) and table.is_stray(i)]
         left_out = 0
-        for place, cells in self._whole_rows(rows, max({0, *chosen} & {*range(table.width)}) + 1, notices):
+        for place, cells in self._whole_rows(among or table.rows(), max({0, *chosen} & {*range(table.width)}) + 1):
             try:
                 if isinstance(cells, BadRow):
                     raise cells
@@ -137,7 +139,7 @@ class OpenFile:
                 yield place, fault
                 continue
             verdict = label_key(as_text(own[columns.verdict[0]])) if columns.verdict else ACCEPTED
-            if verdict == REJECTED and as_text(own[columns.label[0]]) == self.asked_label != "":
+            if verdict == REJECTED and self.asked_label and own[columns.label[0]] == self.asked_label:
                 verdict, own[columns.label[0]] = ACCEPTED, f"not {self.asked_label}"
             if verdict == ACCEPTED:
                 yield place, own
@@ -146,7 +148,7 @@ class OpenFile:
         if left_out:
             notices.warn(f"{table.source}: left out {left_out:,} row(s) whose label was ignored or turned down.")
 
-    def _whole_rows(self, rows: Iterable[Row], needed: int, notices: Notices) -> Iterator[Row]:
+    def _whole_rows(self, rows: Iterable[Row], needed: int) -> Iterator[Row]:
         """The rows that are neither gaps nor a repeated header, with a BadRow for each one of the wrong width."""
         table, columns = self.table, self.columns
         least = max(needed, table.min_width) if columns.label else needed
@@ -166,7 +168,7 @@ class OpenFile:
             yield from held
             held.clear()
             if table.is_header(cells) and self.split != "test":
-                notices.warn(f"{table.source}: the header is repeated among the rows, and ignored there.")
+                self.notices.warn(f"{table.source}: the header is repeated among the rows, and ignored there.")
             else:
                 yield place, _wrong_width(cells, table.width) if width > table.width or len(cells) < least else cells
 
@@ -184,7 +186,6 @@ class OpenFile:
 
 def _wrong_width(cells: Sequence[Cell], width: int) -> BadRow:
     remedy = "Put quotes around a text that holds the separator" if len(cells) > width else "Complete the row"
-    if filled(cells) == 1:
-        remedy = "If it is a title or a note, remove it. Otherwise complete the row"
+    remedy = "If it is a title or a note, remove it. Otherwise complete the row" if filled(cells) == 1 else remedy
     row = shown(" | ".join(str(cell)[:60] for cell in cells[:20]))
     return BadRow(f"{len(cells)} field(s) where the table has {width}: {row}. {remedy}.")

@@ -14,7 +14,7 @@ from xltune.processors.tables.columns import ASKED_ROLES, ROLES, Columns, NamedC
 from xltune.processors.tables.header import find_table
 from xltune.processors.tables.layouts import recognise
 from xltune.processors.tables.likely_columns import choose_columns
-from xltune.processors.tables.open_file import OpenFile, as_text
+from xltune.processors.tables.open_file import OpenFile
 from xltune.processors.tables.table import Table
 
 _READING_VERSION = 4  # of the rules by which a training file is read. A run keeps it in `columns`, as "reading".
@@ -64,7 +64,7 @@ def _record(table: Table, columns: Columns, options: TableOptions, trained: Mapp
         "separator": options.separator,
         "encoding": options.encoding,
         "reading": _reading_of(trained),
-        "asked_label": as_text(labels[0]) if len(labels) == 1 else "",
+        "asked_label": labels[0] if [*map(type, labels)] == [str] else "",
     }
     return record | {name: value for name, value in chosen.items() if value}
 

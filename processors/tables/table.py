@@ -9,16 +9,7 @@ from itertools import islice
 
 from xltune.predictor import dates
 from xltune.processors.errors import listed, shown
-from xltune.processors.formats.cells import (
-    SAMPLE_CHARS,
-    SAMPLE_ROWS,
-    Cell,
-    Row,
-    Sheet,
-    is_blank,
-    used_width,
-    word_count,
-)
+from xltune.processors.formats.cells import SAMPLE_ROWS, Cell, Row, Sheet, is_blank, used_width, word_count
 from xltune.processors.formats.column_names import name_key
 from xltune.processors.rows import BadRow
 from xltune.processors.tables.paths import JsonPath
@@ -107,7 +98,7 @@ class Table:
     def add_paths(self, names: Iterable[str]) -> None:
         """Adds a column for each of the names that is a path into one of the table's own, and leads to something."""
         paths = (JsonPath.parse(name, self.names or ()) for name in names)
-        found = {path: Contents(SAMPLE_CHARS) for path in paths if path and path not in self.paths}
+        found = {path: Contents(_ROOM // 10) for path in paths if path and path not in self.paths}
         for cells in self.readable_rows() if found else ():
             for path, contents in found.items():
                 for cell in path.values(cells):

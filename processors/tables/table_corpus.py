@@ -1,6 +1,5 @@
 """Opens the tables of one command as one corpus. Where they could be read in several ways, it tries each and asks."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,9 +12,7 @@ from xltune.processors.errors import Notices, Question, UserError, listed
 from xltune.processors.formats.column_names import LABELLED
 from xltune.processors.labels import label_key
 from xltune.processors.options import TableOptions
-from xltune.processors.rows import BadRow, checked_examples
 from xltune.processors.tables.columns import recorded
-from xltune.processors.tables.open_file import OpenFile
 from xltune.processors.tables.opening import open_files
 from xltune.processors.tables.targets import find_target
 from xltune.processors.tables.typed_columns import typed_columns
@@ -75,9 +72,7 @@ def _corpus(
         has_siblings = sum(other.split == file.split for other in opened) > 1
         readers = [target.readers[number] for target in targets]
         prefix = f"{files.name_of(file.table.source)}:" if has_siblings else ""
-        convert = file.converter(readers, facts[number], number, prefix)
-        streams[file.split].append(partial(_stream, file, convert, options.skip_bad_rows))
-        notices.info(file.description(_first_example(file, convert)))
+        streams[file.split].append(file.examples(readers, facts[number], number, prefix, options.skip_bad_rows))
     labelled = [split for split in streams if split in LABELLED]
     return Corpus(
         first.task,
@@ -87,20 +82,6 @@ def _corpus(
         further=tuple(one.task for one in further),
         blank={split: partial(_examples, streams[split], False) for split in labelled},
     )
-
-
-def _stream(file: OpenFile, convert: Callable[..., Example], skip: bool) -> Iterator[Example]:
-    source, split, notices = file.table.source, file.split, file.notices
-    return checked_examples(file.rows(), convert, source=source, split=split, skip_bad_rows=skip, notices=notices)
-
-
-def _first_example(file: OpenFile, convert: Callable[..., Example]) -> Example | None:
-    """The first that has a text, and a label if the file has any."""
-    for cells in file.rows_with_text():
-        with contextlib.suppress(BadRow):
-            if (example := convert(cells, 0)).label is not None or not file.columns.label:
-                return example
-    return None
 
 
 def _examples(streams: Sequence[Stream], has_label: bool | None) -> Iterator[Example]:

@@ -1,9 +1,9 @@
 """What is predicted from some files: each target's task, and the way from a row's cells to its label."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from xltune.processors.corpus import Label, Task
 from xltune.processors.errors import UserError, listed
@@ -14,16 +14,15 @@ from xltune.processors.options import TableOptions
 from xltune.processors.rows import BadRow
 from xltune.processors.tables.columns import recorded
 from xltune.processors.tables.label_cells import LabelCells, label_cells
-from xltune.processors.tables.open_file import OpenFile
+from xltune.processors.tables.open_file import OpenFile, ReadLabel
 from xltune.processors.tables.opening import reading_has_changed
 from xltune.processors.tables.task_of_labels import infer_labels
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     task: Task
     separator: str | None
-    readers: list[Callable[[Sequence[Cell]], Label]]  # one for each file
+    readers: list[ReadLabel]  # one for each file
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.task.kind, "labels": [*self.task.labels], "label_separator": self.separator}

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +11,16 @@ from typing import Any
 from xltune import console
 from xltune.model.selection import open_source
 from xltune.model.trained import Trained
+from xltune.modeling.checkpoints.tf1 import prefix_of
 from xltune.pipeline.output_checks import holding_folders, with_writable_output
 from xltune.pipeline.preparation import prepare, trained_model
 from xltune.processors import UserError, files
 from xltune.runs.outdated import note_results, outdated_results
 from xltune.runs.plan.call_plan import Plan, make_plan
+from xltune.runs.plan.data_sources import plan_data
 from xltune.runs.plan.stored import Stored, read_stored
 from xltune.runs.run_folder import RunFolder
+from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
 from xltune.stages import Call
 from xltune.stages.audit import audit
@@ -79,6 +83,7 @@ def run_stages(given: Settings) -> dict[str, Any]:
 
 
 def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
+    _read_before_download(given)
     given = choose(given, read_stored(given), began) if given.automatic.auto else given
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
@@ -99,6 +104,14 @@ def _plan_and_run(given: Settings, began: float) -> dict[str, Any]:
             "\n".join([f"\nFinished in {console.duration(time.monotonic() - began)}.", *call.summary.lines, *paths])
         )
     return call.summary.results
+
+
+def _read_before_download(settings: Settings) -> None:
+    """Planning fetches a hub model. What is taken for the text and the label, or a question about it, comes first."""
+    name = settings.model.init_checkpoint
+    is_of_hub = name and not (prefix_of(name) or files.exists(os.path.expanduser(name)))
+    if is_of_hub and settings.data.train_file is not None and not (settings.automatic.auto or read_stored(settings).run):
+        _ = Texts(plan_data(settings, None)).task
 
 
 def _name_outdated_results(call: Call, model: Trained | None) -> None:

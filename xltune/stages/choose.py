@@ -77,9 +77,9 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         raise UserError("--auto needs labelled text, and not ready records. Give --train_file, or --task_name.")
     whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
     texts, folder = Texts(dataclasses.replace(plan_data(whole, None), joins_title=True)), settings.model_dir
-    with console.quiet():  # the plain call says what it finds in the data
-        task = named_task(settings.data, settings.table) or texts.task
-        assert task
+    task = named_task(settings.data, settings.table) or texts.task  # which says what is read, before any long work
+    assert task
+    with console.quiet():  # the plain call says what else it finds in the data
         data = survey(settings, texts, task)
     of_text = _title_with_body(settings, texts)
     check_trainable(task)

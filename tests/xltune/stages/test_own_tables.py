@@ -200,6 +200,30 @@ def test_label_columns_train_and_the_first_rows_are_shown(tmp_path, capsys):
     assert read_json(tmp_path / "out" / "run.json")["model"]["task"]["labels"] == ["so-so", "good", "bad"]
 
 
+def test_a_run_of_the_last_release_resumes_with_its_own_reading(tmp_path):
+    frame, path = reviews(30), tmp_path / "train.csv"
+    frame.to_csv(path, index=False)
+    train(tmp_path, train_file=path, train_steps=1)
+    record = read_json(tmp_path / "out" / "run.json")
+    record["columns"]["reading"] = 3
+    (tmp_path / "out" / "run.json").write_text(json.dumps(record))
+
+    frame.assign(checked=[*frame.label[1:], frame.label[0]]).to_csv(path, index=False)  # a new run would ask about it
+    for steps in (2, 3):
+        train(tmp_path, train_file=path, train_steps=steps)
+    assert read_json(tmp_path / "out" / "run.json")["columns"]["reading"] == 3
+
+
+def test_the_reading_is_said_before_a_hub_model_is_fetched(tmp_path, monkeypatch, capsys):
+    def fetch(source):
+        raise xltune.UserError("fetching")
+
+    monkeypatch.setattr("xltune.pipeline.call.open_source", fetch)
+    with pytest.raises(xltune.UserError, match="fetching"):
+        xltune.run(train_file=reviews(30), init_checkpoint="some/encoder", do_train=True, output_dir=tmp_path / "out")
+    assert "reading the text from column 'text', the label from column 'label'. For example" in capsys.readouterr().err
+
+
 def test_an_earlier_run_whose_table_now_reads_differently_is_not_resumed(tmp_path):
     texts, numbers, path = list(reviews(30).text), [2, 0, 1] * 10, tmp_path / "train.parquet"
     pd.DataFrame({"text": texts, "label": numbers}).to_parquet(path)  # all that the release saw of such a file

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xltune.processors import Task, UserError
+from xltune.processors.tables.opening import reading_has_changed
 from xltune.runs.plan.data_sources import DataPlan, plan_data, splits_by_text
 from xltune.runs.plan.known_task import known_task, trained_task
 from xltune.runs.plan.model_source import Description, ModelSource, Selection, choose_selection, choose_source
@@ -60,7 +61,8 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     own_threshold = stored.run.threshold if stored.run else 0.0
     settings = with_threshold(settings, checkpoint.threshold if answers_as_it_is else own_threshold)
     columns = source_run.columns if source_run and not settings.starts_training else None
-    data = plan_data(settings, builds_on, trained, columns)
+    began = None if builds_on else _run_of_earlier_reading(settings, stored)
+    data = plan_data(settings, builds_on, *((began.task, began.columns) if began else (trained, columns)))
     # A plain run that starts takes its labels from the dev file too, as the original scripts would list them.
     keeps_unseen = not settings.starts_training or bool(settings.decision.unknown_label) or settings.calibrates
     data = dataclasses.replace(
@@ -87,6 +89,17 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
         student_dir=stored.student_dir,
         warnings=tuple(_warnings(settings, stored, source, dump)),
     )
+
+
+def _run_of_earlier_reading(settings: Settings, stored: Stored) -> RunRecord | None:
+    """The run that the call resumes, if an earlier release read its table. It is then read as it was."""
+    run, given = stored.run, storable(settings.given)
+    if not (run and settings.stages.do_train and "train_file" in given):
+        return None
+    if "reading" not in run.columns or not reading_has_changed(run.columns):  # the first release's rules are gone
+        return None
+    names = ["train_file", *(field.name for field in dataclasses.fields(settings.table))]
+    return run if all(given.get(name) == run.flags.get(name) for name in names) else None
 
 
 def _check_stages(settings: Settings, stored: Stored) -> None:
