@@ -25,7 +25,9 @@ def typed_columns(
         having = [(file, indexes[place]) for file in opened if (indexes := getattr(file.columns, role))]
         values, table, index = [counts(*one) for one in having], having[0][0].table, having[0][1]
         try:
-            feature = Feature(str(table.key(index)), kind_of(sum(values, Counter()), is_time=role == "time"))
+            feature = Feature(
+                str(table.key(index)), kind_of(str(table.key(index)), sum(values, Counter()), is_time=role == "time")
+            )
         except BadValue as fault:
             raise UserError(f"{table.source}, {table.named([index])}, {fault}") from None
         return as_written_in(values[0], feature)
