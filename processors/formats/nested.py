@@ -64,10 +64,10 @@ def _likeliest_list(node: Any, path: tuple[str, ...], hints: Hints) -> _List | N
     keys = {name_key(key): key for key in lists}
     splits = _SPLITS.get(hints.split, ()) if len(keys.keys() & {*_SPLITS["train"], *_SPLITS["dev"]}) > 1 else ()
     named = [keys[name] for name in (*splits, *sorted(hints.texts | _EXAMPLES)) if name in keys]
-    familiar = hints.texts.union(_EXAMPLES, *TEXT)
 
-    def likelihood(one: _List) -> tuple[bool, bool, int]:
-        return bool(one.form & familiar), isinstance(one.records[0], dict | list), len(one.records)
+    def likelihood(one: _List) -> tuple[int, ...]:
+        has_records = isinstance(one.records[0], dict | list)
+        return bool(one.form & _EXAMPLES), bool(one.form & hints.texts.union(*TEXT)), has_records, len(one.records)
 
     best = lists[named[0]] if named else max(lists.values(), key=likelihood)
     form = best.form

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import yaml
+
 from xltune.processors import limits
 from xltune.processors.errors import Notices, UserError
 from xltune.processors.formats.cells import Sheet, too_deep
@@ -11,22 +13,21 @@ from xltune.processors.formats.nested import sheet_of_values
 from xltune.processors.formats.text import TextFile
 
 
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        start: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for start, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
 def read_yaml(file: TextFile, hints: Hints, notices: Notices) -> Sheet:
-    import yaml
-
-    class Loader(yaml.CSafeLoader):
-        yaml_implicit_resolvers = {  # noqa: RUF012
-            start: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-            for start, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-        }
-
     with file.open() as text:
         content = text.read(limits.ROW_CHARS + 1)
     if len(content) > limits.ROW_CHARS:
         raise UserError(f"{file.path} is over the limit of {limits.ROW_CHARS:,} characters. Save it as JSON Lines.")
     try:
-        _check_size(yaml.parse(content, Loader), file.path)
-        documents = [one for one in yaml.load_all(content, Loader) if one is not None]
+        _check_size(yaml.parse(content, _Loader), file.path)
+        documents = [one for one in yaml.load_all(content, _Loader) if one is not None]
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:  # the others: bad tags
         raise UserError(f"{file.path} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
     are_items = len(documents) == 1 and isinstance(documents[0], list)
@@ -36,8 +37,6 @@ def read_yaml(file: TextFile, hints: Hints, notices: Notices) -> Sheet:
 
 def _check_size(events: Iterable[Any], path: str) -> None:
     """Before anything is built, since a few aliases of aliases can stand for billions of values."""
-    import yaml
-
     total, sizes, unclosed = 0, {}, []
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):

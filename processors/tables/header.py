@@ -151,10 +151,10 @@ def _heads_its_columns(columns: Sequence[tuple[str, Contents]], hints: Hints) ->
 
 
 def _stands_out(cell: str, below: Contents) -> bool:
-    """Whether hardly any other cell is as short, or as long, or starts or ends as this one does."""
+    """Whether hardly any other cell is as short, or any class as long, or starts or ends as this one does."""
     shares = (
         below.mean(lambda other: word_count(other) <= word_count(cell)),
-        below.mean(lambda other: word_count(other) >= word_count(cell)),
+        below.mean(lambda other: word_count(other) >= word_count(cell)) if below.distinct_share < 0.5 else 1,
         below.mean(lambda other: other.lstrip()[0].isupper() == cell[0].isupper()),
         below.mean(lambda other: other.rstrip()[-1].isalnum() == cell[-1].isalnum()),
     )

@@ -9,6 +9,7 @@ from xltune.processors.formats.cells import Cell, as_cell, decoded, is_blank
 from xltune.processors.formats.column_names import LABEL, name_key
 from xltune.processors.labels import FASTTEXT_PREFIX, label_key, label_list, label_name, yes_or_no
 from xltune.processors.numerals import is_number
+from xltune.processors.options import TableOptions
 from xltune.processors.rows import BadRow
 from xltune.processors.tables.open_file import OpenFile
 from xltune.processors.tables.table import Table
@@ -27,20 +28,12 @@ class LabelCells(NamedTuple):
     labels: tuple[str, ...] = ()  # all of them, if the file says which there are
 
 
-def label_cells(
-    file: OpenFile,
-    indexes: Sequence[int],
-    expected: Sequence[str],
-    separator: str | None,
-    trained_on: Sequence[Any],
-    *,
-    is_regression: bool,
-) -> LabelCells:
-    """`expected` are the labels of the model or of --labels, and `trained_on` the training file's label columns.
+def label_cells(file: OpenFile, indexes: Sequence[int], options: TableOptions, trained_on: Sequence[Any]) -> LabelCells:
+    """`options` describe the task as far as it is known, and `trained_on` are the training file's label columns.
 
     Class numbers stay numbers if those are expected, unless the classes' names fit as well.
     """
-    table, notices = file.table, file.notices
+    table, expected, is_regression = file.table, options.labels or (), options.is_regression
     if not indexes:
         return LabelCells(lambda row: None)
     if len(indexes) > 1:
@@ -55,14 +48,14 @@ def label_cells(
             return LabelCells(_class_numbers(index, [*map(str, range(len(classes)))]).read)
     has_prefix = contents.mean(lambda cell: bool(FASTTEXT_PREFIX.match(cell.lstrip()))) == 1
     if has_prefix and not any(map(FASTTEXT_PREFIX.match, expected)):
-        return LabelCells(lambda row: _without_prefix(row[index], separator))
+        return LabelCells(lambda row: _without_prefix(row[index], options.label_separator))
     if not is_regression and contents.mean(lambda cell: _is_vector(cell) and label_key(cell) not in keys) > 0.9:
         if len(expected) < 2:
             raise UserError(
                 f"{table.source}, {table.named(indexes)}, holds vectors such as {shown(next(iter(contents.values)))}. "
                 "Name their positions in order, as in --labels=billing,login, or list the labels that apply instead."
             )
-        notices.info(f"{table.source}: a vector's entries stand for {listed(expected)}, in this order.")
+        file.notices.info(f"{table.source}: a vector's entries stand for {listed(expected)}, in this order.")
         return LabelCells(lambda row: _from_vector(row[index], expected))
     spellings = set(expected)
     return LabelCells(lambda row: row[index] if row[index] in spellings else _from_json(row[index]))
@@ -77,11 +70,12 @@ def _column_for_each_label(table: Table, indexes: Sequence[int], namings: Sequen
     names = [label_name(key.rpartition(".")[2] if has_one_parent else key) for key in keys]
     if len(set(names)) < len(names):
         raise UserError(f"{table.source}: the label columns {listed(names)} repeat a name. Rename or remove one.")
-    # Where nobody wrote a 0, an empty cell is the way to say no.
+    # Where nobody wrote a 0, an empty cell is the way to say no. So is a key that a record lacks.
     blank_is_no = all(yes_or_no(cell) is not False for index in indexes for cell in table.contents[index].values)
 
     def read(row: Sequence[Cell]) -> Cell:
-        return _those_with_yes(names, ("0" if blank_is_no and is_blank(row[i]) else row[i] for i in indexes))
+        cells = ("0" if row[i] is None or (blank_is_no and is_blank(row[i])) else row[i] for i in indexes)
+        return () if all(row[i] is None for i in indexes) else _those_with_yes(names, cells)
 
     return LabelCells(read, tuple(names))
 

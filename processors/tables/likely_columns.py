@@ -63,7 +63,8 @@ def choose_columns(named: NamedColumns, layout: Layout, split: str, pairs: bool 
 
 
 def _answers(table: Table, candidates: Sequence[int], role: str) -> dict[str, dict[str, Any]]:
-    keys = [str(table.key(index)) for index in candidates[:8]]
+    keys = [table.names[i] for i in candidates[:8] if table.names and i < table.width and not table.is_nameless(i)]
+    keys += [str(table.key(index)) for index in candidates[:8]]  # a name that several columns share stands for them all
     return {flag_value(f"{role}_column", key): {f"{role}_column": key} for key in keys}
 
 

@@ -49,21 +49,18 @@ def find_target(
             label_separator=options.label_separator if any(str(options.label_separator) in c for c in cells) else None,
             is_regression=options.is_regression and all(map(is_number, cells)),
         )
-    separator, trained_on = options.label_separator or stored.get("label_separator"), recorded(record, "label")
-
-    def written(file: OpenFile, indexes: Sequence[int]) -> LabelCells:
-        expected = task.labels if task else options.labels or ()
-        is_regression = not task.rules.has_labels if task else bool(options.is_regression)
-        return label_cells(file, indexes, expected, separator, trained_on, is_regression=is_regression)
-
-    files = [*zip(opened, columns, strict=True)]
-    first = [(file, written(file, indexes)) for file, indexes in files if file.split == opened[0].split]
-    task, readers = task or _infer_task(first, columns[0], options), []
-    for place, (file, indexes) in enumerate(files):
+    separator = options.label_separator or stored.get("label_separator")
+    options, trained_on = replace(options, label_separator=separator), recorded(record, "label")
+    files, readers = [*zip(opened, columns, strict=True)], []
+    if not task:
+        first = [(file, indexes) for file, indexes in files if file.split == opened[0].split]
+        task = _infer_task([(one[0], label_cells(*one, options, trained_on)) for one in first], columns[0], options)
+    options = replace(options, labels=task.labels, is_regression=not task.rules.has_labels)
+    for file, indexes in files:
         mark = decimal_mark(file.table.contents[indexes[0]].values) if indexes else None
         keeps_unseen = options.unseen_labels and file.split == "dev"
         reader = LabelReader(task, file.table.source, file.notices, separator, mark, remedy, keeps_unseen)
-        labels = first[place][1] if place < len(first) else written(file, indexes)
+        labels = label_cells(file, indexes, options, trained_on)
         readers.append(partial(_label, labels, reader, file.split != "dev" or "further" in record))
     return Target(replace(task, name=name) if number else task, separator, readers)
 

@@ -19,7 +19,7 @@ _INSIDE_NAMES = frozenset(" _-.'&/")  # these join labels only if each part is a
 _STOPS = ".,;'\""
 _MANY_SCORES = 20
 _SCORE_NAME = re.compile("score|rating|stars|similarity|price|amount", re.IGNORECASE)
-_MEASURED = re.compile(r"-|0?[.,]|.*([.,]\d{3}|e-)")  # as no code is written: below 1, or with many decimals
+_MEASURED = re.compile(r"-|0?[.,]|.*([.,]\d{3}|e-)")  # as few codes are written: below 1, or with many decimals
 _AS_SCORES, _AS_CLASSES = {"is_regression": True}, {"is_regression": False}
 
 
@@ -112,7 +112,7 @@ def _are_scores(counts: Counter[str], where: str, name: str) -> bool:
     fractions = sorted(number for number in numbers if re.search(r"[.,]\d*[1-9]|e-", number))
     if not fractions or sum(n for value, n in counts.items() if is_number(value)) < 0.8 * counts.total():
         return False
-    are_measured = _SCORE_NAME.search(name) or any(map(_MEASURED.match, fractions))
+    are_measured = _SCORE_NAME.search(name) or (1 in counts.values() and any(map(_MEASURED.match, fractions)))
     if (len(numbers) > _MANY_SCORES and are_measured) or len(numbers) >= max(5, 0.6 * counts.total()):
         return True
     problem = f"{where} has {len(numbers)} different numbers, such as {fractions[0]}, which could be scores or classes."

@@ -20,21 +20,19 @@ def typed_columns(
     def counts(file: OpenFile, index: int) -> Counter[str]:
         return Counter({as_text(cell): count for cell, count in file.table.contents[index].values.items()})
 
-    def decided(role: str, place: int) -> Feature:
+    def decided(role: str, place: int, *, is_time: bool = False) -> Feature:
         """From the values of all files, and as the first writes it."""
         having = [(file, indexes[place]) for file in opened if (indexes := getattr(file.columns, role))]
         values, table, index = [counts(*one) for one in having], having[0][0].table, having[0][1]
         try:
-            feature = Feature(
-                str(table.key(index)), kind_of(str(table.key(index)), sum(values, Counter()), is_time=role == "time")
-            )
+            feature = Feature(name := str(table.key(index)), kind_of(name, sum(values, Counter()), is_time=is_time))
         except BadValue as fault:
             raise UserError(f"{table.source}, {table.named([index])}, {fault}") from None
         return as_written_in(values[0], feature)
 
     features = [Feature(**one) for one in trained.get("feature_kinds", ())]
     features = features or [decided("features", place) for place in range(len(opened[0].columns.features))]
-    times = [decided("time", 0)] if any(file.columns.time for file in opened) else []
+    times = [decided("time", 0, is_time=True)] if any(file.columns.time for file in opened) else []
 
     def reader(file: OpenFile) -> Facts:
         columns = file.columns

@@ -211,6 +211,17 @@ def test_what_first_shows_late_in_a_file_counts(read):
     assert read("a.csv", quoted)[-1] == ('say "hi", twice', "b")
 
 
+def test_a_label_that_a_record_lacks_does_not_apply(read):
+    early = [{"text": text, "labels": {"a": n % 2 == 0, "b": n % 2 == 1}} for n, (text, _) in enumerate(ROWS)]
+    late = [{"text": "Not reached yet"}, {"text": "Call me", "labels": {"c": True}}]
+    assert [label for _, label in read("a.jsonl", json_lines(early + late))] == [*("ab" * 99)[: len(ROWS)], "c"]
+
+
+def test_a_name_that_label_columns_share_is_advised_first():
+    with pytest.raises(UserError, match="Set --label_column=Labels, or --label_column=2"):
+        open_tables({"train": EXPORTS / "repeated_label_columns.csv"}, TableOptions(text_column="Summary"))
+
+
 def test_a_rejection_of_the_only_label_is_the_other_class(write):
     rows = [{"text": text, "label": "URGENT", "answer": "reject"} for text, _ in ROWS]
     sources = {"train": write("a.jsonl", json_lines([rows[0] | {"answer": "accept"}] * 2 + rows))}
