@@ -27,7 +27,7 @@ class Question(UserError):
         """The message, with only these answers."""
         advice = [*answers]
         joint = ", or " if len(advice) > 2 or any(" " in one for one in advice) else " or "
-        return " ".join(filter(None, [self.problem, advice and f"Set {joint.join(advice)}.", self.otherwise]))
+        return " ".join(filter(None, [self.problem, f"Set {joint.join(advice)}." if advice else "", self.otherwise]))
 
 
 class Notices:

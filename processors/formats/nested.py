@@ -114,15 +114,17 @@ def _are_labels(items: list) -> bool:
 
 def _has_text(record: dict, hints: Hints) -> bool:
     """A class may have a description, which is not the text to classify."""
-    texts = {name_key(key): one for key, one in flattened(record).items() if isinstance(one, str) and not _items(one)}
+    values = {name_key(key): one for key, one in flattened(record).items() if not _items(one)}
+    texts = {key: one for key, one in values.items() if isinstance(one, str)}
     has_prose = any(key != "description" and (key in TEXT[1] or word_count(text) > 3) for key, text in texts.items())
     lists_examples = any(name_key(str(key)) in _EXAMPLES and _items(value) for key, value in record.items())
-    return bool(texts.keys() & (hints.texts | TEXT[0])) or (has_prose and not lists_examples)
+    return bool(values.keys() & (hints.texts | TEXT[0])) or (has_prose and not lists_examples)
 
 
 def _is_one_record(document: dict, found: _List, hints: Hints) -> bool:
     """A wrapper may have a message too, and a file with labels needs more than one record. A chat is one."""
-    keys = {name_key(key) for key, value in flattened(document).items() if isinstance(value, str)}
+    own = {name_key(key): value for key, value in flattened(document).items()}
+    keys = {key for key, value in own.items() if isinstance(value, str) or (value is None and key in hints.texts)}
     is_wrapper = hints.labelled or any(isinstance(document.get(key), list) for key in _WRAPPED)
     has_text = keys & TEXT[1] - {"description"} or (found.form == {"str"} and _has_text(document, hints))
     return bool(keys & (hints.texts | TEXT[0]) or "role" in found.form or (has_text and not is_wrapper))

@@ -30,7 +30,11 @@ class _Trial:
     dialect: Dialect
     columns: list[tuple[str, ...]]  # of the rows that have the usual width
     regular_share: float  # the share of those rows
-    has_header: bool
+    header: int | None  # its row
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not None
 
     @property
     def cuts_sentences(self) -> bool:
@@ -38,12 +42,11 @@ class _Trial:
         spaced = (sum(cell.startswith(" ") for cell in column) / len(column) for column in self.columns[1:])
         return self.dialect.separator != "\t" and any(share > 0.5 for share in spaced)
 
-    def rank(self) -> tuple[bool, bool, bool, float]:
+    def rank(self) -> tuple[float, ...]:
         """Commas and semicolons are common in prose, but a tab in nearly every line is no accident."""
-        if self.dialect.width < 2:
-            return False, False, False, self.regular_share - 1
-        has_tabs = self.dialect.separator == "\t" and self.regular_share >= 0.8
-        return self.has_header, has_tabs, self.regular_share >= 0.5 and not self.cuts_sentences, self.regular_share
+        share = self.regular_share * (self.dialect.width > 1)
+        has_tabs = self.dialect.separator == "\t" and share >= 0.8
+        return self.has_header, share >= 0.5, -(self.header or 0), has_tabs, not self.cuts_sentences, share
 
 
 def read_delimited(file: TextFile, suffix: str, options: TableOptions, hints: Hints, notices: Notices) -> Sheet:
@@ -90,7 +93,8 @@ def _find_dialect(
     holds_lists = all(line.startswith('"[') for _, line in sample[1:])  # such as chats, which have their labels inside
     if not lines or ((holds_lists or not hints.labelled) and hints.is_name(sample[0][1].strip('"'))):
         return plain
-    table = max((_try(sample, one, hints) for one in _dialects(sample, given or _SEPARATORS, quote)), key=_Trial.rank)
+    marks = given or [mark for mark in _SEPARATORS if any(mark in line for _, line in sample)] or ","
+    table = max((_with_best_quoting(sample, mark, quote, hints) for mark in marks), key=_Trial.rank)
     is_wide, starts_known = table.dialect.width > 1, are_known([line.split()[0] for line in lines], hints.labels)
     # One text that mentions the prefix does not make a fastText file.
     if given in (None, " ") and sum(bool(FASTTEXT_PREFIX.search(line)) for line in lines) > 0.1 * len(lines):
@@ -147,17 +151,16 @@ def _is_clearly_a_table(table: _Trial, hints: Hints, *, named_as_table: bool) ->
     return len(first) > 2 and (has_ids or any(are_known(column, hints.labels) for column in table.columns))
 
 
-def _dialects(sample: Sequence[Line], separators: str, quote: str | None) -> Iterator[Dialect]:
-    """The likelier first. A CSV writer quotes every field that holds a quote, so a bare one shows that it used none."""
+def _with_best_quoting(sample: Sequence[Line], separator: str, quote: str | None, hints: Hints) -> _Trial:
+    """A CSV writer quotes every field that holds a quote, so bare ones show that it used none."""
     text = "\n".join(line for _, line in sample)
-    for separator in [mark for mark in separators if mark in text] or separators[-1]:
-        fields = [field.strip() for field in re.split("[\t\n]", text) if '"' in field] if separator == "\t" else []
-        has_bare_quotes = len(fields) >= 2 * sum(bool(re.fullmatch('"([^"]|"")*"', field)) for field in fields) > 0
-        usual = ["", '"', "'"] if has_bare_quotes else ['"', "", "'"]
-        for mark in (mark for mark in (usual if quote is None else [quote]) if mark != separator):
-            yield Dialect(separator, mark)
-            if mark and "\\" + mark in text:
-                yield Dialect(separator, mark, backslash=True)
+    fields = [field.strip() for field in re.split("[\t\n]", text) if '"' in field] if separator == "\t" else []
+    has_bare_quotes = len(fields) >= 2 * sum(bool(re.fullmatch('"([^"]|"")*"', field)) for field in fields) > 0
+    usual = [mark for mark in (["", '"', "'"] if has_bare_quotes else ['"', "", "'"]) if mark != separator]
+    dialects = [Dialect(separator, mark) for mark in (usual if quote is None else [quote])]
+    dialects += [replace(one, backslash=True) for one in dialects if one.quote and "\\" + one.quote in text]
+    trials = (_try(sample, dialect, hints) for dialect in dialects)
+    return max(trials, key=lambda trial: (hints.labelled and trial.dialect.width > 1, trial.regular_share))
 
 
 def _try(sample: Sequence[Line], dialect: Dialect, hints: Hints) -> _Trial:
@@ -172,7 +175,7 @@ def _try(sample: Sequence[Line], dialect: Dialect, hints: Hints) -> _Trial:
     widths = Counter(len(row) for row in rows if len(row) > (header is not None))
     width = max(widths, key=widths.__getitem__, default=0)
     columns = [*zip(*(row for row in rows if len(row) == width), strict=True)]
-    return _Trial(replace(dialect, width=width), columns, widths[width] / max(len(rows), 1), header is not None)
+    return _Trial(replace(dialect, width=width), columns, widths[width] / max(len(rows), 1), header)
 
 
 def _is_header(row: Sequence[str], position: int, hints: Hints) -> bool:

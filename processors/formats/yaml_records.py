@@ -37,7 +37,7 @@ def read_yaml(file: TextFile, hints: Hints, notices: Notices) -> Sheet:
 
 def _check_size(events: Iterable[Any], path: str) -> None:
     """Before anything is built, since a few aliases of aliases can stand for billions of values."""
-    total, sizes, unclosed = 0, {}, []
+    total, sizes, unclosed = 0, dict[str | None, int](), list[tuple[str | None, int]]()
     for event in events:
         if isinstance(event, yaml.CollectionStartEvent):
             unclosed.append((event.anchor, total))

@@ -16,7 +16,7 @@ from xltune.processors.tables.paths import JsonPath
 
 _ROOM = 20_000_000  # characters, for the different values of all columns
 _WORDS = re.compile(r"""(?!\[?\{["']|\(['"].*['"],?\)$)[\W\d]*[^\W\d]""")  # a letter, but not in an object or a list
-_TIME = re.compile(r"\b\d\d?:\d\d(:\d\d)?( [A-Z]{2,4})?\b")
+_TIME, _ZONE = re.compile(r"(?i)\d\d?(:\d\d){1,2}( ?[ap]m)?"), re.compile(r"(?<=:\d\d) [A-Z]{3,4}\b")
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Contents:
     @cached_property
     def holds_dates(self) -> bool:
         """Or times of day."""
-        return self.mean(lambda cell: bool(_TIME.fullmatch(cell) or dates.readings(_TIME.sub("0:00", cell[:80])))) > 0.9
+        return self.mean(lambda cell: bool(_TIME.fullmatch(cell) or dates.readings(_ZONE.sub("", cell[:80])))) > 0.9
 
 
 @dataclass

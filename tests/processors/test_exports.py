@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.processors.tickets import json_lines, table
+from tests.processors.tickets import SINGLE, json_lines, table
 from xltune.processors import TableOptions, UserError, open_tables
 
 EXPORTS = Path(__file__).parent / "exports"
@@ -167,17 +167,22 @@ def test_a_random_table_is_read_back_from_each_layout(read, layout):
         assert read(name, content.replace("\n", line_end).encode(encoding), **flags) == rows, f"seed {seed}"
 
 
-ROWS = invent(random.Random(1))
 DOUBTS = {
-    "a class only in the first row": [("Call me back about the box tomorrow", "callback"), *ROWS],
-    "a second header": [("text", "label"), ("Open-Ended Response", "Response"), *ROWS],
-    "a sentence among classes": [("text", "label"), *ROWS, ("It came", "and then it broke in two at once")],
-    "a header with a class's name": [("comment", ROWS[0][1]), *ROWS],
-    "a corrected label": [("text", "label", "checked"), *((*a, b[1]) for a, b in zip(ROWS, ROWS[::-1], strict=True))],
-    "codes": [("text", "label"), *((text, f"{1 + n % 6}.{1 + n % 5}") for n, (text, _) in enumerate(ROWS * 5))],
-    "no classes but one": [("text", "ref", "same", "team"), *((t, f"k{n}", "x", "") for n, (t, _) in enumerate(ROWS))],
-    "a class for each row": [("text", "label"), *((text, f"k{n}") for n, (text, _) in enumerate(ROWS * 2))],
-    "plain lines": [(f"{n}k {text}".replace(",", ""),) for n, (text, _) in enumerate(ROWS)],
+    "a class only in the first row": [("Call me back about the box", "callback"), *SINGLE],
+    "a second header": [("text", "label"), ("Open-Ended Response", "Response"), *SINGLE],
+    "a sentence among classes": [("text", "label"), *SINGLE, ("It came", "and then it broke in two at once")],
+    "a header with a class's name": [("comment", SINGLE[0][1]), *SINGLE],
+    "a corrected label": [
+        ("text", "label", "checked"),
+        *((*a, b[1]) for a, b in zip(SINGLE, SINGLE[::-1], strict=True)),
+    ],
+    "codes": [("text", "label"), *((text, f"{1 + n % 6}.{1 + n % 5}") for n, (text, _) in enumerate(SINGLE * 5))],
+    "no classes but one": [
+        ("text", "ref", "same", "team"),
+        *((t, f"k{n}", "x", "") for n, (t, _) in enumerate(SINGLE)),
+    ],
+    "a class for each row": [("text", "label"), *((text, f"k{n}") for n, (text, _) in enumerate(SINGLE * 2))],
+    "plain lines": [(f"{n}k {text}".replace(",", ""),) for n, (text, _) in enumerate(SINGLE)],
 }
 
 
@@ -197,7 +202,7 @@ def test_a_doubt_is_a_question_and_all_its_advice_works(read, doubt):
 
 def test_skipping_is_not_advised_when_every_row_is_bad(read):
     with pytest.raises(UserError, match="Every row is bad") as refusal:
-        read("a.csv", table([("text", "label"), *ROWS]), is_regression=True)
+        read("a.csv", table([("text", "label"), *SINGLE]), is_regression=True)
     assert "--skip_bad_rows" not in str(refusal.value)
 
 
@@ -205,16 +210,16 @@ def test_what_first_shows_late_in_a_file_counts(read):
     early = [(f"ticket number {number} is late", "a") for number in range(1100)]
     late = [(f"ticket number {number} is lost", "b") for number in range(300)]
     unlabelled = [{"text": text} for text, _ in early]
-    assert read("a.jsonl", json_lines([*unlabelled, *({"text": t, "team": label} for t, label in ROWS)])) == ROWS
+    assert read("a.jsonl", json_lines([*unlabelled, *({"text": t, "team": label} for t, label in SINGLE)])) == SINGLE
     assert read("a.txt", "".join(f"{text} @{label}\n" for text, label in early + late), separator="@") == early + late
     quoted = table([("text", "label"), *early]) + '"say \\"hi\\", twice",b\n'
     assert read("a.csv", quoted)[-1] == ('say "hi", twice', "b")
 
 
 def test_a_label_that_a_record_lacks_does_not_apply(read):
-    early = [{"text": text, "labels": {"a": n % 2 == 0, "b": n % 2 == 1}} for n, (text, _) in enumerate(ROWS)]
+    early = [{"text": text, "labels": {"a": n % 2 == 0, "b": n % 2 == 1}} for n, (text, _) in enumerate(SINGLE)]
     late = [{"text": "Not reached yet"}, {"text": "Call me", "labels": {"c": True}}]
-    assert [label for _, label in read("a.jsonl", json_lines(early + late))] == [*("ab" * 99)[: len(ROWS)], "c"]
+    assert [label for _, label in read("a.jsonl", json_lines(early + late))] == [*("ab" * 99)[: len(SINGLE)], "c"]
 
 
 def test_a_name_that_label_columns_share_is_advised_first():
@@ -223,11 +228,11 @@ def test_a_name_that_label_columns_share_is_advised_first():
 
 
 def test_a_rejection_of_the_only_label_is_the_other_class(write):
-    rows = [{"text": text, "label": "URGENT", "answer": "reject"} for text, _ in ROWS]
+    rows = [{"text": text, "label": "URGENT", "answer": "reject"} for text, _ in SINGLE]
     sources = {"train": write("a.jsonl", json_lines([rows[0] | {"answer": "accept"}] * 2 + rows))}
     corpus = open_tables(sources | {"dev": write("b.jsonl", json_lines(rows))}, TableOptions())
     assert corpus.task.labels == ("URGENT", "not URGENT")
-    assert [example.label for example in corpus.split("dev")()] == ["not URGENT"] * len(ROWS)
+    assert [example.label for example in corpus.split("dev")()] == ["not URGENT"] * len(SINGLE)
 
 
 @pytest.mark.parametrize(("kind", "value", "label"), [("number", 3, "3"), ("taxonomy", [["a", "b"]], "a > b")])

@@ -110,7 +110,11 @@ def _read_before_download(settings: Settings) -> None:
     """Planning fetches a hub model. What is taken for the text and the label, or a question about it, comes first."""
     name = settings.model.init_checkpoint
     is_of_hub = name and not (prefix_of(name) or files.exists(os.path.expanduser(name)))
-    if is_of_hub and settings.data.train_file is not None and not (settings.automatic.auto or read_stored(settings).run):
+    if (
+        is_of_hub
+        and settings.data.train_file is not None
+        and not (settings.automatic.auto or read_stored(settings).run)
+    ):
         _ = Texts(plan_data(settings, None)).task
 
 
