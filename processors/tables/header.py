@@ -86,7 +86,7 @@ def _header_place(rows: Rows, hints: Hints, source: str, notices: Notices, *, is
 def _below_header(sheet: Sheet, places: Sequence[int], rows: Rows, hints: Hints) -> Table:
     """Qualtrics follows the names with a row of questions and one of JSON. A model that learnt them keeps them."""
     names = [str(cell or "").strip() for cell in rows[0]]
-    are_json = [all(str(cell).startswith('{"') for cell in row if cell) for row in rows[:4]]
+    are_json = [sum(str(cell).startswith('{"') for cell in row) > filled(row) / 2 for row in rows[:4]]
     height = 3 if are_json == [False, False, True, False] and not hints.labels & {*map(_key, rows[1])} else 1
     body = rows[height:]
     if body and all(used_width(row) == len(names) + 1 and is_number(row[0]) for row in body):
@@ -144,7 +144,8 @@ def _heads_its_columns(columns: Sequence[tuple[str, Contents]], hints: Hints) ->
     short = min((below.mean(_is_name_like) * below.filled + 1) / (below.filled + 1) for _, below in columns)
     chances = [([*below.values.values()].count(1) + 1) / (below.values.total() + 1) for _, below in columns]
     new = min(chances)
-    telling = [one for one, chance in zip(columns, chances, strict=True) if chance == new or one[0][-1] in "?？"]
+    classes = columns[chances.index(new)]  # one odd word among them may be a slip, but a phrase or a question is none
+    telling = [one for one in columns if one[0][-1] in "?？" or (one is classes and (is_short or " " in one[0]))]
     if (new < 0.2 and any(_stands_out(*one) for one in telling)) or (is_short and short * new < 0.025 and new < 0.5):
         return True
     return None if (min(short, new) < 0.5 if is_short else new < 0.2 and hints.labelled and not hints.labels) else False

@@ -139,7 +139,7 @@ class OpenFile:
                 yield place, fault
                 continue
             verdict = label_key(as_text(own[columns.verdict[0]])) if columns.verdict else ACCEPTED
-            if verdict == REJECTED and self.asked_label and own[columns.label[0]] == self.asked_label:
+            if verdict == REJECTED and label_key(as_text(own[columns.label[0]])) == label_key(self.asked_label) != "":
                 verdict, own[columns.label[0]] = ACCEPTED, f"not {self.asked_label}"
             if verdict == ACCEPTED:
                 yield place, own

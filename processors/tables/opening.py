@@ -1,5 +1,6 @@
 """Opens each file of one command, and finds its columns. The others' are matched with the first file's."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,12 +60,13 @@ def open_files(
 def _record(table: Table, columns: Columns, options: TableOptions, trained: Mapping[str, Any]) -> dict[str, Any]:
     kept = ("further", "time", "families", "separator", "asked_label", "label_separator", "further_tasks")
     record = {name: trained[name] for name in kept if name in trained} | columns.record(table)
-    labels = [*table.contents[columns.label[0]].values] if columns.verdict and not trained else []
+    labels = table.contents[columns.label[0]].values if columns.verdict and not trained else Counter()
+    is_one_label = {*map(type, labels)} == {str} and len({label_key(str(one)) for one in labels}) == 1
     chosen = {
         "separator": options.separator,
         "encoding": options.encoding,
         "reading": _reading_of(trained),
-        "asked_label": labels[0] if [*map(type, labels)] == [str] else "",
+        "asked_label": str(labels.most_common(1)[0][0]).strip() if is_one_label else "",
     }
     return record | {name: value for name, value in chosen.items() if value}
 

@@ -169,6 +169,7 @@ def test_a_random_table_is_read_back_from_each_layout(read, layout):
 
 DOUBTS = {
     "a class only in the first row": [("Call me back about the box", "callback"), *SINGLE],
+    "a slip in the first row": [(SINGLE[0][0], "billing."), *SINGLE],
     "a second header": [("text", "label"), ("Open-Ended Response", "Response"), *SINGLE],
     "a sentence among classes": [("text", "label"), *SINGLE, ("It came", "and then it broke in two at once")],
     "a header with a class's name": [("comment", SINGLE[0][1]), *SINGLE],
@@ -229,7 +230,11 @@ def test_a_name_that_label_columns_share_is_advised_first():
 
 def test_a_rejection_of_the_only_label_is_the_other_class(write):
     rows = [{"text": text, "label": "URGENT", "answer": "reject"} for text, _ in SINGLE]
-    sources = {"train": write("a.jsonl", json_lines([rows[0] | {"answer": "accept"}] * 2 + rows))}
+    sources = {
+        "train": write(
+            "a.jsonl", json_lines([rows[0] | {"answer": "accept"}] * 2 + rows + [rows[0] | {"label": "urgent "}])
+        )
+    }
     corpus = open_tables(sources | {"dev": write("b.jsonl", json_lines(rows))}, TableOptions())
     assert corpus.task.labels == ("URGENT", "not URGENT")
     assert [example.label for example in corpus.split("dev")()] == ["not URGENT"] * len(SINGLE)

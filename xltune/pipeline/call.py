@@ -110,11 +110,8 @@ def _read_before_download(settings: Settings) -> None:
     """Planning fetches a hub model. What is taken for the text and the label, or a question about it, comes first."""
     name = settings.model.init_checkpoint
     is_of_hub = name and not (prefix_of(name) or files.exists(os.path.expanduser(name)))
-    if (
-        is_of_hub
-        and settings.data.train_file is not None
-        and not (settings.automatic.auto or read_stored(settings).run)
-    ):
+    has_table = settings.data.train_file is not None and not settings.automatic.auto  # --auto reads it first anyway
+    if is_of_hub and has_table and not read_stored(settings).run:
         _ = Texts(plan_data(settings, None)).task
 
 
