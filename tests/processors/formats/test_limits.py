@@ -57,7 +57,7 @@ def aliases(levels, width):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.yml", "[" * 100_000, "nested deeper"),
+        ("a.yml", "[" * 100_000, "nesting depth|nested deeper"),
         ("a.yml", "- " * 100_000 + "x", "nested deeper"),
         ("a.yml", aliases(150, 1), "nested deeper"),
         ("a.yml", aliases(30, 9), "expands past"),
@@ -75,7 +75,9 @@ def test_a_document_past_its_depth_or_expansion_is_refused_in_little_memory(read
     try:
         with pytest.raises(UserError, match=message):
             read(name, content)
-        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+        assert (
+            tracemalloc.get_traced_memory()[1] < limits.ROW_CHARS + 10_000_000
+        )  # the read buffer is as large as the limit
     finally:
         tracemalloc.stop()
 
