@@ -129,7 +129,7 @@ class OpenFile:
                 if isinstance(cells, BadRow):
                     raise cells
                 own = [*cells[: table.width], *[None] * (table.width - len(cells))]
-                if filled([own[index] for index in spill]):
+                if spill and filled([own[index] for index in spill]):
                     where, spill = located(table.source, place), []
                     notices.warn(f"{where}: a column without a name is not read. If it is part of a text, quote that.")
                 own += [path.cell(own) if path else None for path in paths]
