@@ -54,9 +54,9 @@ def sheet_of_values(
 
 
 def _likeliest_list(node: Any, path: tuple[str, ...], hints: Hints) -> _List | None:
-    if not (node and isinstance(node, dict | list)):
-        return None
-    if records := node if isinstance(node, list) else _written_as_table(node, hints):
+    if not (node and isinstance(node, dict)):
+        return _List(path, node) if node and isinstance(node, list) else None
+    if records := _written_as_table(node, hints):
         return _List(path, records)
     lists = {str(key): one for key, value in node.items() if (one := _likeliest_list(value, (*path, str(key)), hints))}
     if not lists:

@@ -22,7 +22,7 @@ from xltune.processors.tables.task_of_labels import infer_labels
 class Target(NamedTuple):
     task: Task
     separator: str | None
-    readers: list[ReadLabel]  # one for each file
+    readers: Sequence[ReadLabel]  # one for each file
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.task.kind, "labels": [*self.task.labels], "label_separator": self.separator}
