@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +28,14 @@ _NO_ROW_PASSES = 2.0  # as a confidence
 class Picked:
     rule: Rule
     unmet: list[str] = field(default_factory=list)  # a sentence for a goal that the rows cannot support
+
+
+@dataclass(frozen=True)
+class Goals:
+    """What a model's cut-offs were picked for, and on."""
+
+    flags: DecisionFlags
+    held: Mapping[str, HeldOut]  # by split
 
 
 def check_goals(flags: DecisionFlags, task: Task, threshold: float) -> None:
