@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from xltune.processors import files, limits
 from xltune.processors.errors import Notices, UserError
-from xltune.processors.formats.cells import Row, Sheet
+from xltune.processors.formats.cells import Sheet, Values
 from xltune.processors.formats.text import detected_encoding, is_unicode
 from xltune.processors.rows import BadRow
 
@@ -15,8 +15,9 @@ _MAX_DEPTH = 20
 
 
 def read_folder(path: str, encoding: str | None, notices: Notices, *, labelled: bool) -> Sheet:
-    entries = [name for name in _visible(path) if not _is_run(files.join(path, name))]
-    classes = [name for name in entries if files.is_folder(files.join(path, name))]
+    folders = {name: files.join(path, name) for name in _visible(path) if files.is_folder(files.join(path, name))}
+    runs = [name for name, own in folders.items() if all(files.file_in(own, one) for one in ("run.json", "checkpoint"))]
+    classes, entries = ([name for name in names if name not in runs] for names in (folders, _visible(path)))
     if tables := [name for name in entries if name.lower().endswith(_TABLE_SUFFIXES) and not classes]:
         raise UserError(f"{path} is a folder of tables. Name one of them, such as {files.join(path, tables[0])}.")
     if labelled and not classes:
@@ -30,25 +31,20 @@ def read_folder(path: str, encoding: str | None, notices: Notices, *, labelled: 
             notices.warn(f"{path} has files that are not Unicode, read as {found}. If that is wrong, set --encoding.")
         return encoding or found
 
-    def written() -> Iterator[tuple[str, list[str] | BadRow]]:
+    def written() -> Values:
         for top in classes if labelled else entries:
             for name in _walk(path, top):
                 text = read_document(files.join(path, name), encoding_of)
                 yield name, text if isinstance(text, BadRow) else [name, text, top]
 
-    def rows() -> Iterator[Row]:
-        for name, row in written():
-            yield name, row if isinstance(row, BadRow) else [re.sub("\r\n?", "\n", cell) for cell in row]
-
-    return Sheet(path, rows, ("id", "text", "label"), layout="folder", written=written)
+    return Sheet(path, written, ("id", "text", "label"), "folder", lambda text: re.sub("\r\n?", "\n", text))
 
 
 def read_document(path: str, encoding_of: Callable[[bytes], str | None]) -> str | BadRow:
     """The text of a file that holds one example. `encoding_of` gives None for bytes that are not text."""
     with files.open_to_read(path) as file:
         data = file.read(1 << 14)  # asking for the whole limit at once would allocate it for every file
-        if len(data) == 1 << 14:
-            data += file.read(limits.ROW_CHARS)
+        data += file.read(limits.ROW_CHARS) if len(data) == 1 << 14 else b""
     if len(data) > limits.ROW_CHARS:
         return BadRow(f"larger than the limit of {limits.ROW_CHARS:,} bytes. Shorten or remove it.")
     if not (encoding := encoding_of(data)):
@@ -58,11 +54,6 @@ def read_document(path: str, encoding_of: Callable[[bytes], str | None]) -> str 
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         return BadRow(f"line {line} cannot be decoded ({error}). Set --encoding, or save it as UTF-8.")
-
-
-def _is_run(path: str) -> bool:
-    """A run that was left among the classes is not one of them."""
-    return files.is_folder(path) and all(files.file_in(path, name) for name in ("run.json", "checkpoint"))
 
 
 def _visible(path: str) -> list[str]:
