@@ -35,6 +35,7 @@ DEPENDENCIES = [
     "chardet>=7.1,<8",
     "clevercsv>=0.8.5,<0.9",  # its ConsistencyDetector is not a public class
     "defusedxml>=0.7,<1",
+    "fastapi>=0.115,<1",
     "filelock>=4.1,<5",
     "liac-arff>=2.5,<3",
     "huggingface_hub>=0.26,<3",
@@ -46,6 +47,7 @@ DEPENDENCIES = [
     "openpyxl>=3.1,<4",
     "pandas>=2.1,<4",
     "pooch>=1.8,<2",
+    "prometheus_client>=0.20,<1",
     "protobuf>=4.22,<8",
     "pyarrow>=15,<28",
     "pyarrow<26; python_version < '3.13'",  # 26 needs NumPy 2 without declaring it, and TensorFlow may hold NumPy at 1
@@ -56,6 +58,7 @@ DEPENDENCIES = [
     "threadpoolctl>=3.1,<4",
     "tokenizers>=0.20,<1",  # 1.0 lacks calls that reading a tokenizer.json needs. Portable folders run on both
     "tqdm>=4.66,<5",
+    "uvicorn>=0.30,<1",
 ]
 EXTRAS = {
     "estimator": [f"{TENSORFLOW}==2.15.1", "setuptools<81"],  # TensorBoard 2.15 imports pkg_resources

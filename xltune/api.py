@@ -48,10 +48,13 @@ def run_settings(settings: Settings) -> dict[str, Any]:
             results["inspection"] = inspect(settings, read_stored(settings))
             print(json.dumps(results["inspection"], indent=2, ensure_ascii=sys.stdout.encoding != "utf-8"), flush=True)
         if settings.iterating.compare:
-            runtime.tensorflow()
             from xltune.stages.compare import compare
 
-            results["comparison"] = compare(settings)
+            results["comparison"] = compare(settings, load)
+        if settings.serving.serve:
+            from xltune.stages.serve import serve
+
+            serve(settings, load)
         if settings.needs_model:
             runtime.tensorflow()
             from xltune.pipeline.call import run_stages

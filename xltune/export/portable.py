@@ -84,7 +84,7 @@ def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
     package, top = Path(predictor.__file__).parent, Path(programs.__file__).parent
     paths = {name: top / name for name in PROGRAMS}
     paths |= {
-        f"predictor/{path.name}": path for ending in ("py", "html") for path in sorted(package.glob(f"*.{ending}"))
+        f"predictor/{path.name}": path for ending in ("py", "html", "css") for path in sorted(package.glob(f"*.{ending}"))
     }
     kinds = [
         Path(inspect.getfile(ancestor))
@@ -108,6 +108,7 @@ def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
         "kind": task.kind,
         "labels": task.labels,
         "pairs": task.pairs,
+        "feature_columns": [feature.name for feature in trained.table.features] if trained.table else [],
         "threshold": np.array(trained.thresholds).tolist(),
         "rule": trained.rule.describe(),
         "reading": {

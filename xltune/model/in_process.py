@@ -12,6 +12,7 @@ from xltune.modeling.objectives.embedding import Embedder
 from xltune.modeling.ops.layers import Tensors
 from xltune.modeling.ops.mode import Mode
 from xltune.modeling.protocols import InferenceModel
+from xltune.modeling.specs import parameter_count
 from xltune.predictor.decision import Decider, Rule
 from xltune.predictor.reading import Batch
 from xltune.predictor.text_predictor import TextPredictor
@@ -62,6 +63,7 @@ class TensorFlowPredictor(TextPredictor):
             )
         self.fingerprint, self._text_columns = state.get("fingerprint"), state.get("text_columns", ())
         self.table = state.get("table")
+        self.title, self.megabytes = backbone.title, 4 * parameter_count(network.specs.values()) / 1e6
         self.reader = backbone.featurizer.reader
         self._batch_tokens = _STUDENT_BATCH if backbone.is_student else _ENCODER_BATCH
         variables = {name: tf.Variable(state["weights"][name], trainable=False) for name in network.specs}

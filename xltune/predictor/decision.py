@@ -42,7 +42,9 @@ class Answers:
     predictions: list[Any]  # None for a row that has no text, or is below a cut-off
     columns: dict[str, np.ndarray]  # the kind's own, such as `confidence`; `familiarity`; `needs_review`
     probabilities: np.ndarray  # [rows, labels]. These and the columns are NaN for a row that has no text.
+    guesses: np.ndarray  # the best ones, in the form of targets, before any cut-off
     further: Mapping[str, "Answers"] = dataclasses.field(default_factory=dict)  # of the other targets, by name
+    truncated: np.ndarray | None = None  # which texts were longer than the model reads. A predictor sets it.
 
     def records(self) -> list[dict[str, Any]]:
         """One for each row, ready for JSON. A number that a row without text lacks is None."""
@@ -88,7 +90,7 @@ class Decider:
         needs_review = columns.pop("needs_review") | is_blank
         columns = {name: np.where(is_blank, np.nan, values) for name, values in columns.items()}
         probabilities = np.where(is_blank[:, None], np.nan, self.kind.probabilities(logits))
-        return Answers(predictions, columns | {"needs_review": needs_review}, probabilities)
+        return Answers(predictions, columns | {"needs_review": needs_review}, probabilities, guesses)
 
     def familiarity_of(self, logits: np.ndarray, vectors: np.ndarray | None) -> np.ndarray | None:
         return None if self.familiarity is None or vectors is None else self.familiarity.of(logits, vectors)

@@ -45,6 +45,7 @@ class Predictor(TextPredictor):
         if described["format"] > FORMAT:
             raise BadArgument("This model is from a later xltune. Use the programs that came with it.")
         contents = self._checked_contents()
+        self.title, self.megabytes = described["model"], described["megabytes"]
         self.fingerprint, self._pairs = described["fingerprint"], described["pairs"]
         self._text_columns, self._batch_tokens = described.get("text_columns", ()), described["batch_tokens"]
         self.reader = Reader(

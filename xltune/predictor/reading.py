@@ -3,10 +3,12 @@
 import itertools
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from .long_texts import encoding_ends
 
 Parts = Sequence[str]  # a text, or the two of a pair
 Layout = Sequence[Sequence[Any]]  # an example's parts in order, each with its segment: a token's id, or text "A" or "B"
@@ -95,6 +97,12 @@ class Reader:
     pair: Layout
     length: int
     truncation: str
+
+    def skimming(self) -> "Reader":
+        """Gives the same tokens, but skips what lies beyond them. Its `full_lengths` show only which texts were cut."""
+        from_end = kept_from_end(self.length, self.truncation)
+        ends = encoding_ends(self.encode, self.length + 1, first=from_end < self.length, last=from_end > 0)
+        return replace(self, encode=ends)
 
     def read(self, firsts: Sequence[str], seconds: Sequence[str | None]) -> Rows:
         """An example whose second text is None, or has no tokens, is a single text."""

@@ -1,4 +1,6 @@
-"""The errors that users see."""
+"""The errors that users see, and the limits of a request to the server."""
+
+MOST_BYTES, MOST_TEXTS = 1_000_000, 1000
 
 
 class UserError(Exception):

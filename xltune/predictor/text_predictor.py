@@ -1,6 +1,7 @@
 """Records in, answers out, whichever runtime computes the network."""
 
 import abc
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,8 @@ class TextPredictor(abc.ABC):
     A record is a dict with the text and feature columns of the training table. A DataFrame is a list of records.
     """
 
+    title: str  # such as the name of its encoder
+    megabytes: float  # of its weights
     fingerprint: str | None  # of all that decides an answer
     reader: Reader
     _decider: Decider | None  # None: an encoder without a head
@@ -46,6 +49,21 @@ class TextPredictor(abc.ABC):
     def features(self) -> Sequence[Feature]:
         """The columns that a record needs besides its text."""
         return self.table.features if self.table else ()
+
+    @property
+    def pairs(self) -> bool:
+        """Whether an item must have two texts."""
+        return bool(self._pairs)
+
+    @property
+    def text_columns(self) -> list[list[str]]:
+        """The columns of a record that are joined into the text, and into a pair's second text."""
+        return [list(names) for names in self._text_columns]
+
+    @property
+    def deciders(self) -> dict[str, Decider]:
+        """That of each further target by its name, after the first target's, whose name is empty."""
+        return {"": self.decider} | {one.name: one.decider for one in (self.table.further if self.table else ())}
 
     @property
     def decider(self) -> Decider:
@@ -95,9 +113,10 @@ class TextPredictor(abc.ABC):
     def answers(self, texts: Texts) -> Answers:
         items, decider = list(self.items(texts)), self.decider
         names = ["embedding"] * bool(decider.familiarity) + ["further"] * bool(self.table and self.table.further)
-        outputs = self._outputs(iter(items), "logits", *names)
+        outputs = self._outputs(iter(items), "logits", "truncated", *names)
         blank = np.array([item.is_empty for item in items], bool)
-        return (self.table or TableModel()).answers(decider, outputs, blank)
+        answers = (self.table or TableModel()).answers(decider, outputs, blank)
+        return dataclasses.replace(answers, truncated=outputs["truncated"])
 
     def outputs(self, texts: Texts) -> Batch:
         """The `logits` and the `embedding`, from one pass, for `decider.answers`."""
@@ -148,13 +167,15 @@ class TextPredictor(abc.ABC):
         return {name: np.concatenate([outputs[name] for outputs in found]) for name in names}
 
     def _of_chunk(self, chunk: Sequence[Item], names: Sequence[str]) -> Batch:
-        rows = self.reader.read([parts[0] for parts in chunk], [parts[1] if parts[1:] else None for parts in chunk])
+        reader = self.reader.skimming()
+        rows = reader.read([parts[0] for parts in chunk], [parts[1] if parts[1:] else None for parts in chunk])
         found = rows.outputs(self._run, self._batch_tokens)
         if self.table:
             token_ids, values = np.split(rows.input_ids, np.cumsum(rows.lengths)[:-1]), [one.values for one in chunk]
             found = self.table.outputs(found, token_ids, values, self.decider.kind) | {
                 "logits of text": found["logits"]
             }
+        found["truncated"] = rows.full_lengths > rows.lengths
         found = {name: found[name] for name in names}
         if not all(np.isfinite(values).all() for values in found.values()):
             raise BadArgument("This model gives NaN or infinite outputs. Use an earlier checkpoint, or train again.")

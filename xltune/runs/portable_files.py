@@ -10,7 +10,8 @@ from xltune.processors import files
 
 NAME = "portable"  # in an export
 DATA = (DESCRIPTION, TOKENIZER, MODEL, FAMILIARITY, TABLE_MODEL)
-PROGRAMS = ("serve.py", "score_with_beam.py", "requirements.txt")  # beside the package `predictor`
+TRAINING = "training.json"  # its task and columns, for --compare
+PROGRAMS = ("serve.py", "score_with_beam.py", "requirements.txt", "Dockerfile")  # beside the package `predictor`
 
 
 def is_portable(folder: str) -> bool:

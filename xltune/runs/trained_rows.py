@@ -4,11 +4,10 @@ import contextlib
 import hashlib
 import io
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from xltune.data.cache import Split
-from xltune.modeling.checkpoints import Weights
 from xltune.processors import Example, UserError, files
 from xltune.processors.duplicates import text_digest
 from xltune.runs.plan.data_sources import plan_data
@@ -16,11 +15,15 @@ from xltune.runs.run_record import read_record
 from xltune.runs.texts import Texts
 from xltune.settings.parsing import build_settings
 
+if TYPE_CHECKING:  # --compare reads these rows without TensorFlow
+    from xltune.data.cache import Split
+    from xltune.modeling.checkpoints import Weights
+
 TRAINED_ROWS = "trained_rows.npy"
 NO_ROWS = np.zeros(0, "<u8")
 
 
-def row_digests(split: Split) -> np.ndarray:
+def row_digests(split: "Split") -> np.ndarray:
     """Eight bytes a row: of its text, or of its tokens if it has no text."""
     if split.examples:
         return row_digests_of(split.examples())
@@ -44,11 +47,12 @@ def read_trained_rows(folder: str) -> np.ndarray | None:
     return None
 
 
-def rows_trained_on(weights: Weights | None) -> np.ndarray:
+def rows_trained_on(weights: "Weights | None") -> np.ndarray:
+    return rows_trained_in(files.folder_of(weights.path)) if weights else NO_ROWS
+
+
+def rows_trained_in(folder: str) -> np.ndarray:
     """Their digests, as far as they are known. An export or a student that lists none has its run's."""
-    if not weights:
-        return NO_ROWS
-    folder = files.folder_of(weights.path)
     while (stored := read_trained_rows(folder)) is None:
         if files.name_of(folder).partition("-")[0] not in ("huggingface", "export", "student"):
             return _of_format_1(folder)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from xltune.modeling.students import STUDENTS
+from xltune.predictor.refusals import MOST_BYTES
 from xltune.processors import UserError
 from xltune.settings.fields import Table, Tables, flag
 
@@ -63,7 +64,10 @@ class IteratingFlags:
         most=100,
     )
     compare: tuple[str, ...] | None = flag(
-        None, "Run folders to set side by side: flags, scores, size and speed. `--dev_file` may name the rows."
+        None, "Runs or portable folders to set side by side, the oldest first. `--dev_file` may name the rows."
+    )
+    fail_if_worse: bool = flag(
+        False, "With `--compare`: end with an error if the last model is worse than the first, overall or on a class."
     )
 
 
@@ -433,3 +437,15 @@ class ExportFlags:
     """Export."""
 
     quantize: bool = flag(False, "Make the portable model int8: a quarter of the size, and a few answers change.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServingFlags:
+    """Serving."""
+
+    serve: bool = flag(False, "Answer over HTTP with the model of `--output_dir`, until stopped.")
+    port: int | None = flag(None, "The port to listen on; 0 takes a free one. Default: 8000.", least=0, most=65535)
+    host: str = flag("127.0.0.1", "The address to serve on. The default is reached from this machine alone.")
+    cors_origins: tuple[str, ...] | None = flag(None, "Sites whose pages may call the server, each with its scheme.")
+    root_path: str | None = flag(None, "The sub-path, such as `/tickets`, if a proxy passes it on with each request.")
+    max_bytes: int = flag(MOST_BYTES, "The largest body of a request.", least=1)

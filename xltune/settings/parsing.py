@@ -19,6 +19,7 @@ _EITHER = (
     ("target_accuracy", "min_confidence"),
     ("target_accuracy", "target_recall"),
 )
+_ANY_CALL = ("serve", "port")  # the other flags of serving mean nothing without --serve
 _CLASHES = (
     *_EITHER,
     ("train_file", "train_records"),
@@ -55,6 +56,7 @@ class Settings:
     pretraining: groups.PretrainingFlags
     distillation: groups.DistillationFlags
     export: groups.ExportFlags
+    serving: groups.ServingFlags
     given: Mapping[str, Any]  # the flags that were set, by their main names
 
     @property
@@ -186,10 +188,16 @@ def _with_implied_flags(given: Mapping[str, Any], *, trains: bool) -> Mapping[st
 
 def check_request(settings: Settings) -> None:
     stages = {f"--{name}" for name, is_on in dataclasses.asdict(settings.stages).items() if is_on}
+    if settings.serving.serve:
+        return _check_serving(settings)
+    if idle := [name for name in settings.given if FLAGS[name].group is groups.ServingFlags and name not in _ANY_CALL]:
+        raise UserError(f"--{idle[0]} is for --serve. Add that, or leave it out.")
     if settings.iterating.compare:
         if stages or len(settings.iterating.compare) < 2:
-            raise UserError("--compare takes two or more run folders, as in --compare=old,new, and no stage.")
+            raise UserError("--compare takes two or more folders, as in --compare=old,new, and no stage.")
         return
+    if settings.iterating.fail_if_worse:
+        raise UserError("--fail_if_worse needs the models to judge, as in --compare=old,new.")
     if settings.streams and stages != {"--do_predict"}:
         raise UserError("--predict_file=- only predicts, with a model that is already trained. Leave out other stages.")
     if settings.streams and settings.decision.has_goal:
@@ -218,6 +226,17 @@ def check_request(settings: Settings) -> None:
         raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo. See --help.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
         raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
+
+
+def _check_serving(settings: Settings) -> None:
+    for name in settings.given:
+        if FLAGS[name].group is not groups.ServingFlags and name not in ("output_dir", "model_dir"):
+            raise UserError(
+                f"--serve takes a finished model as it is, so it cannot go with --{name}. Give that in an earlier "
+                "call. For a flag that holds for one call, add --do_export there, and serve the export."
+            )
+    if not (settings.folders.output_dir or settings.folders.model_dir):
+        raise UserError("--serve needs --output_dir: the folder of a run, of an export or of a portable model.")
 
 
 def with_fallback(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:

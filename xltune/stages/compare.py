@@ -1,190 +1,161 @@
-"""`--compare`: runs side by side. Each is scored afresh, on the rows that all of them hold out."""
+"""`--compare`: models side by side. Each is scored afresh, on rows that none of them was trained on."""
 
 import dataclasses
-import logging
-import math
 import os
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from xltune import console
-from xltune.model.in_process import TensorFlowPredictor
-from xltune.model.model_folder import classifier_of, open_folder
-from xltune.model.trained import Trained
-from xltune.modeling.specs import parameter_count
+from xltune.comparing import display
+from xltune.comparing.contenders import Contender, Replies, open_contenders, replies_of, shared_rows, with_rows
+from xltune.comparing.targets import Compared
+from xltune.predictor.decision import Decider
+from xltune.predictor.text_predictor import TextPredictor
 from xltune.processors import Example, Task, UserError, files
-from xltune.processors.corpus import parts_of
-from xltune.processors.duplicates import text_digest
-from xltune.runs.plan.data_sources import plan_data
-from xltune.runs.portable_files import description_in
-from xltune.runs.run_folder import RunFolder
-from xltune.runs.run_record import RunRecord, read_record
+from xltune.report.prediction_files import as_text, label_cell, write_table
+from xltune.runs.locks import locked
+from xltune.runs.ownership import Written, protect_inputs
+from xltune.runs.run_record import RunRecord
 from xltune.runs.score_files import SCORES
-from xltune.runs.texts import Texts
-from xltune.runs.trained_rows import row_digests_of, rows_trained_on
-from xltune.scoring.bootstrap import difference_interval
-from xltune.scoring.held_out import HeldOut
-from xltune.scoring.outcome import Outcome
+from xltune.runs.written import guarding_writes
 from xltune.settings.groups import Folders
-from xltune.settings.parsing import FLAGS, Settings
+from xltune.settings.parsing import FLAGS, Settings, input_paths
 
-log = logging.getLogger("xltune")
-_NEED_PROBABILITIES = ("eval_auc", "eval_average_precision")
-_TIMED_ROWS = 200
-_CELL = 44  # characters
+CHANGED_ROWS = "changed_rows.csv"
+_NO_ROWS = "No held-out row is new to all of these models"
 
 
-@dataclass(frozen=True)
-class _Run:
-    folder: str
-    record: RunRecord
-    trained: Trained
-    dev: Sequence[Example] = ()  # empty if its rows cannot be read
-    out_of_fold: Mapping[bytes, Any] = dataclasses.field(default_factory=dict)  # its answers, if it learnt those rows
+@dataclasses.dataclass(frozen=True)
+class _Answered:
+    """What is kept of a model, so that only one is in memory at a time."""
+
+    deciders: dict[str, Decider]
+    metrics: dict[str, str]  # of its further targets
+    replies: Replies
+    facts: dict[str, float]
 
 
-def compare(settings: Settings) -> dict[str, Any]:
-    """Prints the table, and returns its figures."""
-    runs = [_open(os.path.expanduser(folder)) for folder in settings.iterating.compare or ()]
-    tasks = [run.trained.model.task for run in runs]
-    if len({(task.kind, task.pairs) for task in tasks}) > 1:
-        raise UserError("These runs are of different kinds of task, so no score compares them. Choose others.")
-    task = dataclasses.replace(tasks[0], labels=tuple(dict.fromkeys(label for one in tasks for label in one.labels)))
-    runs = [_with_rows(run, task, settings) for run in runs]
-    shared, notes = _shared_rows(runs), []
-    results = [_sizes(run) for run in runs]
-    if shared:
-        outcomes = [_outcome(run, shared, task, result) for run, result in zip(runs, results, strict=True)]
-        for outcome, result in zip(outcomes, results, strict=True):
-            result |= {name: value for name, value in outcome.scores().items() if name not in _NEED_PROBABILITIES}
-        notes.append(
-            f"Scores are on the {len(shared):,} held-out rows that the runs share, with the last run's labels."
-        )
-        for run, result, outcome in list(zip(runs, results, outcomes, strict=True))[1:]:
-            result["difference"], *result["interval"] = difference_interval(outcomes[0], outcome, task.metric)
-            notes.append(_verdict(f"{run.folder} minus {runs[0].folder}", task.metric, result))
-    else:
-        for run, result in zip(runs, results, strict=True):
-            result |= {
-                k: v
-                for k, v in files.read_stamp(files.join(run.folder, SCORES)).items()
-                if k.startswith("eval_") and isinstance(v, float)
-            }
-            if run.dev:
-                result["texts_per_second"] = _answers(run.trained, run.dev)[1]
-        notes.append(
-            "The runs share no dev rows, so each score is on other rows. For a fair comparison, add --dev_file."
-        )
-    flags = _differing_flags(runs)
-    print(_table(runs, flags, results), "", *notes, sep="\n", flush=True)
-    return {"rows": len(shared), "flags": flags, "runs": {r.folder: one for r, one in zip(runs, results, strict=True)}}
+def compare(settings: Settings, load: Callable[[str], TextPredictor]) -> dict[str, Any]:
+    """Prints the tables, writes the changed rows, and returns the figures."""
+    folders = [os.path.expanduser(folder) for folder in settings.iterating.compare or ()]
+    if len(set(folders)) < len(folders):
+        raise UserError("--compare names a folder twice. Give each model once.")
+    contenders = open_contenders(folders)
+    labels = tuple(dict.fromkeys(label for one in contenders for label in one.task.labels))
+    task = dataclasses.replace(contenders[0].task, labels=labels)
+    with guarding_writes():
+        protect_inputs({path: flag for flag, path in input_paths(settings.given)})
+        written = Written(settings.folders.output_dir or _own_folder(contenders))
+        written.check(CHANGED_ROWS)
+        contenders = [with_rows(one, task, settings) for one in contenders]
+        source = next((one for one in reversed(contenders) if one.rows), contenders[-1])
+        rows = shared_rows(contenders, source, of_one_file=settings.data.dev_file is not None)
+        if not rows[source.folder]:
+            if settings.iterating.fail_if_worse or settings.data.dev_file is not None:
+                raise UserError(f"{_NO_ROWS}, so they cannot be judged. Give newly labelled rows as --dev_file.")
+            written.remove([CHANGED_ROWS] if files.exists(written.path(CHANGED_ROWS)) else [])
+            return _by_own_scores(contenders, load)
+        answered = {one.folder: _answered(one, load(one.folder), rows[one.folder]) for one in contenders}
+        targets = dict(_targets(task, source, rows[source.folder], [*answered.values()]))
+        found = _print_figures(contenders, answered, targets)
+        _write_changed_rows(written, folders, source, rows[source.folder], targets)
+    return _with_verdict(found, folders, must_hold=settings.iterating.fail_if_worse)
 
 
-def _open(folder: str) -> _Run:
-    record = read_record(folder)
-    if not record or not (trained := classifier_of(open_folder(folder))):
-        raise UserError(
-            f"--compare: {folder} holds no trained run. Give the --output_dir of one, or a student's folder."
-        )
-    return _Run(folder, record, trained)
+def _own_folder(contenders: Sequence[Contender]) -> str:
+    """The last run's. An export is passed on to others, so it gets no texts."""
+    runs = [one.folder for one in contenders if not one.origin.record.is_finished_model]
+    return next((folder for folder in reversed(runs) if not files.is_read_only(folder)), os.curdir)
 
 
-def _with_rows(run: _Run, task: Task, settings: Settings) -> _Run:
-    """With the rows that can test it. `task` has the labels of all runs."""
-    texts, model = Texts(plan_data(settings, run.record, task, run.record.columns)), RunFolder(run.folder).finished
-    held = HeldOut.stored_in(model.path).get("train") if model else None
-    try:
-        with console.quiet():
-            if held and not texts.has("dev"):
-                return _with_folds(run, list(texts.stream("train")()), held)
-            dev = list(texts.stream("dev")())
-    except UserError as error:
-        if settings.data.dev_file is not None:
-            raise
-        log.warning("The held-out rows of %s cannot be read. %s", run.folder, error)
-        return run
-    is_seen = np.isin(row_digests_of(dev), rows_trained_on(run.trained.weights))
-    if is_seen.any():
-        log.warning("%s was trained on %s of the dev rows, so those are left out.", run.folder, f"{is_seen.sum():,}")
-    return dataclasses.replace(run, dev=[example for example, seen in zip(dev, is_seen, strict=True) if not seen])
+def _answered(one: Contender, model: TextPredictor, rows: Sequence[Example]) -> _Answered:
+    replies, speed = replies_of(one, model, rows)
+    metrics = {target.name: target.metric for target in (model.table.further if model.table else ())}
+    return _Answered(model.deciders, metrics, replies, {"megabytes": model.megabytes, "texts_per_second": speed})
 
 
-def _with_folds(run: _Run, train: Sequence[Example], held: HeldOut) -> _Run:
-    """Its answers are found by the texts, since the file may have been corrected or sorted."""
-    assert held.digests is not None
-    task, digests = run.trained.model.task, held.digests.tobytes()
-    keys = (digests[start : start + 8] for start in range(0, len(digests), 8))
-    answers = dict(zip(keys, task.rules.answers(held.guesses, task.labels), strict=True))
-    return dataclasses.replace(run, dev=[one for one in train if text_digest(one) in answers], out_of_fold=answers)
+def _targets(
+    task: Task, source: Contender, rows: Sequence[Example], models: Sequence[_Answered]
+) -> Iterator[tuple[str, Compared]]:
+    """The first, and each further one that all the models have, as the same kind of task."""
+    for number, name in enumerate(["", *source.further]):
+        deciders = [one.deciders[name] for one in models if name in one.deciders]
+        if len(deciders) < len(models) or len({one.kind.name for one in deciders}) > 1:
+            continue
+        own = Task("custom", deciders[0].kind.name, (), models[0].metrics[name], task.pairs) if name else task
+        labels = [row.row.further[number - 1] if name else row.label for row in rows]
+        if compared := Compared.of(own, labels, deciders, [one.replies[name] for one in models]):
+            yield name, compared
 
 
-def _shared_rows(runs: Sequence[_Run]) -> list[Example]:
-    everywhere = set.intersection(*(set(map(text_digest, run.dev)) for run in runs))
-    return [example for example in runs[-1].dev if text_digest(example) in everywhere]
+def _print_figures(
+    contenders: Sequence[Contender], answered: Mapping[str, _Answered], targets: Mapping[str, Compared]
+) -> dict[str, Any]:
+    folders, flags, found, worse = [*answered], _differing_flags(contenders), {}, []
+    for name, compared in targets.items():
+        results, classes = dict(zip(folders, compared.results(), strict=True)), compared.classes()
+        results = {folder: one | ({} if name else answered[folder].facts) for folder, one in results.items()}
+        found[name] = {"rows": len(compared.places), "runs": results, "classes": classes}
+        worse += [f"{name}: {loss}" if name else loss for loss in compared.losses(results[folders[-1]]["interval"])]
+        parts = [f"The target {name}"] if name else []
+        parts.append(display.models_table({} if name else flags, results))
+        parts += [display.classes_table(folders, classes)] if classes else []
+        scored = f"Scores are on {len(compared.places):,} rows that no model was trained on."
+        parts.append("\n".join([scored, *display.differences(compared.task.metric, results)]))
+        print(*parts, sep="\n\n", end="\n\n")
+    if folded := [one.folder for one in contenders if one.folds]:
+        print(f"For {', '.join(folded)}, each training row is answered by a fold that did not learn it.")
+    first, last = (answered[folder].deciders for folder in (folders[0], folders[-1]))
+    worse += [f"It no longer has the target {name!r}." for name in first if name not in last]
+    if others := sorted({name for one in answered.values() for name in one.deciders} - set(targets)):
+        print(f"Not compared, for lack of labels or of answers from every model: {', '.join(others)}.")
+    return found.pop("") | {"flags": flags, "targets": found, "worse": worse}
 
 
-def _outcome(run: _Run, shared: Sequence[Example], task: Task, result: dict[str, Any]) -> Outcome:
-    """Over the labels of all runs, and without probabilities. The run's speed is added to `result`."""
-    own = {text_digest(one): one for one in run.dev} if run.trained.table else {}  # with its own feature columns
-    rows = [own.get(text_digest(one), one) for one in shared]
-    answers, result["texts_per_second"] = _answers(run.trained, rows[: _TIMED_ROWS if run.out_of_fold else None])
-    answers = [run.out_of_fold[text_digest(one)] for one in shared] if run.out_of_fold else answers
-    decisions, targets = (task.rules.targets(found, task.labels) for found in (answers, [one.label for one in shared]))
-    return Outcome(task, np.zeros((len(shared), max(1, len(task.labels)))), decisions, targets)
+def _write_changed_rows(
+    written: Written, folders: Sequence[str], source: Contender, rows: Sequence[Example], targets: Mapping[str, Compared]
+) -> None:
+    columns = source.origin.record.columns
+    named = {name or str(columns.get("label", "label")): one for name, one in targets.items()}
+    table = list(display.changed_rows(folders, rows, named, pairs=source.task.pairs))
+    separator = columns.get("label_separator", ",")
+
+    def cell(value: Any) -> str:
+        return f"{value:.6g}" if isinstance(value, float) else as_text(label_cell(value, value, separator))
+
+    with locked(written.folder):
+        write_table(written.path(CHANGED_ROWS), (list(map(cell, row)) for row in table))
+    print(f"{len(table) - 1:,} answers changed: {written.path(CHANGED_ROWS)}", flush=True)
 
 
-def _answers(trained: Trained, examples: Sequence[Example]) -> tuple[list[Any], float]:
-    """The model's best guesses, and its texts a second."""
-    predictor, items, task = (
-        TensorFlowPredictor.of(trained, knows_pairs=False),
-        [*map(parts_of, examples)],
-        trained.model.task,
-    )
-    predictor.logits(items[:1])  # builds the graph
-    began = time.perf_counter()
-    logits = predictor.logits(items)
-    return task.rules.answers(trained.guesses(logits), task.labels), len(items) / (time.perf_counter() - began)
+def _with_verdict(found: dict[str, Any], folders: Sequence[str], *, must_hold: bool) -> dict[str, Any]:
+    first, last = folders[0], folders[-1]
+    verdict = "\n  ".join([f"{last} is worse than {first}.", *found["worse"]])
+    if found["worse"] and must_hold:
+        raise UserError(verdict)
+    print(verdict if found["worse"] else f"These rows show no place where {last} is worse than {first}.", flush=True)
+    return found
 
 
-def _sizes(run: _Run) -> dict[str, Any]:
-    parameters = parameter_count(run.trained.model.network.specs.values())
-    export = description_in(files.join(run.folder, "export"), run.trained.logits_fingerprint)
-    portable = {"portable_megabytes": export["megabytes"]} if export else {}
-    return {"parameters": parameters, "megabytes": 4 * parameters / 1e6, **portable}
+def _by_own_scores(contenders: Sequence[Contender], load: Callable[[str], TextPredictor]) -> dict[str, Any]:
+    results, flags = {}, _differing_flags(contenders)
+    for one in contenders:
+        model, stored = load(one.folder), files.read_stamp(files.join(one.folder, SCORES))
+        scores = {name: value for name, value in stored.items() if name.startswith("eval_") and isinstance(value, float)}
+        results[one.folder] = scores | (_answered(one, model, one.rows).facts if one.rows else {"megabytes": model.megabytes})
+    note = f"{_NO_ROWS}, so each score is on other rows. For a fair comparison, add --dev_file."
+    print(display.models_table(flags, results), note, sep="\n\n", flush=True)
+    return {"rows": 0, "flags": flags, "runs": results}
 
 
-def _differing_flags(runs: Sequence[_Run]) -> dict[str, list[Any]]:
+def _differing_flags(contenders: Sequence[Contender]) -> dict[str, list[Any]]:
+    """An export keeps none of the flags that it was trained with."""
+
     def flags_of(record: RunRecord) -> dict[str, Any]:
         own = {name[2:]: value for name, value in record.identity.items() if record.is_distilled and name[:2] == "--"}
         return record.flags | own
 
-    every = [flags_of(run.record) for run in runs]
-    values = {name: [flags.get(name) for flags in every] for name, flag in FLAGS.items() if flag.group is not Folders}
-    return {name: row for name, row in values.items() if any(value != row[0] for value in row)}
-
-
-def _verdict(title: str, metric: str, result: Mapping[str, Any]) -> str:
-    (low, high), name = result["interval"], metric.removeprefix("eval_")
-    if not math.isfinite(result["difference"] + low + high):
-        return f"{title}: {name} is undefined on these rows."
-    verdict = "That could be chance" if low <= 0 <= high else "That is more than chance in the choice of rows"
-    return f"{title}: {name} {result['difference']:+.4f}, with a 95% interval of {low:+.4f} to {high:+.4f}. {verdict}."
-
-
-def _table(runs: Sequence[_Run], flags: Mapping[str, list[Any]], results: Sequence[Mapping[str, Any]]) -> str:
-    def cell(value: Any, form: str = "") -> str:
-        text = "-" if value is None else ",".join(map(str, value)) if isinstance(value, list) else format(value, form)
-        return text if len(text) <= _CELL else "..." + text[3 - _CELL :]
-
-    forms = {name: ".4f" for result in results for name in result if name.startswith("eval_")}
-    forms |= {"parameters": ",", "megabytes": ",.1f", "portable_megabytes": ",.1f", "texts_per_second": ",.0f"}
-    rows = [["", *(cell(run.folder) for run in runs)], *([f"--{name}", *map(cell, row)] for name, row in flags.items())]
-    for name, form in forms.items():
-        if any(name in result for result in results):
-            rows.append([name.removeprefix("eval_").replace("_", " "), *(cell(one.get(name), form) for one in results)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    every = [None if one.origin.record.is_finished_model else flags_of(one.origin.record) for one in contenders]
+    runs = [flags for flags in every if flags is not None]
+    names = [name for name, flag in FLAGS.items() if flag.group is not Folders]
+    differing = [name for name in names if any(flags.get(name) != runs[0].get(name) for flags in runs)]
+    return {name: [(flags or {}).get(name) for flags in every] for name in differing}

@@ -14,9 +14,10 @@ from xltune.model.trained import Trained
 from xltune.processors import UserError, files
 from xltune.runs import portable_files
 from xltune.runs.plan.recall import PREDICTION_COLUMNS
+from xltune.runs.provenance import write_provenance
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, read_record, text_columns
-from xltune.runs.trained_rows import rows_trained_on
+from xltune.runs.trained_rows import TRAINED_ROWS, rows_trained_on
 from xltune.runs.written import writing_together
 from xltune.stages import Call
 
@@ -26,6 +27,7 @@ log = logging.getLogger("xltune")
 EXPORT_FILES = [*MODEL_FILES, "saved_model", "huggingface"]
 # People work in this folder, so whatever else they and Python leave there stays.
 EXPORT_FILES += [f"{portable_files.NAME}/{name}" for name in (*portable_files.DATA, *portable_files.PROGRAMS)]
+EXPORT_FILES += [f"{portable_files.NAME}/{name}" for name in (portable_files.TRAINING, TRAINED_ROWS)]
 _SAMPLE_TEXTS = 700  # to time the portable model on, and to compare int8 with
 
 
@@ -86,5 +88,7 @@ def _export(trained: Trained, run: RunRecord | None, path: str, sample: Store | 
                 export_classifier(files.join(scratch, "huggingface"), trained, values)
         portable = files.join(scratch, portable_files.NAME)
         write_portable(portable, trained, values, text_columns(run.columns), sample, quantize=quantize)
+        if files.exists(portable):
+            write_provenance(portable, model.task, record, rows_trained_on(trained.weights))
     if description := portable_files.description_in(path, trained.logits_fingerprint):
         log.info("%s: %s", files.join(path, portable_files.NAME), portable_files.summary_of(description))

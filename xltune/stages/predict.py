@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from xltune.data.cache import Split
+from xltune.findings.drift_file import write_drift
 from xltune.model.trained import Trained
 from xltune.predictor.table_model import TableModel
 from xltune.processors import UserError, files
@@ -40,6 +41,8 @@ def predict(call: Call, trained: Trained | None) -> None:
         table = PredictionTable(trained.decider, call.settings.prediction_columns, separator, table=trained.table)
         words: Iterator[list[str]] = call.scorer.words_behind(trained, examples()) if examples else iter(())
         write_predictions(folder, trained, table, kept, outputs["logits"], answers, words)
+        model_folder = files.folder_of(trained.weights.path)
+        write_drift(folder, model_folder, trained.decider, trained.table, answers, examples() if examples else ())
     call.summary.results["predictions"] = answers.predictions
     call.summary.results |= {f"{name}_predictions": own.predictions for name, own in answers.further.items()}
     call.summary.wrote("Predictions", files.join(folder, PREDICTIONS))

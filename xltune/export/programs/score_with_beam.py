@@ -1,10 +1,11 @@
-"""Scores text files or TFRecords with the model in this folder, as an Apache Beam pipeline.
+"""Scores text files, JSON Lines or TFRecords with the model in this folder, as an Apache Beam pipeline.
 
     pip install -r requirements.txt "apache-beam[tfrecord]"
     python score_with_beam.py --input='tickets/*.txt' --output=scored/tickets
 
 A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example
-records with the features `text`, for pairs `text_b`, and optionally `id`. Each becomes a line of JSON, in any order.
+records with the features `text`, for pairs `text_b`, and optionally `id`. A .jsonl file holds one record a line, with the
+columns of the training table, and is what a model with feature columns needs. Each becomes a line of JSON, in any order.
 Further flags go to Beam. Without --runner, the pipeline runs in this process.
 """
 
@@ -25,7 +26,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.utils.shared import Shared
 from google.protobuf import descriptor_pb2, message_factory
 
-Row = dict[str, str]
+Row = dict[str, Any]
+FORMATS = ("text", "jsonl", "tfrecord")
 
 
 def example_class() -> Any:
@@ -83,9 +85,19 @@ def read_line(named_line: tuple[str, str], pairs: bool) -> Iterator[Row]:
     yield {"file": file, **(dict(zip(("text", "text_b"), line.split("\t"), strict=True)) if pairs else {"text": line})}
 
 
+def read_json_line(named_line: tuple[str, str]) -> Iterator[Row]:
+    file, line = named_line
+    if not (line := line.removeprefix("\ufeff").strip()):
+        return
+    try:
+        yield dict(json.loads(line).items())
+    except (ValueError, AttributeError):
+        raise ValueError(f"{file}: each line must be one JSON object, but a line is {line[:60]!r}.") from None
+
+
 class Score(beam.DoFn):
-    def __init__(self, folder: str) -> None:
-        self._folder, self._shared = folder, Shared()
+    def __init__(self, folder: str, *, has_columns: bool) -> None:
+        self._folder, self._has_columns, self._shared = folder, has_columns, Shared()
 
     def setup(self) -> None:
         self._model = self._shared.acquire(self._load)  # once for all the threads of a worker
@@ -103,9 +115,10 @@ class Score(beam.DoFn):
         return model
 
     def process(self, rows: list[Row]) -> Iterator[str]:
-        texts = [(row["text"], row["text_b"]) if "text_b" in row else row["text"] for row in rows]
-        for row, record in zip(rows, self._model.predict_records(texts), strict=True):
-            yield json.dumps(row | record, ensure_ascii=False)
+        texts = ((row["text"], row["text_b"]) if "text_b" in row else row["text"] for row in rows)
+        for row, record in zip(rows, self._model.predict_records(rows if self._has_columns else texts), strict=True):
+            theirs = {f"{name} (input)" if name in record else name: value for name, value in row.items()}
+            yield json.dumps(theirs | record, ensure_ascii=False)
 
 
 def read(folder: str, name: str) -> bytes:
@@ -124,7 +137,7 @@ def main() -> None:
     parser.add_argument("--input", required=True, help="a file or a glob")
     parser.add_argument("--output", required=True, help="the start of the names of the .jsonl files to write")
     parser.add_argument(
-        "--format", choices=("text", "tfrecord"), help="needed unless the files end in .txt or .tfrecord"
+        "--format", choices=FORMATS, help="needed unless the files end in .txt, .jsonl or .tfrecord"
     )
     parser.add_argument("--model", help="a copy of this folder that all workers can read. Needed with --runner")
     flags, others = parser.parse_known_args()
@@ -138,20 +151,26 @@ def main() -> None:
     if taken := matches(f"{flags.output}-*-of-*.jsonl"):
         sys.exit(f"{taken[0]} exists already. Give another --output, or delete those files.")
     endings = {path.lower().removesuffix(".gz").rpartition(".")[2].replace("txt", "text") for path in paths}
-    if not flags.format and endings not in ({"text"}, {"tfrecord"}):
+    if not flags.format and (len(endings) > 1 or not endings <= set(FORMATS)):
         sys.exit(
-            "The files do not all end in .txt, or all in .tfrecord. Give --format=tfrecord, "
-            "or --format=text if each line is one text."
+            "The files do not all end in .txt, all in .jsonl or all in .tfrecord. Give --format=tfrecord, "
+            "--format=jsonl, or --format=text if each line is one text."
         )
-    pairs = json.loads(read(flags.model, "model.json"))["pairs"]
+    form, model = flags.format or endings.pop(), json.loads(read(flags.model, "model.json"))
+    if form != "jsonl" and (features := model.get("feature_columns")):
+        names = [*(name for names in model["text_columns"] for name in names), *features]
+        sys.exit(f"This model takes records with the columns {names}. Give .jsonl files with one such record a line.")
+    pairs, has_columns = model["pairs"], form == "jsonl" and bool(model.get("text_columns"))
 
     runner = None if named_runner else FnApiRunner()  # Beam's own default runner downloads a program
     with beam.Pipeline(runner, options) as pipeline:
-        if (flags.format or endings.pop()) == "tfrecord":
+        if form == "tfrecord":
             rows = pipeline | beam.io.ReadFromTFRecord(flags.input) | beam.ParDo(ReadRecord(pairs))
+        elif form == "jsonl":
+            rows = pipeline | beam.io.ReadFromTextWithFilename(flags.input) | beam.FlatMap(read_json_line)
         else:
             rows = pipeline | beam.io.ReadFromTextWithFilename(flags.input) | beam.FlatMap(read_line, pairs)
-        lines = rows | beam.BatchElements(64, 4096) | beam.ParDo(Score(flags.model))
+        lines = rows | beam.BatchElements(64, 4096) | beam.ParDo(Score(flags.model, has_columns=has_columns))
         lines | beam.io.WriteToText(flags.output, file_name_suffix=".jsonl")
 
 

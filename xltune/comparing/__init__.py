@@ -1,0 +1,1 @@
+"""What `--compare` is made of: the models, the rows that can test them all, and what is shown."""
