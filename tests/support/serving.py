@@ -13,10 +13,13 @@ PORTABLE_PYTHON = os.environ.get("XLTUNE_PORTABLE_PYTHON")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-@contextlib.contextmanager
 def serving(folder, *flags):
+    return started([PORTABLE_PYTHON or sys.executable, "serve.py", "--port=0", *flags], folder)
+
+
+@contextlib.contextmanager
+def started(command, folder=None):
     """Yields the address."""
-    command = [PORTABLE_PYTHON or sys.executable, "serve.py", "--port=0", *flags]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield server.stdout.readline().split()[-1]

@@ -104,7 +104,9 @@ def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
     package, top = Path(predictor.__file__).parent, Path(programs.__file__).parent
     paths = {name: top / name for name in PROGRAMS}
     paths |= {
-        f"predictor/{path.name}": path for ending in ("py", "html", "css") for path in sorted(package.glob(f"*.{ending}"))
+        f"predictor/{path.name}": path
+        for ending in ("py", "html", "css")
+        for path in sorted(package.glob(f"*.{ending}"))
     }
     kinds = [
         Path(inspect.getfile(ancestor))

@@ -31,7 +31,10 @@ def drift_of_target(decider: Decider, answers: Answers, rows: np.ndarray, held: 
     signs = {name: shown[rows] for name, shown in signs_of(answers.columns).items()}
     if not held:
         known = len(decider.familiarity.quantiles) if decider.familiarity else 0
-        return {name: _sign(shown, UNFAMILIAR_BELOW if name == "unfamiliar" else None, known) for name, shown in signs.items()}
+        return {
+            name: _sign(shown, UNFAMILIAR_BELOW if name == "unfamiliar" else None, known)
+            for name, shown in signs.items()
+        }
     held = held.under(decider)
     classes = decider.kind.classes(held.targets)
     known_rows = np.ones(len(held.targets), bool) if classes is None else classes < len(decider.labels)

@@ -60,13 +60,20 @@ def make_app(
     )
     app.add_middleware(_Gate, most_bytes=most_bytes, metrics=metrics)  # type: ignore[arg-type, unused-ignore]
     if origins:
-        app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["GET", "HEAD", "POST"], allow_headers=["Authorization"])
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "HEAD", "POST"],
+            allow_headers=["Authorization"],
+        )
 
     @app.exception_handler(RequestValidationError)
     async def explain_refusal(request: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]  # the usual answer repeats the whole input
         place = ".".join(str(part) for part in first["loc"][:3] if part != "str").encode(errors="replace").decode()
-        return JSONResponse({"detail": f"{place[:100]}: {first['msg']}. {usage} Set Content-Type: application/json."}, 422)
+        return JSONResponse(
+            {"detail": f"{place[:100]}: {first['msg']}. {usage} Set Content-Type: application/json."}, 422
+        )
 
     @app.exception_handler(Exception)
     async def explain_failure(request: Request, error: Exception) -> JSONResponse:

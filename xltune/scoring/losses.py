@@ -63,7 +63,8 @@ def losses(first: Outcome, second: Outcome, interval: tuple[float, float], *know
     metric, labels = metric_title(first.task.metric), first.task.labels
     found = []
     if interval[1] < -_OVERALL_ALLOWANCE:
-        found.append(f"Overall, {metric} falls from {first.scores()[first.task.metric]:.3f} to {second.scores()[first.task.metric]:.3f}.")
+        before, after = (one.scores()[first.task.metric] for one in (first, second))
+        found.append(f"Overall, {metric} falls from {before:.3f} to {after:.3f}.")
     if not labels:
         return found + _larger_errors(first, second)
     right = {label: (found_rows(first, number), found_rows(second, number)) for number, label in enumerate(labels)}
@@ -74,9 +75,9 @@ def losses(first: Outcome, second: Outcome, interval: tuple[float, float], *know
     # A gain on a new label, such as one for unknown texts, can hide a loss that is spread thinly over all the others.
     shared = [right[label] for label in labels if all(label in own for own in known)]
     if 1 < len(shared) < len(labels):
-        before, after = map(np.concatenate, zip(*shared, strict=True))
-        if Pairs.of(before, after).chance(_SHARED_ALLOWANCE) <= _CHANCE:
-            found.append(_fall("the classes that both models have", before, after))
+        pooled = [np.concatenate(own) for own in zip(*shared, strict=True)]
+        if Pairs.of(*pooled).chance(_SHARED_ALLOWANCE) <= _CHANCE:
+            found.append(_fall("the classes that both models have", *pooled))
     return found
 
 

@@ -112,7 +112,11 @@ def _print_figures(
 
 
 def _write_changed_rows(
-    written: Written, folders: Sequence[str], source: Contender, rows: Sequence[Example], targets: Mapping[str, Compared]
+    written: Written,
+    folders: Sequence[str],
+    source: Contender,
+    rows: Sequence[Example],
+    targets: Mapping[str, Compared],
 ) -> None:
     columns = source.origin.record.columns
     named = {name or str(columns.get("label", "label")): one for name, one in targets.items()}
@@ -140,8 +144,12 @@ def _by_own_scores(contenders: Sequence[Contender], load: Callable[[str], TextPr
     results, flags = {}, _differing_flags(contenders)
     for one in contenders:
         model, stored = load(one.folder), files.read_stamp(files.join(one.folder, SCORES))
-        scores = {name: value for name, value in stored.items() if name.startswith("eval_") and isinstance(value, float)}
-        results[one.folder] = scores | (_answered(one, model, one.rows).facts if one.rows else {"megabytes": model.megabytes})
+        scores = {
+            name: value for name, value in stored.items() if name.startswith("eval_") and isinstance(value, float)
+        }
+        results[one.folder] = scores | (
+            _answered(one, model, one.rows).facts if one.rows else {"megabytes": model.megabytes}
+        )
     note = f"{_NO_ROWS}, so each score is on other rows. For a fair comparison, add --dev_file."
     print(display.models_table(flags, results), note, sep="\n\n", flush=True)
     return {"rows": 0, "flags": flags, "runs": results}

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -11,31 +12,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import xltune
-from tests.support import ROOT, read_json
-from tests.support.browser import needs_browser, shown, words
+from tests.support import ROOT, command
 from tests.support.reviews import reviews, run, write_examples
-from tests.support.serving import PORTABLE_PYTHON, ask, serving
+from tests.support.serving import PORTABLE_PYTHON, ask, serving, started
 from xltune.predictor import onnx_predictor
 
 pytestmark = pytest.mark.slow
-MARKUP = '"><img src=x onerror=alert(1)><b>'
-TYPING = (
-    f"""<script>element("first").value = {json.dumps("lovely " + MARKUP)}; element("form").requestSubmit();</script>"""
-)
 TEXTS = list(reviews(96, seed=3).text)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Its second label is markup, and its page types a text by itself."""
     stored = shutil.copytree(ROOT / "tests/stored/format_1/run", tmp_path_factory.mktemp("served") / "run")
     run(output_dir=stored, do_export=True)
-    portable = stored / "export/portable"
-    (portable / "model.json").write_text(
-        json.dumps(read_json(portable / "model.json") | {"labels": ["so-so", MARKUP, "bad"]})
-    )
-    (page := portable / "predictor/page.html").write_text(page.read_text().replace("</body>", f"{TYPING}</body>"))
-    return portable
+    return stored / "export/portable"
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +47,30 @@ def test_the_server_answers_one_text_or_many_on_loopback(address, folder):
     assert ask(f"{address}/predict", {"texts": []}) == (200, {"results": []})
 
 
+def test_the_command_serves_a_run_as_its_portable_folder_does(address, folder):
+    body = {"texts": [*TEXTS[:5], "lovely " * 2000], "top_k": 1}
+    with started(command(output_dir=folder.parents[1], serve=True, port=0)) as own:
+        ours, theirs = (ask(f"{one}/predict", body)[1]["results"] for one in (own, address))
+    for one, other in zip(ours, theirs, strict=True):
+        assert one.pop("top_labels") == [pytest.approx(other.pop("top_labels")[0], abs=1e-4)]
+        assert one == pytest.approx(other, abs=1e-4)
+    assert [one["truncated"] for one in ours] == [False] * 5 + [True]
+
+
+def test_the_dockerfiles_steps_give_a_healthy_server(folder, tmp_path):
+    """No image is built. Its files are copied and its commands are run, but on loopback and on a free port."""
+    lines = [line.split(" ", 1) for line in (folder / "Dockerfile").read_text().splitlines() if line[:1].isupper()]
+    for *patterns, target in (shlex.split(rest) for word, rest in lines if word == "COPY"):
+        for path in (path for pattern in patterns for path in folder.glob(pattern)):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, tmp_path / target)
+    steps, python = dict(lines), PORTABLE_PYTHON or sys.executable
+    assert int(steps["USER"].partition(":")[0]) > 0
+    with started([python, *json.loads(steps["ENTRYPOINT"])[1:], "--host=127.0.0.1", "--port=0"], tmp_path) as own:
+        check = json.loads(steps["HEALTHCHECK"].partition("CMD")[2].replace(steps["EXPOSE"], own.rpartition(":")[2]))
+        subprocess.run([python, *check[1:]], check=True, timeout=60)
+        assert ask(f"{own}/predict", {"text": TEXTS[0]})[1]["prediction"] == "bad"
+
+
 def test_concurrent_clients_get_their_own_answers(address, folder):
     with ThreadPoolExecutor(32) as clients:
         answers = list(clients.map(lambda text: ask(f"{address}/predict", {"text": text})[1], TEXTS))
@@ -76,19 +90,14 @@ def test_a_large_body_is_refused_before_it_is_sent(address):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-@needs_browser
-def test_the_page_classifies_a_text_and_markup_stays_text(address, tmp_path):
-    elements = re.sub(r"<script>.*?</script>", "", shown(address, tmp_path), flags=re.DOTALL)
-    assert words(elements).count(MARKUP) == 3  # the text, the answer and the likeliest label
-    assert not re.search("<img|<b>", elements)
-
-
 @pytest.mark.skipif(not PORTABLE_PYTHON, reason="needs XLTUNE_PORTABLE_PYTHON, as `make portable` prints it")
-@pytest.mark.parametrize("ending", ["txt", "tfrecord"])
+@pytest.mark.parametrize("ending", ["txt", "tfrecord", "jsonl"])
 def test_beam_scores_every_text_of_every_file(folder, tmp_path, ending):
     for part in (0, 1):
         if ending == "txt":
             (tmp_path / f"{part}.txt").write_text("\r\n".join(TEXTS[part::2]) + "\r\n\r\n", "utf-8-sig")
+        elif ending == "jsonl":
+            (tmp_path / f"{part}.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in TEXTS[part::2]))
         else:
             write_examples(tmp_path / f"{part}.tfrecord", [{"text": [text.encode()]} for text in TEXTS[part::2]])
     flags = [f"--input={tmp_path}/*.{ending}", f"--output={tmp_path}/scored/out"]

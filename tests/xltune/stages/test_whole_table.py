@@ -2,6 +2,8 @@
 
 import io
 import random
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ import pytest
 import xltune
 from tests.support import read_json, reviews
 from tests.support.runs import piped_through
+from tests.support.serving import PORTABLE_PYTHON
 
 pytestmark = pytest.mark.slow
 
@@ -80,6 +83,40 @@ def test_a_record_is_explained_and_checked(wide):
     ]:
         with pytest.raises(xltune.UserError, match=cause):
             model.predict([item])
+
+
+def test_drift_is_judged_for_every_target_and_column(wide):
+    found = read_json(wide[0] / "out/drift.json")
+    assert not found["drifted"] and list(found["targets"]) == ["detail", "stars"] and list(found["columns"]) == ["fee"]
+    assert found["targets"]["stars"]["mean_prediction"] == pytest.approx({"mean": 3.5, "usual": 3.5}, abs=0.3)
+
+
+def test_compare_goes_by_every_target_on_new_rows_and_on_folds(wide, tmp_path):
+    (folder, results), expected = wide, pd.read_csv(wide[0] / "out/predictions.csv")
+    portable, run = shutil.copytree(folder / "out/export/portable", tmp_path / "moved"), folder / "out"
+    flags = {"fail_if_worse": True, "output_dir": tmp_path}
+    found = xltune.run(compare=[run, portable], dev_file=folder / "new.csv", **flags)["comparison"]
+    fresh = expected[~expected.text.isin(pd.read_csv(folder / "train.csv").text)]
+    right = found["targets"]["detail"]["runs"][str(portable)]["eval_accuracy"]
+    assert found["rows"] == len(fresh) and right == pytest.approx((fresh.detail_prediction == fresh.detail).mean())
+    with pytest.raises(xltune.UserError, match="No held-out row is new"):  # the portable model has learnt them all
+        xltune.run(compare=[run, portable], **flags)
+    found = xltune.run(compare=[run, shutil.copytree(run, tmp_path / "copy")], **flags)["comparison"]
+    for name, metric in (("detail", "eval_accuracy"), ("stars", "eval_pearsonr")):
+        score = found["targets"][name]["runs"][str(run)][metric]
+        assert score == pytest.approx(results["targets"][name][metric], abs=0.03)
+
+
+@pytest.mark.skipif(not PORTABLE_PYTHON, reason="needs XLTUNE_PORTABLE_PYTHON, as `make portable` prints it")
+def test_beam_takes_records_and_refuses_bare_texts(wide, tmp_path):
+    pd.read_csv(wide[0] / "new.csv").to_json(tmp_path / "new.jsonl", orient="records", lines=True)
+    command = [PORTABLE_PYTHON, wide[0] / "out/export/portable/score_with_beam.py", f"--input={tmp_path}/new.jsonl"]
+    refused = subprocess.run([*command, f"--output={tmp_path}/no", "--format=text"], capture_output=True, check=False)
+    assert refused.returncode and b"['text', 'fee', 'shop']" in refused.stderr
+    subprocess.run([*command, f"--output={tmp_path}/out"], check=True, timeout=200)
+    found = pd.concat(pd.read_json(path, lines=True) for path in tmp_path.glob("out-*")).sort_values("fee")
+    expected = pd.read_csv(wide[0] / "out/predictions.csv").sort_values("fee")
+    assert found.detail_prediction.tolist() == expected.detail_prediction.tolist()
 
 
 def test_later_calls_score_every_target_and_give_each_a_cut_off(wide, tmp_path):

@@ -4,9 +4,9 @@
     python score_with_beam.py --input='tickets/*.txt' --output=scored/tickets
 
 A text file holds one text a line, or a pair with a tab between its texts. A TFRecord file holds tf.train.Example
-records with the features `text`, for pairs `text_b`, and optionally `id`. A .jsonl file holds one record a line, with the
-columns of the training table, and is what a model with feature columns needs. Each becomes a line of JSON, in any order.
-Further flags go to Beam. Without --runner, the pipeline runs in this process.
+records with the features `text`, for pairs `text_b`, and optionally `id`. A .jsonl file holds one record a line, with
+the columns of the training table; a model with feature columns takes only those. Each becomes a line of JSON, in any
+order. Further flags go to Beam. Without --runner, the pipeline runs in this process.
 """
 
 import argparse
@@ -136,9 +136,7 @@ def main() -> None:
     )
     parser.add_argument("--input", required=True, help="a file or a glob")
     parser.add_argument("--output", required=True, help="the start of the names of the .jsonl files to write")
-    parser.add_argument(
-        "--format", choices=FORMATS, help="needed unless the files end in .txt, .jsonl or .tfrecord"
-    )
+    parser.add_argument("--format", choices=FORMATS, help="needed unless the files end in .txt, .jsonl or .tfrecord")
     parser.add_argument("--model", help="a copy of this folder that all workers can read. Needed with --runner")
     flags, others = parser.parse_known_args()
     options = PipelineOptions(others, pickle_library="cloudpickle")
