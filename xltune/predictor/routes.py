@@ -51,14 +51,13 @@ def make_app(
         version=str(model.fingerprint),
         description=f"A request may hold {MOST_TEXTS:,} texts and {most_bytes:,} bytes.",
         servers=[{"url": "."}],  # beside the document, wherever a proxy puts that
-        root_path=root_path,
-        root_path_in_servers=False,
         redirect_slashes=False,  # a redirect would lead out of a proxy's sub-path
         docs_url=None,  # FastAPI's own pages load their scripts from the internet
         redoc_url=None,
         lifespan=lambda _: lanes.running(),
     )
     app.add_middleware(_Gate, most_bytes=most_bytes, metrics=metrics)  # type: ignore[arg-type, unused-ignore]
+    app.add_middleware(_Unprefixed, prefix=root_path)  # type: ignore[arg-type, unused-ignore]
     if origins:
         app.add_middleware(
             CORSMiddleware,
@@ -106,7 +105,7 @@ def make_app(
         """Requests, their times, the labels given and the signs of drift, for Prometheus."""
         return Response(metrics.page(), media_type=CONTENT_TYPE)
 
-    for path, name in (("", "page.html"), ("/", "page.html"), ("/docs", "docs.html")):  # "" is a root path alone
+    for path, name in (("/", "page.html"), ("/docs", "docs.html")):
         app.add_api_route(path, _page(name), include_in_schema=False)
     return app
 
@@ -121,6 +120,18 @@ def _page(name: str) -> Callable[[], Awaitable[HTMLResponse]]:
     return show
 
 
+class _Unprefixed:
+    """Takes a proxy's sub-path off a request, unless the proxy has."""
+
+    def __init__(self, app: Callable[..., Awaitable[None]], prefix: str) -> None:
+        self._app, self._prefix = app, prefix
+
+    async def __call__(self, scope: dict[str, Any], receive: Any, send: Any) -> None:
+        if self._prefix and f"{scope.get('path')}/".startswith(f"{self._prefix}/"):
+            scope = scope | {"path": scope["path"].removeprefix(self._prefix) or "/"}
+        await self._app(scope, receive, send)
+
+
 class _Gate:
     """Counts the requests to /predict. Refuses a body by its stated length, or as soon as too much of it has come."""
 
@@ -128,7 +139,7 @@ class _Gate:
         self._app, self._most, self._metrics = app, most_bytes, metrics
 
     async def __call__(self, scope: dict[str, Any], receive: Callable[[], Awaitable[Any]], send: Any) -> None:
-        if scope.get("method") != "POST" or not scope["path"].endswith("/predict"):
+        if scope.get("method") != "POST" or scope["path"] != "/predict":
             return await self._app(scope, receive, send)
         stated, received = int(dict(scope["headers"]).get(b"content-length", 0)), 0
         began, status = time.perf_counter(), 500
