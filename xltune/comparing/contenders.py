@@ -95,7 +95,7 @@ def with_rows(one: Contender, task: Task, settings: Settings) -> Contender:
 
 def shared_rows(contenders: Sequence[Contender], source: Contender, *, of_one_file: bool) -> dict[str, list[Example]]:
     """The rows of `source` that can test every model. By folder, as each model reads them."""
-    key: Callable[[Example], Any] = (lambda row: (row.row.place, row.id)) if of_one_file else text_digest
+    key: Callable[[Example], Any] = (lambda row: row.row.place) if of_one_file else text_digest
     is_kept, found = np.ones(len(source.rows), bool), {}
     for one in contenders:
         own, may_borrow = {key(row): row for row in one.rows}, one.reads_as(source)
