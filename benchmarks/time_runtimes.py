@@ -28,7 +28,7 @@ from sentence_transformers import SentenceTransformer
 
 _CORES = len(os.sched_getaffinity(0))
 _RANGE_TEXTS, _TRIAL_TOKENS = 300, 8000  # the first is Sentence Transformers' default
-_OPENVINO_INT8 = "openvino/openvino_model_qint8_quantized.xml"
+_ONNX_INT8, _OPENVINO_INT8 = "onnx/model_qint8.onnx", "openvino/openvino_model_qint8_quantized.xml"
 Rival = Callable[[list[str], int], object]  # takes texts and a batch size
 
 
@@ -44,7 +44,7 @@ def convert(model: str, folder: Path, tokenizer: Any, training_texts: list[str])
     """int8 as each runtime's manual has it for a transformer: dynamic for ONNX Runtime, and static for OpenVINO."""
     for backend in ("onnx", "openvino"):
         SentenceTransformer(model, backend=backend).save(str(folder))
-    quantize_dynamic(folder / "onnx/model.onnx", folder / "int8.onnx")
+    quantize_dynamic(folder / "onnx/model.onnx", folder / _ONNX_INT8)
     exact = openvino.Core().read_model(folder / "openvino/openvino_model.xml")
     samples = nncf.Dataset(list(batches(tokenizer, training_texts[:_RANGE_TEXTS], 1)))
     openvino.save_model(nncf.quantize(exact, samples, model_type=nncf.ModelType.TRANSFORMER), folder / _OPENVINO_INT8)
@@ -53,7 +53,7 @@ def convert(model: str, folder: Path, tokenizer: Any, training_texts: list[str])
 def rivals(folder: Path, tokenizer: Any) -> dict[str, Rival]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _CORES
-    session = onnxruntime.InferenceSession(folder / "int8.onnx", options)
+    session = onnxruntime.InferenceSession(folder / _ONNX_INT8, options)
     compiled = openvino.Core().compile_model(folder / _OPENVINO_INT8, "CPU", {"PERFORMANCE_HINT": "THROUGHPUT"})
     requests = openvino.AsyncInferQueue(compiled)
 
@@ -68,6 +68,7 @@ def rivals(folder: Path, tokenizer: Any) -> dict[str, Rival]:
 
     return {
         "Sentence Transformers, ONNX": wrapped("onnx", file_name="onnx/model.onnx", session_options=options),
+        "Sentence Transformers, ONNX int8": wrapped("onnx", file_name=_ONNX_INT8, session_options=options),
         "ONNX Runtime int8, bare": lambda texts, size: all(
             session.run(None, batch) for batch in batches(tokenizer, texts, size)
         ),
