@@ -57,7 +57,15 @@ def release(data: Path, runs: Path) -> None:
                 found = xltune.run(compare=[first, last], dev_file=test)["comparison"]
             changed, difference = len(pd.read_csv(last / "changed_rows.csv")), found["runs"][str(last)]["difference"]
             verdict = " ".join(["Fails.", *found["worse"]]) if found["worse"] else "Passes"
-            rows.append([name, f"Another {title}" if title == "seed" else "A lost class", f"{difference:+.4f}", str(changed), verdict])
+            rows.append(
+                [
+                    name,
+                    f"Another {title}" if title == "seed" else "A lost class",
+                    f"{difference:+.4f}",
+                    str(changed),
+                    verdict,
+                ]
+            )
     print_table(["Set", "Last model", "Accuracy", "Changed rows", "--fail_if_worse"], rows)
 
 

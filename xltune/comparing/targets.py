@@ -61,7 +61,7 @@ class Compared:
 
     def classes(self) -> dict[str, dict[str, Any]]:
         """The largest loss first. `lost` and `gained` count rows, from the first model to the last."""
-        found = {}
+        found: dict[str, dict[str, Any]] = {}
         for number, label in enumerate(self.task.labels):
             right = [found_rows(outcome, number) for outcome in self.outcomes]
             if len(right[0]):

@@ -66,7 +66,7 @@ def drift_of(
     strange, usual, every = ([place for place in places if place in kept] for places in (strange, usual, every))
     if table.features:
         found["columns"] = drift_of_columns(table, [kept[place].row.values for place in every])
-    typical = typical_texts(*([kept[place].text_a for place in places] for places in (strange, usual)))
+    typical = typical_texts([kept[place].text_a for place in strange], [kept[place].text_a for place in usual])
     texts = [
         {"id": kept[place].id, "text": kept[place].text_a, "familiarity": float(familiarity[place])}
         for place in (strange[number] for number in typical)
