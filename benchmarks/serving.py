@@ -127,7 +127,7 @@ def main() -> None:
         if not (folder := out / "export" / "portable").exists():
             flags = {"auto": True, "init_checkpoint": MINILM, "learning_rate": 0, "train_steps": 1, "do_export": True}
             measure(xltune_command(train_file=data / "train.csv", output_dir=out, quantize=options.quantize, **flags))
-        texts = list(pd.read_csv(data / "test.csv").text.sample(frac=1, random_state=0))
+        texts = list(pd.read_csv(data / "test.csv").text.sample(1500, random_state=0))
         first_answer(python, folder)
         with subprocess.Popen([python, "serve.py", "--port=0"], cwd=folder, stdout=subprocess.PIPE) as server:
             try:

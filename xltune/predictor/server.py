@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import threadpoolctl
 import uvicorn
 
 from .onnx_predictor import Predictor
@@ -38,7 +39,8 @@ class Options:
 def run_server(open_model: Callable[[], TextPredictor], options: Options) -> None:
     """Until it is stopped. Wrong options and a port that is taken are refused before the model is opened."""
     origins, root_path = [*map(_origin, options.cors_origins)], f"/{options.root_path.strip('/')}".rstrip("/")
-    with _listener(options.host, options.port) as listener:
+    # After each small product, NumPy's threads would spin on the cores that the model needs.
+    with _listener(options.host, options.port) as listener, threadpoolctl.threadpool_limits(1, "blas"):
         model = open_model()
         model.answers([example_text(model)])  # a runtime's first call is slow
         app = make_app(model, options.max_bytes, origins, root_path)

@@ -33,7 +33,7 @@ _KINDS = {
     "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
     "arrays": _Kind(
         rf"(bert_model\.ckpt|saved_model/variables/variables){_CHECKPOINT}|saved_model/(saved_model|fingerprint)\.pb"
-        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity|table_model|held_out_\w+)\.npz|portable/model\.onnx",
+        r"|(portable/)?(trained_rows\.npy|(ngrams|familiarity|table_model|held_out_\w+)\.npz)|portable/model\.onnx",
         _BINARY,
         ("record",),
     ),
@@ -43,6 +43,8 @@ _KINDS = {
         ("record", "manifest"),
     ),
     "descriptions": _Kind(r"(saved_model/assets\.extra|portable)/(model|tokenizer)\.json", _JSON, ("record",)),
+    "training": _Kind(r"portable/training\.json", rb'\{\s+"task": \{', ("record",)),
+    "description for ONNX": _Kind(r"onnx_model\.json", _JSON, ("record",)),
     "chosen flags": _Kind(r"auto\.json", rb'\{\s+"format": \d+,\s+"asked"'),
     # Caches.
     "stamp": _Kind(r".*\.tf_record\.json", rb'\{"format": \d+, "fingerprint"'),
@@ -59,6 +61,8 @@ _KINDS = {
     "folds": _Kind(r"folds\.json", rb'\{\s+"metric": "eval_.*"deviation"'),
     "sides": _Kind(r"split\.csv", rb"id,side,fold\n", ("record",)),
     "findings": _Kind(r"table_findings\.json", rb'\{\s+"leaks": \['),
+    "drift": _Kind(r"drift\.json", rb'\{\s+"drifted": \w+,\s+"rows"'),
+    "changed rows": _Kind(r"changed_rows\.csv", rb"id,text,[^\n]*label,[^\n]*,change\n", ("record",)),
     "suspects": _Kind(r"suspect_labels\.csv", rb"id,text,[\w,]*suggested,score\n"),
     "report": _Kind(r"report\.html", rb"\s*<!DOCTYPE html>.* xltune report</title>"),
     "comparison": _Kind(r"comparison\.json", rb'\{\s+"teacher": "[0-9a-f]{64}"'),
@@ -87,6 +91,7 @@ _EXPORTED_FOLDERS = ("saved_model", "huggingface", "portable")
 # A file with one of these names is xltune's if a record beside it has its checksum.
 _CHECKED = re.compile(
     rf"(saved_model/assets\.extra/)?{_VOCABULARY}|(train_res|valid_res|embed_table)\.(tfrecord|npy)|.*\.npz|portable/.*"
+    r"|model\.onnx|onnx_tokenizer\.json"
 )
 # Subfolders that only xltune fills with arrays, and the names of those arrays.
 _ARRAYS_IN = {"model": r"[^/]+\.npz", "vectors": r"[^/]*[0-9a-f]{12}[^/]*\.npz"}
@@ -120,6 +125,7 @@ def written_earlier(folder: str) -> list[str]:
     known -= {stamp.removesuffix(".json") for stamp in found["stamp"]} - set(found["cache"])  # so not an original's
     if records := found["record"] + found["manifest"]:
         records += [name for name in found["descriptions"] if name.endswith("model.json")]
+        records += found["description for ONNX"]
         stated = json.dumps([files.read_stamp(files.join(folder, name)) for name in records])
         known |= {name for name in names if _CHECKED.fullmatch(name) and _is_exact(files.join(folder, name), stated)}
     if (top := files.name_of(files.real_path(folder))) == "vectors" or (top == "model" and found["record"]):
