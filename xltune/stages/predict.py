@@ -19,6 +19,7 @@ from xltune.processors.corpus import Cells, Stream, parts_of
 from xltune.report.kept_columns import cells_of_examples, kept_cells
 from xltune.report.prediction_files import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
 from xltune.runs.onnx_model import OnnxModel
+from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import MODEL
 from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
@@ -58,6 +59,7 @@ def predict(call: Call, trained: "Trained | None") -> None:
     if not (call.settings.stages.do_predict and trained):
         return
     split, kept = _rows_to_predict(call)
+    folder = RunFolder(files.folder_of(trained.weights.path))  # a call that has just trained reads the run's checkpoint
     log.info("Predicting %s examples of %s with %s", f"{len(split.store):,}", split.store.name, trained.weights.path)
     predicted = Predicted(
         family=trained.model.backbone.family.name,
@@ -65,7 +67,7 @@ def predict(call: Call, trained: "Trained | None") -> None:
         decider=trained.decider,
         table=trained.table,
         fingerprint=trained.fingerprint,
-        model_folder=files.folder_of(trained.weights.path),
+        model_folder=(folder.finished or folder).path,
         examples=split.examples,
         kept=kept,
         outputs=call.scorer.of_rows(trained, split),

@@ -111,6 +111,7 @@ class Score(beam.DoFn):
             (copy / name).write_bytes(read(self._folder, name))
         sys.path.insert(0, str(copy))
         model = importlib.import_module("predictor").Predictor(copy)
+        model.predict_records([])  # imports the code of every target, while the copy is still there
         shutil.rmtree(copy)
         return model
 
