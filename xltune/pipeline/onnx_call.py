@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from xltune import console
+from xltune.findings.drift_file import DRIFT
 from xltune.pipeline.held_folders import checked_folder, holding_folders, input_files, with_writable_output
 from xltune.report.prediction_files import prediction_files
 from xltune.runs.onnx_model import OnnxModel, open_onnx_model
@@ -59,7 +60,7 @@ def predict_with(model: OnnxModel, given: Settings) -> dict[str, Any]:
         return {}
     with holding_folders(plan, Workers()):
         protect_inputs(dict(input_files(plan)))
-        checked_folder(settings.predict_dir, prediction_files(family, task, settings.prediction_columns))
+        checked_folder(settings.predict_dir, [*prediction_files(family, task, settings.prediction_columns), DRIFT])
         predict_through_onnx(plan, summary, model, family, task)
         name_outdated_results(settings, summary.of_model, (str(model.fingerprint), folder.checkpoints.steps()[-1]))
     log.info(summary.closing(console.duration(time.monotonic() - began)))

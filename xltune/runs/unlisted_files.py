@@ -33,7 +33,7 @@ _KINDS = {
     "checkpoint": _Kind(r"model\.ckpt-\d+" + _CHECKPOINT, _BINARY, ("record", "state")),
     "arrays": _Kind(
         rf"(bert_model\.ckpt|saved_model/variables/variables){_CHECKPOINT}|saved_model/(saved_model|fingerprint)\.pb"
-        r"|trained_rows\.npy|(portable/)?(ngrams|familiarity|table_model|held_out_\w+)\.npz|portable/model\.onnx",
+        r"|(portable/)?(trained_rows\.npy|(ngrams|familiarity|table_model|held_out_\w+)\.npz)|portable/model\.onnx",
         _BINARY,
         ("record",),
     ),
@@ -43,6 +43,7 @@ _KINDS = {
         ("record", "manifest"),
     ),
     "descriptions": _Kind(r"(saved_model/assets\.extra|portable)/(model|tokenizer)\.json", _JSON, ("record",)),
+    "training": _Kind(r"portable/training\.json", rb'\{\s+"task": \{', ("record",)),
     "description for ONNX": _Kind(r"onnx_model\.json", _JSON, ("record",)),
     "chosen flags": _Kind(r"auto\.json", rb'\{\s+"format": \d+,\s+"asked"'),
     # Caches.
@@ -60,6 +61,8 @@ _KINDS = {
     "folds": _Kind(r"folds\.json", rb'\{\s+"metric": "eval_.*"deviation"'),
     "sides": _Kind(r"split\.csv", rb"id,side,fold\n", ("record",)),
     "findings": _Kind(r"table_findings\.json", rb'\{\s+"leaks": \['),
+    "drift": _Kind(r"drift\.json", rb'\{\s+"drifted": \w+,\s+"rows"'),
+    "changed rows": _Kind(r"changed_rows\.csv", rb"id,text,[^\n]*label,[^\n]*,change\n", ("record",)),
     "suspects": _Kind(r"suspect_labels\.csv", rb"id,text,[\w,]*suggested,score\n"),
     "report": _Kind(r"report\.html", rb"\s*<!DOCTYPE html>.* xltune report</title>"),
     "comparison": _Kind(r"comparison\.json", rb'\{\s+"teacher": "[0-9a-f]{64}"'),

@@ -9,6 +9,7 @@ import numpy as np
 
 from xltune.console import Progress
 from xltune.data.batching import in_chunks
+from xltune.findings.drift_file import write_drift
 from xltune.predictor.decision import Decider
 from xltune.predictor.explanation import leading_words
 from xltune.predictor.reading import Batch
@@ -18,6 +19,8 @@ from xltune.processors.corpus import Cells, Stream, parts_of
 from xltune.report.kept_columns import cells_of_examples, kept_cells
 from xltune.report.prediction_files import PREDICTIONS, PredictionTable, check_flags_fit, write_predictions
 from xltune.runs.onnx_model import OnnxModel
+from xltune.runs.run_folder import RunFolder
+from xltune.runs.run_record import MODEL
 from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
 from xltune.stages import Call, Summary
@@ -40,6 +43,7 @@ class Predicted:
     decider: Decider
     table: TableModel | None
     fingerprint: str
+    model_folder: str  # with its held-out outputs, if it has any
     examples: Stream | None  # ready records have no text
     kept: Cells  # the columns of the input that are to be copied
     outputs: Batch
@@ -55,6 +59,7 @@ def predict(call: Call, trained: "Trained | None") -> None:
     if not (call.settings.stages.do_predict and trained):
         return
     split, kept = _rows_to_predict(call)
+    folder = RunFolder(files.folder_of(trained.weights.path))  # a call that has just trained reads the run's checkpoint
     log.info("Predicting %s examples of %s with %s", f"{len(split.store):,}", split.store.name, trained.weights.path)
     predicted = Predicted(
         family=trained.model.backbone.family.name,
@@ -62,6 +67,7 @@ def predict(call: Call, trained: "Trained | None") -> None:
         decider=trained.decider,
         table=trained.table,
         fingerprint=trained.fingerprint,
+        model_folder=(folder.finished or folder).path,
         examples=split.examples,
         kept=kept,
         outputs=call.scorer.of_rows(trained, split),
@@ -93,6 +99,7 @@ def predict_through_onnx(plan: "Plan", summary: Summary, model: OnnxModel, famil
         decider=model.decider,
         table=model.table,
         fingerprint=str(model.fingerprint),
+        model_folder=files.join(settings.model_dir, MODEL),
         examples=examples,
         kept=kept,
         outputs={key: np.concatenate([part[key] for part in parts]) for key in parts[0]},
@@ -115,6 +122,8 @@ def _answer(predicted: Predicted, settings: Settings, texts: Texts, summary: Sum
         table = PredictionTable(decider, settings.prediction_columns, separator, table=predicted.table)
         family, task, kept, words = predicted.family, predicted.task, predicted.kept, predicted.words
         write_predictions(settings.predict_dir, family, task, table, kept, logits, answers, words)
+        rows = examples() if examples else ()
+        write_drift(settings.predict_dir, predicted.model_folder, decider, predicted.table, answers, rows)
     summary.results["predictions"] = answers.predictions
     summary.results |= {f"{name}_predictions": own.predictions for name, own in answers.further.items()}
     summary.wrote("Predictions", files.join(settings.predict_dir, PREDICTIONS))
