@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-os.environ |= {"CI": "true", "NNCF_CI": "1"}  # or OpenVINO and NNCF report their use to Intel
+os.environ |= {"CI": "true", "NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}  # or the runtimes report their use
 
 import nncf
 import numpy as np

@@ -9,7 +9,7 @@ from tests.support import ENGINES
 
 # No test may reach a cloud metadata server, whatever a library tries.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
-os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu", ORT_DISABLE_TELEMETRY="1")
 os.environ.update(JAX_NUM_CPU_DEVICES="4")  # the JAX engine still takes one, unless --num_core_per_host asks for more
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already

@@ -38,3 +38,9 @@ def test_loading_a_model_leaves_the_process_alone():
 
 def test_the_command_tunes_its_process_and_keeps_the_users_variables():
     assert effects("from xltune.cli import tuning; tuning.start_tensorflow()") == ["True", "True", "True", "0"]
+
+
+def test_onnx_runtime_is_told_not_to_report_before_it_is_imported():
+    program = "import os, sys, xltune; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).split() == ["1", "False"]

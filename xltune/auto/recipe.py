@@ -113,7 +113,8 @@ def with_steps(recipe: Recipe, layers: int, given: dict[str, Any]) -> dict[str, 
     if not {"train_steps", "num_train_epochs"} & set(given):
         steps = int(min(steps, (recipe.seconds - recipe.other_seconds) / recipe.step_seconds))
     if steps < fewest and not {"learning_rate", "frozen_layers"} & set(given):  # they would only disturb the probe
-        return recipe.flags | {"train_steps": 1, "frozen_layers": layers, "learning_rate": 0.0}
+        probe_rows = int(recipe.flags["probe_rows"] / _PROBE_TIME)  # which now has all of the time
+        return recipe.flags | {"train_steps": 1, "frozen_layers": layers, "learning_rate": 0.0, "probe_rows": probe_rows}
     steps = max(steps, fewest)
     saves = math.ceil(steps * recipe.step_seconds / runs_of(recipe.flags) / _SECONDS_A_SAVE)
     judges_checkpoints = given.get("early_stopping_patience") or given.get("select_checkpoint") == "best"
