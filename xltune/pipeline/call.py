@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 from xltune import console
 from xltune.model.in_process import TensorFlowPredictor
 from xltune.model.selection import open_source
+from xltune.modeling.checkpoints.tf1 import prefix_of
 from xltune.pipeline.held_folders import holding_folders, with_writable_output
 from xltune.pipeline.preparation import prepare, trained_model
-from xltune.processors import UserError
+from xltune.processors import UserError, files
 from xltune.runs.outdated import name_outdated_results
 from xltune.runs.plan.call_plan import Plan, make_plan
+from xltune.runs.plan.data_sources import plan_data
 from xltune.runs.plan.stored import Stored, read_stored
+from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
 from xltune.stages import Call, Summary
 from xltune.stages.audit import audit
@@ -86,6 +90,7 @@ def run_stages(given: Settings) -> dict[str, Any]:
 
 
 def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> Summary:
+    _read_before_download(given)
     given = choose(given, read_stored(given), began, recipe) if given.automatic.auto else given
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
@@ -104,6 +109,15 @@ def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) 
     if call.is_chief:
         log.info(call.summary.closing(console.duration(time.monotonic() - began)))
     return call.summary
+
+
+def _read_before_download(settings: Settings) -> None:
+    """Planning fetches a hub model. What is taken for the text and the label, or a question about it, comes first."""
+    name = settings.model.init_checkpoint
+    is_of_hub = name and not (prefix_of(name) or files.exists(os.path.expanduser(name)))
+    has_table = settings.data.train_file is not None and not settings.automatic.auto  # --auto reads it first anyway
+    if is_of_hub and has_table and not read_stored(settings).run:
+        _ = Texts(plan_data(settings, None)).task
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from xltune.distillation.dump_files import DUMP_FILES
 from xltune.distillation.teacher_and_student import COMPARISON
 from xltune.distillation.transfer import AUGMENTED
+from xltune.findings.drift_file import DRIFT
 from xltune.findings.table_findings import FINDINGS
 from xltune.model.model_folder import MODEL_FILES
 from xltune.model.selection import Opened
@@ -82,7 +83,7 @@ def _outputs(plan: Plan, model: TextModel | None, splits: Splits | None) -> Iter
     if stages.do_predict and model:
         yield (
             settings.predict_dir,
-            prediction_files(model.backbone.family.name, model.task, settings.prediction_columns),
+            [*prediction_files(model.backbone.family.name, model.task, settings.prediction_columns), DRIFT],
             False,
         )
     yield (

@@ -19,6 +19,7 @@ _EITHER = (
     ("target_accuracy", "min_confidence"),
     ("target_accuracy", "target_recall"),
 )
+_ANY_CALL = ("serve", "port")  # the other flags of serving mean nothing without --serve
 _CLASHES = (
     *_EITHER,
     ("train_file", "train_records"),
@@ -193,10 +194,16 @@ def _with_implied_flags(given: Mapping[str, Any], *, trains: bool) -> Mapping[st
 
 def check_request(settings: Settings) -> None:
     stages = {f"--{name}" for name, is_on in dataclasses.asdict(settings.stages).items() if is_on}
+    if settings.serving.serve:
+        return _check_serving(settings)
+    if idle := [name for name in settings.given if FLAGS[name].group is groups.ServingFlags and name not in _ANY_CALL]:
+        raise UserError(f"--{idle[0]} is for --serve. Add that, or leave it out.")
     if settings.iterating.compare:
         if stages or len(settings.iterating.compare) < 2:
-            raise UserError("--compare takes two or more run folders, as in --compare=old,new, and no stage.")
+            raise UserError("--compare takes two or more folders, as in --compare=old,new, and no stage.")
         return
+    if settings.iterating.fail_if_worse:
+        raise UserError("--fail_if_worse needs the models to judge, as in --compare=old,new.")
     if settings.streams and stages != {"--do_predict"}:
         raise UserError("--predict_file=- only predicts, with a model that is already trained. Leave out other stages.")
     if settings.streams and settings.decision.has_goal:
@@ -211,8 +218,8 @@ def check_request(settings: Settings) -> None:
         raise UserError("--time_column has the latest rows give the score, so leave out --folds and --dev_file.")
     if settings.iterating.folds == 1 and not is_timed:
         raise UserError("--folds=1 leaves no rows to learn from. Give at least 2.")
-    if not settings.labelling.llm_url and (idle := {"llm_model", "llm_rows"} & set(settings.given)):
-        raise UserError(f"--{min(idle)} needs --llm_url, without which no text leaves this machine. Add it.")
+    if not settings.labelling.llm_url and (of_llm := {"llm_model", "llm_rows"} & set(settings.given)):
+        raise UserError(f"--{min(of_llm)} needs --llm_url, without which no text leaves this machine. Add it.")
     if settings.labelling.llm_url and not settings.labelling.llm_model:
         raise UserError("--llm_url needs --llm_model, the name by which that server knows the model to ask.")
     if "time_budget" in settings.given and not (settings.automatic.auto or settings.asks_for_labels):
@@ -228,6 +235,17 @@ def check_request(settings: Settings) -> None:
         raise UserError("There is nothing to do. Give --train_file, a stage such as --do_eval, or --demo. See --help.")
     if settings.needs_model and not (settings.folders.output_dir or settings.folders.model_dir):
         raise UserError("--output_dir is missing. Give the folder that the run is, or is to be, in.")
+
+
+def _check_serving(settings: Settings) -> None:
+    for name in settings.given:
+        if FLAGS[name].group is not groups.ServingFlags and name not in ("output_dir", "model_dir"):
+            raise UserError(
+                f"--serve takes a finished model as it is, so it cannot go with --{name}. Give that in an earlier "
+                "call. For a flag that holds for one call, add --do_export there, and serve the export."
+            )
+    if not (settings.folders.output_dir or settings.folders.model_dir):
+        raise UserError("--serve needs --output_dir: the folder of a run, of an export or of a portable model.")
 
 
 def with_fallback(given: Mapping[str, Any], fallback: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,12 +54,15 @@ def assert_same_table(ours, theirs):
 
 def check_both_runtimes(out, table, **flags):
     """What a call returns, writes and records."""
-    found = []
+    found, drifts = [], []
     for runtime in ({}, {"engine": "strategy"}):
         results = xltune.run(output_dir=out, predict_file=table, **flags, **runtime)
         assert (out / "predict.tf_record").exists() == bool(runtime)  # only an engine reads records
         found.append((results, read_json(out / "run.json"), pd.read_csv(out / "predictions.csv")))
+        drifts.append(read_json(out / "drift.json"))
+        (out / "drift.json").unlink()
     (out / "predict.tf_record").unlink()
+    assert drifts[0]["targets"] == drifts[1]["targets"] and drifts[0]["unfamiliar"] == drifts[1]["unfamiliar"]
     assert found[0][:2] == found[1][:2]
     assert_same_table(found[0][2], found[1][2])
     return found[0][2]
