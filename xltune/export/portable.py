@@ -54,7 +54,7 @@ def write_portable(
     To be int8, or trimmed to the tokens of `trim_to`, it needs a `sample` of texts, and gets cut-offs for the `goals`.
     """
     try:
-        tokenizer, description = _description(trained)
+        tokenizer, description = description_of(trained)
         graph = _translated(trained, values)
     except (CannotExpress, *_RUNTIME_ERRORS) as error:  # the other exports are still worth having
         log.warning("There is no portable folder in this export: %s", error)
@@ -103,7 +103,9 @@ def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
     package, top = Path(predictor.__file__).parent, Path(programs.__file__).parent
     paths = {name: top / name for name in PROGRAMS}
     paths |= {
-        f"predictor/{path.name}": path for ending in ("py", "html") for path in sorted(package.glob(f"*.{ending}"))
+        f"predictor/{path.name}": path
+        for ending in ("py", "html", "css")
+        for path in sorted(package.glob(f"*.{ending}"))
     }
     kinds = [
         Path(inspect.getfile(ancestor))
@@ -115,7 +117,7 @@ def _programs(used: Sequence[TaskKind]) -> dict[str, bytes]:
     return {name: path.read_bytes() for name, path in paths.items()}
 
 
-def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
+def description_of(trained: Trained) -> tuple[str, dict[str, Any]]:
     """The content of tokenizer.json, and what the predictor needs of model.json."""
     backbone, task = trained.model.backbone, trained.model.task
     native, replacements = backbone.tokenizer.portable_rules()
@@ -127,6 +129,7 @@ def _description(trained: Trained) -> tuple[str, dict[str, Any]]:
         "kind": task.kind,
         "labels": task.labels,
         "pairs": task.pairs,
+        "feature_columns": [feature.name for feature in trained.table.features] if trained.table else [],
         **_decision(trained),
         "reading": {
             "length": backbone.record_length,

@@ -3,22 +3,25 @@
 import contextlib
 import functools
 import logging
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from xltune import console
+from xltune.model.in_process import TensorFlowPredictor
 from xltune.model.selection import open_source
-from xltune.model.trained import Trained
-from xltune.pipeline.output_checks import holding_folders, with_writable_output
+from xltune.modeling.checkpoints.tf1 import prefix_of
+from xltune.pipeline.held_folders import holding_folders, with_writable_output
 from xltune.pipeline.preparation import prepare, trained_model
 from xltune.processors import UserError, files
-from xltune.runs.outdated import note_results, outdated_results
+from xltune.runs.outdated import name_outdated_results
 from xltune.runs.plan.call_plan import Plan, make_plan
+from xltune.runs.plan.data_sources import plan_data
 from xltune.runs.plan.stored import Stored, read_stored
-from xltune.runs.run_folder import RunFolder
+from xltune.runs.texts import Texts
 from xltune.settings.parsing import Settings
-from xltune.stages import Call
+from xltune.stages import Call, Summary
 from xltune.stages.audit import audit
 from xltune.stages.choose import choose
 from xltune.stages.compile_for_tpu import compile_for_tpu
@@ -64,7 +67,8 @@ def _stages(call: Call) -> None:
     student = distill(call, model)
     export(call, origin, model, student)
     report(call, scored, student, suspects)
-    _name_outdated_results(call, model)
+    if call.is_chief:
+        name_outdated_results(call.settings, call.summary.of_model, (model.fingerprint, model.step) if model else None)
 
 
 def run_stages(given: Settings) -> dict[str, Any]:
@@ -75,47 +79,45 @@ def run_stages(given: Settings) -> dict[str, Any]:
         raise UserError("--overwrite and --folds are for one machine, and TF_CONFIG names several. Leave them out.")
     given = given if given.streams else with_writable_output(given)
     with plain_failures():
-        gathered, results = gather_labels(given, began), {}
+        gathered, summary = gather_labels(given, began), Summary()
         if (given := gathered.settings).needs_model:
             call = functools.partial(_plan_and_run, began=began + gathered.waited_seconds, recipe=gathered.recipe)
-            results = overwrite(given, call) if given.iterating.overwrite else call(given)
-        return results | write_sheets(gathered)
+            summary = overwrite(given, call) if given.iterating.overwrite else call(given)
+        of_labelling = write_sheets(gathered)
+    if summary.what_next and "to_label" not in of_labelling.get("labelling", {}):  # or else that sheet is next
+        log.info("\n".join(["", *summary.what_next]))
+    return summary.results | of_labelling
 
 
-def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> dict[str, Any]:
+def _plan_and_run(given: Settings, began: float, recipe: dict[str, Any] | None) -> Summary:
+    _read_before_download(given)
     given = choose(given, read_stored(given), began, recipe) if given.automatic.auto else given
     stored, open_once = read_stored(given), functools.cache(open_source)
     plan = make_plan(given, stored, lambda source: open_once(source).description)
     for warning in plan.warnings:
         log.warning(warning)
     if given.streams:
-        stream(plan, trained_model(plan, open_once(plan.source)))
-        return {}
+        trained = trained_model(plan, open_once(plan.source))
+        stream(plan, trained.model.task, TensorFlowPredictor.of(trained, knows_pairs=False))
+        return Summary()
     with _engine_and_locks(plan, stored) as engine:
         call = prepare(plan, open_once(plan.source) if plan.source else None, engine)
         if plan.settings.hardware.compile_for_tpu:
-            return compile_for_tpu(call)
+            return Summary(results=compile_for_tpu(call))
         _stages(call)
         engine.workers.wait()
     if call.is_chief:
-        paths = [f"{what}: {path}" for what, path in call.summary.written.items()]
-        log.info(
-            "\n".join([f"\nFinished in {console.duration(time.monotonic() - began)}.", *call.summary.lines, *paths])
-        )
-    return call.summary.results
+        log.info(call.summary.closing(console.duration(time.monotonic() - began)))
+    return call.summary
 
 
-def _name_outdated_results(call: Call, model: Trained | None) -> None:
-    """A call that only reads the run's folder leaves its record as it is."""
-    settings, folder = call.settings, RunFolder(call.settings.model_dir)
-    if not (call.is_chief and folder.record and folder.finished):
-        return
-    if model:
-        note_results(folder, call.summary.of_model, model.fingerprint, model.step)
-    for sentence in outdated_results(folder):
-        log.warning(sentence)
-    if settings.starts_training or len(files.distinct([settings.output_dir, settings.model_dir])) == 1:
-        folder.write_record()
+def _read_before_download(settings: Settings) -> None:
+    """Planning fetches a hub model. What is taken for the text and the label, or a question about it, comes first."""
+    name = settings.model.init_checkpoint
+    is_of_hub = name and not (prefix_of(name) or files.exists(os.path.expanduser(name)))
+    has_table = settings.data.train_file is not None and not settings.automatic.auto  # --auto reads it first anyway
+    if is_of_hub and has_table and not read_stored(settings).run:
+        _ = Texts(plan_data(settings, None)).task
 
 
 @contextlib.contextmanager

@@ -28,11 +28,17 @@ class Summary:
     lines: list[str] = field(default_factory=list)  # the last ones on the terminal
     written: dict[str, str] = field(default_factory=dict)  # what the user may want to open, by what it is
     of_model: list[str] = field(default_factory=list)  # those paths that another model would make differently
+    what_next: list[str] = field(default_factory=list)  # at most three lines, which end the call
     is_unfinished: bool = False  # training was stopped before its end
 
     def wrote(self, title: str, path: str, *, of_model: bool = True) -> None:
         self.written[title] = path
         self.of_model += [path] if of_model else []
+
+    def closing(self, duration: str) -> str:
+        """The last message of a call that took so long."""
+        paths = [f"{what}: {path}" for what, path in self.written.items()]
+        return "\n".join([f"\nFinished in {duration}.", *self.lines, *paths])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -60,6 +60,8 @@ def choose(settings: Settings, stored: Stored, began: float, recipe: dict[str, A
         chosen = _choose_afresh(settings, earlier, began)
     given = {name: value for name, value in settings.given.items() if name not in ("auto", "time_budget")}
     given = with_fallback(given, {"keep_columns": ("all",), "top_k": 0})
+    if not stored.run or stored.run.flags.get("compact"):
+        given = with_fallback(given, {"compact": True})
     has_pool = settings.data.unlabeled_file is not None
     if settings.stages.do_distill:
         given = with_fallback(given, {"student": "auto"} | ({"do_label": True} if has_pool else {}))
@@ -85,9 +87,9 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         )
     whole = dataclasses.replace(settings, data=dataclasses.replace(settings.data, valid_fraction=0.0))
     texts, folder = Texts(dataclasses.replace(plan_data(whole, None), joins_title=True)), settings.model_dir
-    with console.quiet():  # the plain call says what it finds in the data
-        task = named_task(settings.data, settings.table) or texts.task
-        assert task
+    task = named_task(settings.data, settings.table) or texts.task  # which says what is read, before any long work
+    assert task
+    with console.quiet():  # the plain call says what else it finds in the data
         data = survey(settings, texts, task)
     of_text = _title_with_body(settings, texts)
     check_trainable(task)
@@ -127,7 +129,8 @@ def _choose_afresh(settings: Settings, earlier: dict[str, Any], began: float) ->
         chosen, seconds = Chooser(settings, data, hold_out if may_fold else None, engine, began).flags()
         chosen |= of_text
         if engine.workers.is_chief:
-            files.write_json(files.join(folder, AUTO), {"format": FORMAT, "asked": asked, "chosen": chosen})
+            facts = {"format": FORMAT, "asked": asked, "time_budget": settings.automatic.time_budget}
+            files.write_json(files.join(folder, AUTO), facts | {"chosen": chosen})
         engine.workers.wait()
     flags = dict(settings.given) | chosen
     _announce(flags, seconds, settings.automatic.time_budget)

@@ -1,12 +1,14 @@
 """The vectors of an encoder that is not being trained. Each text's is computed once, and kept in the run folder."""
 
 import hashlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xltune import console
 from xltune.data.store import Store
 from xltune.model.opening import Origin
+from xltune.model.text_model import Backbone
 from xltune.model.warm_start import starting_weights
 from xltune.modeling.objectives.embedding import Embedder
 from xltune.processors import files
@@ -14,20 +16,29 @@ from xltune.runs.kept_arrays import kept_path, read_arrays, write_arrays
 from xltune.runs.saved_steps import fingerprint_of
 from xltune.training.scorer import Scorer
 
+if TYPE_CHECKING:
+    from xltune.export.onnx_encoder import OnnxEncoder
+
+_LEAST_ONNX_WORK = 5e6  # parameters outside the word table
+
 
 class FrozenVectors:
     def __init__(self, folder: str, scorer: Scorer, seed: int) -> None:
         """`seed` draws whatever weights an encoder lacks."""
         self._folder, self._scorer, self._seed = folder, scorer, seed
+        self._open: dict[tuple[Embedder, str], OnnxEncoder | None] = {}  # at most one
 
-    def of(self, origin: Origin, store: Store, *, pairs: bool) -> np.ndarray:
+    def of(self, origin: Origin, store: Store, *, pairs: bool, at_hand: np.ndarray | None = None) -> np.ndarray:
+        """`at_hand` is what `computed` gave for this store, if it has been called."""
         path = kept_path(self._folder, "encoder", self._identity(origin), origin.backbone.config.describe())
         kept, keys = read_arrays(path), _row_keys(origin, store)
         self._scorer.workers.wait()  # everyone has looked before the chief writes
         known = kept.get("keys", keys[:0])
         first = np.unique(keys, return_index=True)[1]
         if len(new := np.sort(first[~np.isin(keys[first], known)])):
-            vectors = self.computed(origin, store.subset(new, store.name), pairs=pairs)
+            vectors = (
+                self.computed(origin, store.subset(new, store.name), pairs=pairs) if at_hand is None else at_hand[new]
+            )
             kept = {
                 "keys": np.concatenate([known, keys[new]]),
                 "vectors": np.concatenate([kept.get("vectors", vectors[:0]), vectors]),
@@ -43,8 +54,24 @@ class FrozenVectors:
         embedder = Embedder(origin.backbone.config, origin.backbone.parts(pairs=pairs))
         with console.quiet():
             weights = starting_weights(embedder.specs, origin.weights, self._seed)
+        if self.uses_onnx(origin.backbone):
+            from xltune.export.onnx_encoder import onnx_encoder  # ONNX is slow to import
+
+            if (key := (embedder, weights.key)) not in self._open:
+                self.close()
+                self._open[key] = onnx_encoder(embedder, weights, store)
+            if encoder := self._open[key]:
+                return encoder.vectors(store)
         batches = self._scorer.batches(store, origin.backbone, "predict_batch_size", 32)
         return self._scorer.outputs(embedder, weights, batches, ("pooled",))["pooled"]
+
+    def uses_onnx(self, backbone: Backbone) -> bool:
+        """ONNX Runtime is the faster on a CPU. But a tiny encoder would be done before it had started."""
+        return self._scorer.is_on_one_cpu and backbone.token_work >= _LEAST_ONNX_WORK
+
+    def close(self) -> None:
+        """Frees the memory of the encoder that ran last."""
+        self._open.clear()
 
     def _identity(self, origin: Origin) -> list[object]:
         weights, names = origin.weights, origin.backbone.config.specs()

@@ -24,7 +24,7 @@ FAMILIES = tuple(Candidate(f"small {name}", SIZE, Candidate(f"large {name}", 4 *
 def choose(monkeypatch):
     tiny = open_origin(str(GOLDEN / "bert/pretrained"), ModelFlags())
 
-    def chosen(budget, labels=3, losses=None, ngram_gain=0.0, missing=()):
+    def chosen(budget, labels=3, losses=None, ngram_gain=0.0, missing=(), folds=None):
         class Opener:
             download_seconds = 0.0
 
@@ -46,12 +46,14 @@ def choose(monkeypatch):
             def step_seconds(self, origin, flags, accumulation):
                 return 3 * flags.train_batch_size * 20 * self.speed(origin).token_seconds
 
+            score = staticmethod(lambda *_: 0.5)
             agreed = staticmethod(float)
             lengths = staticmethod(lambda backbone: np.full(9, 20))
             affordable_rows = staticmethod(lambda *_: 600)
             can_judge = staticmethod(bool)
 
         monkeypatch.setattr(encoders, "ENGLISH", FAMILIES)
+        monkeypatch.setattr(encoders, "QUICK", FAMILIES[1])
         monkeypatch.setattr(encoder_search, "Opener", lambda *_: Opener())
         monkeypatch.setattr(encoder_search, "Trials", lambda *_: Trials())
         task = Task.of_kind("custom", "classification", tuple(map(str, range(labels))), pairs=False)
@@ -59,7 +61,7 @@ def choose(monkeypatch):
         data = Survey(task=task, sample=sample, rows=600, dev_rows=None, other_rows=0, reading_seconds=0)
         settings = build_settings({"auto": True, "time_budget": budget})
         flags, seconds = encoder_search.Chooser(settings, data, lambda: data, None, time.monotonic()).flags()
-        assert seconds <= budget
+        assert seconds <= budget and folds in (None, flags["folds"])
         way = "contrastive" if flags.get("contrastive") else "tuned" if flags["learning_rate"] else "frozen"
         return f"{flags['init_checkpoint']}, {way}"
 
@@ -82,6 +84,11 @@ def test_the_better_rival_brings_its_own_larger_relative(choose):
 def test_with_few_rows_a_class_the_large_encoders_themselves_are_tried(choose):
     losses = {"small B": 0.5, "large A": 0.5}
     assert [choose(budget, 60, losses) for budget in (80, 5000)] == ["large A, frozen", "large A, contrastive"]
+
+
+def test_a_short_budget_halves_the_folds_of_a_frozen_encoder(choose):
+    assert choose(14, labels=100, folds=5) == "small B, frozen"
+    assert choose(20, labels=100, folds=10) == "small B, frozen"
 
 
 def test_no_one_fold_can_tip_a_choice():
