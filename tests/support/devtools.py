@@ -11,18 +11,21 @@ import time
 from tests.support.browser import browser_command
 
 _NAMED_KEYS = {"Enter": 13, "Escape": 27, "ArrowDown": 40, "Tab": 9}
+_CONTROL = 2
 
 
 class Browser:
     def __init__(self, send, receive):
         self._send, self._receive, self._numbers, self._buffer = send, receive, itertools.count(1), b""
         self.complaints = []  # script errors, and what the page's policy blocked
+        self.events = []
 
     def call(self, method, session=None, **params):
         number = next(self._numbers)
         message = {"id": number, "method": method, "params": params} | ({"sessionId": session} if session else {})
         self._send.write(json.dumps(message).encode() + b"\0")
         while (answer := self._next()).get("id") != number:
+            self.events.append(answer)
             is_blocked = answer.get("params", {}).get("entry", {}).get("source") == "security"
             self.complaints += [answer] if is_blocked or answer.get("method") == "Runtime.exceptionThrown" else []
         assert "error" not in answer, answer
@@ -31,12 +34,10 @@ class Browser:
     def open(self, address, width=1280, height=800, scheme="light"):
         target = self.call("Target.createTarget", url="about:blank")["targetId"]
         tab = Tab(self, self.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"])
-        for domain in ("Runtime", "Log"):
+        for domain in ("Page", "Runtime", "Network", "Log"):
             tab.call(f"{domain}.enable")
         tab.call("Emulation.setFocusEmulationEnabled", enabled=True)
-        tab.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
-        tab.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
-        tab.call("Page.navigate", url=address)
+        tab.go(address, width, scheme, height)
         return tab
 
     def _next(self):
@@ -55,6 +56,18 @@ class Tab:
     def call(self, method, **params):
         return self._browser.call(method, self._session, **params)
 
+    def go(self, address, width=1280, scheme="light", height=None):
+        height = height or (800 if width > 600 else 700)
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self._browser.events.clear()
+        self.call("Page.navigate", url=address)
+        self.wait_for(lambda: self.value("0") == 0 and self.seen("Page.loadEventFired"))
+
+    def seen(self, method):
+        """The parameters of such events since the last `go`."""
+        return [event["params"] for event in self._browser.events if event.get("method") == method]
+
     def value(self, script):
         return self.call("Runtime.evaluate", expression=script, returnByValue=True, awaitPromise=True)["result"].get(
             "value"
@@ -70,10 +83,17 @@ class Tab:
             time.sleep(0.02)
         return found
 
-    def press(self, *keys):
+    def wait_until(self, script):
+        self.wait_for(lambda: self.value(f"Boolean({script})"))
+
+    def type(self, text):
+        self.call("Input.insertText", text=text)
+
+    def press(self, *keys, control=False):
         for key in keys:
             typed = {"windowsVirtualKeyCode": _NAMED_KEYS[key]} if key in _NAMED_KEYS else {"text": key}
-            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **typed)
+            typed |= {"text": "\r"} if key == "Enter" else {}
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, modifiers=_CONTROL * control, **typed)
             self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
 
     def picture(self):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.browser import needs_browser
-from tests.support.tab import open_tab
+from tests.support.devtools import driven
 from tests.support.toy_predictor import Toy, served, wide_toy
 
 pytestmark = [pytest.mark.slow, needs_browser]
@@ -16,25 +16,25 @@ MARKUP = '"><img src=x onerror=alert(1)><b>'
 
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
-    with open_tab(tmp_path_factory.mktemp("browser")) as found:
-        yield found
+    with driven(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser.open("about:blank")
 
 
 def fill(tab, address, *values, look=(1280, "light")):
-    tab.open(address, *look)
-    tab.wait_for("document.activeElement.tagName === 'TEXTAREA'")
+    tab.go(address, *look)
+    tab.wait_until("document.activeElement.tagName === 'TEXTAREA'")
     for value in values:
         tab.type(value)
         tab.press("Tab")
 
 
 def result(tab):
-    tab.wait_for("element('submit').ariaDisabled === 'false'")
+    tab.wait_until("element('submit').ariaDisabled === 'false'")
     return " ".join(tab.value("element('result').innerText").split())
 
 
 def check_look(tab, address, scheme, picture):
-    tab.photograph(picture)
+    picture.write_bytes(tab.picture())
     assert tab.value("document.documentElement.scrollWidth <= innerWidth")
     assert tab.value("getComputedStyle(document.body).backgroundColor") == BACKGROUNDS[scheme]
     asked = [event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")]
@@ -76,11 +76,11 @@ def test_columns_have_fields_and_every_target_is_shown(tab, tmp_path, width, sch
 @pytest.mark.parametrize(("width", "scheme"), LOOKS)
 def test_the_docs_send_their_example(tab, tmp_path, width, scheme):
     with served(wide_toy()) as address:
-        tab.open(f"{address}/docs", width, scheme)
-        tab.wait_for("element('reference').innerText.includes('Errors')")
+        tab.go(f"{address}/docs", width, scheme)
+        tab.wait_until("element('reference').innerText.includes('Errors')")
         tab.value("document.querySelector('button').focus()")
         tab.press("Enter")
-        tab.wait_for("element('response').innerText.includes('{')")
+        tab.wait_until("element('response').innerText.includes('{')")
         status, _, answer = tab.value("element('response').innerText").partition("\n")
         assert status == "200" and "tags_prediction" in json.loads(answer)
         assert f"curl '{address}/predict'" in tab.value("element('command').innerText")
