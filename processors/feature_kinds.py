@@ -13,6 +13,7 @@ from xltune.processors.errors import shown
 
 _FEW_CODES = 10  # so few different values are categories, even if they are 1, 2, 3 and "4+"
 _TELLING_THOUSANDS = 10
+_VERSION = re.compile(r"v?\d{1,3}(\.\d{1,3})+")
 _NAME_OF_DATE = re.compile(r"dat(e|um)|\bday|timestamp|created|opened|closed|updated|[_ ](at|on)$", re.IGNORECASE)
 
 
@@ -22,6 +23,8 @@ def kind_of(name: str, cells: Mapping[str, int], *, is_time: bool = False) -> An
     for cell, count in cells.items():
         if not is_gap(text := plain(cell)):
             by_kind["date" if dates.readings(text) else "number" if undressed(text) else "category"][cell] += count
+    if not is_time and _are_versions(name, by_kind):
+        return "category"
     are_serials = all(dates.of_serial(plain(cell)) for cell in by_kind["number"])
     if are_serials and (by_kind["date"] or _NAME_OF_DATE.search(name)):
         by_kind["date"], by_kind["number"] = by_kind["date"] + by_kind["number"], Counter()
@@ -44,10 +47,19 @@ def kind_of(name: str, cells: Mapping[str, int], *, is_time: bool = False) -> An
     )
 
 
+def _are_versions(name: str, by_kind: Mapping[str, Counter[str]]) -> bool:
+    """4.10.12 could be a date and 4.1 a number, but not beside several such as 4.1.2."""
+    cells = [*by_kind["date"], *by_kind["category"]]
+    is_shown = len(by_kind["category"]) > 2 or "version" in name.lower()
+    return bool(cells) and is_shown and all(_VERSION.fullmatch(plain(cell)) for cell in cells)
+
+
 def _are_truths(by_kind: Mapping[str, Counter[str]]) -> bool:
-    """A lone "F" or "N" is more likely a category's letter, as among "M" and "F"."""
+    """A lone "F" or "N" is more likely a category's letter, as among "M" and "F". So are "X" and "Y" together."""
     words, numbers = ({*map(plain, by_kind[kind])} for kind in ("category", "number"))
-    return bool(words) and numbers <= {"0", "1"} and not (len(words) == 1 and words <= {"f", "n"})
+    letters = [TRUTHS[word] for word in words if len(word) == 1]
+    are_names = (len(words) == 1 and words <= {"f", "n"}) or len(set(letters)) < len(letters)
+    return bool(words) and numbers <= {"0", "1"} and not are_names
 
 
 def as_written_in(cells: Mapping[str, int], feature: Feature) -> Feature:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 from xltune.processors.corpus import Corpus, Example, Label, Stream
-from xltune.processors.errors import UserError, log
+from xltune.processors.errors import UserError, log, shown
 from xltune.processors.sides import family_of, same_rows
 
 _SCORE_BANDS = 10
+_LEAST_OF_WANTED = 0.5  # if the groups that fit have a smaller share of the wanted rows, larger ones are held out too
 
 Groups = Mapping[bytes, list[Label]]  # the labels of the examples of each family
 
@@ -30,7 +31,13 @@ def hold_out(corpus: Corpus, fraction: float, seed: int) -> Corpus:
         groups[digests[-1]].append(example.label)
         teaching.update(digests[-1:] if example.row.only_teaches else ())
 
-    chosen = _choose(groups, teaching, fraction, seed, has_labels=corpus.task.rules.has_labels)
+    has_labels, are_large = corpus.task.rules.has_labels, "group" in corpus.columns
+    chosen = _choose(groups, teaching, fraction, seed, has_labels=has_labels, are_large=are_large)
+    if not chosen and are_large:
+        raise UserError(
+            f"No group of {shown(corpus.columns['group'])} can be held out, as each has all the rows of some class. "
+            "Name another --group_column, or give --dev_file."
+        )
     if not chosen:
         raise UserError(
             f"None of the {len(digests):,} training examples can be held out, as each class needs its only text for "
@@ -83,7 +90,10 @@ def _strata(groups: Groups, sizes: Mapping[str, int], *, has_labels: bool) -> li
     return [strata[key] for key in sorted(strata)]
 
 
-def _choose(groups: Groups, teaching: set[bytes], fraction: float, seed: int, *, has_labels: bool) -> set[bytes]:
+def _choose(
+    groups: Groups, teaching: set[bytes], fraction: float, seed: int, *, has_labels: bool, are_large: bool
+) -> set[bytes]:
+    """`are_large` says that a family may have more rows than its stratum owes. The nearest total is then taken."""
     left_in_train = Counter(name for labels in groups.values() for name in _classes(labels))
 
     shuffled = partial(_shuffled, seed)
@@ -96,17 +106,21 @@ def _choose(groups: Groups, teaching: set[bytes], fraction: float, seed: int, *,
             and all(left_in_train[name] > count for name, count in taken.items())
         )
 
+    def take(digest: bytes) -> int:
+        chosen.add(digest)
+        left_in_train.subtract(_classes(groups[digest]))
+        return len(groups[digest])
+
     chosen: set[bytes] = set()
     owed = 0.0  # carried from one stratum to the next, so that rounding does not add up
     for stratum in _strata(groups, left_in_train, has_labels=has_labels):
-        owed = min(owed, 0.5) + fraction * sum(len(groups[digest]) for digest in stratum)
+        owed = (owed if are_large else min(owed, 0.5)) + fraction * sum(len(groups[digest]) for digest in stratum)
         for digest in sorted(stratum, key=shuffled):
-            size = len(groups[digest])
-            if size <= owed + 0.5 and can_spare(digest):
-                chosen.add(digest)
-                left_in_train.subtract(_classes(groups[digest]))
-                owed -= size
-    if not chosen:
-        spare = sorted(filter(can_spare, groups), key=lambda digest: (len(groups[digest]), shuffled(digest)))
-        chosen.update(spare[:1])
+            if len(groups[digest]) <= (2 * owed if are_large else owed + 0.5) and can_spare(digest):
+                owed -= take(digest)
+    least = _LEAST_OF_WANTED * fraction * sum(map(len, groups.values())) if are_large else 1
+    if (lacking := least - sum(len(groups[digest]) for digest in chosen)) > 0:
+        for digest in sorted(groups.keys() - chosen, key=lambda digest: (len(groups[digest]), shuffled(digest))):
+            if lacking > 0 and can_spare(digest):
+                lacking -= take(digest)
     return chosen

@@ -1,7 +1,8 @@
 """Which training rows must stay on one side of every split and fold, and which may give a score.
 
 Rows of one group, and rows whose texts are nearly the same, make a family. A family's key decides its side. The key
-comes from all columns that hold prose, whichever of them the model reads, so two runs on one table are tested alike.
+comes from the group, or else from all columns that hold prose, whichever of them the model reads. So two runs on one
+table are tested alike.
 """
 
 import functools
@@ -27,6 +28,8 @@ _SAMPLE = 2000
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\W\d_]{2,}(?![\w-]*\d)")
 # More near duplicates than this, of a table, are a form that people fill in. Its texts are told apart as any others.
 _FORM_SHARE, _FORM_ROWS = 0.02, 20
+# Texts that tie more of a table's groups together than this, such as "Thanks", will come from new groups too.
+_TIED_SHARE = 1 / 3
 
 
 def family_of(example: Example) -> bytes:
@@ -100,11 +103,15 @@ def _families(
         np.bincount(clusters)[clusters[alike[:, 0]]] <= max(np.clip(rows // 10, 2, _FORM_ROWS), _FORM_SHARE * rows)
     ]
     names = [hashlib.blake2b(name.encode(), digest_size=8).digest() if name else bytes(8) for name in groups]
-    families = connected(alike, _equal_pairs(texts), _equal_pairs(b"".join(names)))
-    _check_groups(groups, families, corpus)
+    group_keys = np.frombuffer(b"".join(names), "<u8")
+    by_text, by_group = np.concatenate([alike, _equal_pairs(texts)]), _equal_pairs(b"".join(names))
+    families = connected(by_text, by_group)
+    is_overgrown = np.bincount(families)[families[by_text[:, 0]]] > _TIED_SHARE * rows
+    families = connected(by_text[~(is_overgrown & group_keys[by_text].any(1))], by_group)
+    _check_groups(groups, corpus)
 
     lowest = np.full(rows, np.iinfo(np.uint64).max, np.uint64)
-    np.minimum.at(lowest, families, np.frombuffer(keys, "<u8"))
+    np.minimum.at(lowest, families, np.where(group_keys, group_keys, np.frombuffer(keys, "<u8")))
     is_taught = np.array(teaches, bool)
     if "time" in corpus.columns:
         is_taught |= ~_latest(np.array(times), families, latest_share, str(corpus.columns["time"]))
@@ -132,17 +139,12 @@ def _equal_pairs(digests: bytes | bytearray) -> np.ndarray:
     return np.stack([np.arange(len(values)), first[which]], 1)[values != 0]
 
 
-def _check_groups(groups: Sequence[str | None], families: np.ndarray, corpus: Corpus) -> None:
+def _check_groups(groups: Sequence[str | None], corpus: Corpus) -> None:
     if "group" not in corpus.columns:
         return
     name, distinct = shown(corpus.columns["group"]), set(groups) - {None}
     if len(distinct) < 2:
         raise UserError(f"--group_column: {name} has {len(distinct)} group(s), so none can be held out. Name another.")
-    if not families.any():
-        raise UserError(
-            f"--group_column: texts that repeat tie all groups of {name} together, so none can be held out. "
-            "Remove the repeated texts."
-        )
 
 
 def _latest(times: np.ndarray, families: np.ndarray, share: float | None, name: str) -> np.ndarray:

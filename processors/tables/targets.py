@@ -47,7 +47,7 @@ def find_target(
             options,
             labels=None if number else options.labels,
             label_separator=options.label_separator if any(str(options.label_separator) in c for c in cells) else None,
-            is_regression=options.is_regression and all(map(is_number, cells)),
+            is_regression=options.is_regression and 2 * sum(map(is_number, cells)) > len(cells),
         )
     separator = options.label_separator or stored.get("label_separator")
     options, trained_on = replace(options, label_separator=separator), recorded(record, "label")

@@ -101,3 +101,38 @@ def test_several_files_are_one_table_and_blank_labels_are_its_pool(tmp_path):
         assert [one.id for one in texts.stream("unlabeled")()] == ["a.csv:3", "b.csv:5"]
     with pytest.raises(UserError, match=r"a\.csv twice"):
         texts_of(train_file=[tmp_path / "a.csv", tmp_path / "*.csv"]).stream("train")
+
+
+def test_a_text_that_every_group_has_does_not_make_them_one():
+    table = tickets(120).assign(site=[f"s{row // 20}" for row in range(120)])
+    table.loc[::10, ["subject", "body"]] = "Thanks for the help"
+    folds = pd.Series(folds_of(table, 3, group_column="site"))
+    assert (folds.groupby(table.site).nunique() == 1).all() and folds.value_counts().tolist() == [40] * 3
+
+
+def test_a_text_of_two_small_groups_keeps_them_together():
+    table = tickets(120).assign(site=[f"s{row // 4}" for row in range(120)])
+    table.loc[60:, "body"] = table.body[:60].to_numpy()
+    folds = folds_of(table, group_column="site")
+    assert np.array_equal(folds[:60], folds[60:]) and len(set(folds)) == 5
+
+
+@pytest.mark.parametrize("sizes", [[20] * 30, [150, 120, 90, 2], [*[30] * 12, *[1] * 6]])
+def test_large_groups_give_about_the_wanted_share(sizes):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    table = tickets(len(groups)).assign(site=groups, label=[f"c{group % (len(sizes) // 4)}" for group in groups])
+    dev = [int(one.id) for one in texts_of(train_file=table, group_column="site").stream("dev")()]
+    assert 0.05 <= len(dev) / len(table) <= 0.3 and np.isin(groups, groups[dev]).sum() == len(dev)
+    assert len(dev) == 60 or len(set(sizes)) > 1
+
+
+def test_a_typed_number_is_read_as_python_gives_it():
+    fees = [5, *(1.125 + row for row in range(29))]
+    texts = texts_of(train_file=tickets(30).assign(fee=fees), valid_fraction=0, feature_columns="fee")
+    assert [one.row.values[0] for one in texts.stream("train")()] == fees
+
+
+def test_one_slip_does_not_make_a_further_targets_scores_classes():
+    table = tickets(30).assign(stars=["n/a", *(str(row % 5) for row in range(29))])
+    texts = texts_of(train_file=table, label_column="label,stars", is_regression=True, valid_fraction=0)
+    assert (texts.task.kind, texts.further[0].kind) == ("classification", "regression")

@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,8 +99,8 @@ def shared_rows(contenders: Sequence[Contender], source: Contender, *, of_one_fi
     key: Callable[[Example], Any] = (lambda row: row.row.place) if of_one_file else text_digest
     is_kept, found = np.ones(len(source.rows), bool), {}
     for one in contenders:
-        own, may_borrow = {key(row): row for row in one.rows}, one.reads_as(source)
-        rows = list(source.rows) if one is source else [own.get(key(row), row) for row in source.rows]
+        own, may_borrow = _in_turn((key(row), row) for row in one.rows), one.reads_as(source)
+        rows = [next(own[key(row)]) if key(row) in own else row for row in source.rows]
         is_own = np.array([key(row) in own for row in source.rows], bool)
         is_seen = np.isin(row_digests_of(rows), one.origin.trained_rows) & ~(is_own & bool(one.folds))
         if is_seen.any():
@@ -107,6 +108,14 @@ def shared_rows(contenders: Sequence[Contender], source: Contender, *, of_one_fi
         is_kept &= ~is_seen & (is_own | may_borrow)
         found[one.folder] = rows
     return {folder: list(itertools.compress(rows, is_kept)) for folder, rows in found.items()}
+
+
+def _in_turn(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Iterator[Any]]:
+    """Each key's values, again and again. Rows with one text may differ in their columns, and so in their answers."""
+    found = defaultdict(list)
+    for key, value in pairs:
+        found[key].append(value)
+    return {key: itertools.cycle(values) for key, values in found.items()}
 
 
 def replies_of(one: Contender, model: TextPredictor, rows: Sequence[Example]) -> tuple[Replies, float]:
@@ -125,20 +134,20 @@ def replies_of(one: Contender, model: TextPredictor, rows: Sequence[Example]) ->
         given = (guess if answer is None else answer for answer, guess in zip(own.predictions, guesses, strict=True))
         fresh = dict(zip(asked, zip(given, own.columns["needs_review"].tolist(), strict=True), strict=True))
         found[name] = [
-            stored[name].get(digest) if digest in stored.get("", {}) else fresh[place]
+            next(stored[name][digest]) if digest in stored.get("", {}) else fresh[place]
             for place, digest in enumerate(digests)
         ]
     return found, speed
 
 
-def _replies_of_folds(one: Contender, model: TextPredictor) -> dict[str, dict[bytes, Reply]]:
+def _replies_of_folds(one: Contender, model: TextPredictor) -> dict[str, dict[bytes, Iterator[Reply | None]]]:
     """By target, and by the digest of the text."""
     first, found = one.folds["train"], {}
     digest_at = dict(zip(first.rows.tolist(), _digests(first), strict=True))
     for number, (name, decider) in enumerate(model.deciders.items()):
         held = one.folds[further_split(number - 1)] if name else first
-        replies = zip(held.rows.tolist(), _replies(decider, held), strict=True)
-        found[name] = {digest_at[row]: reply for row, reply in replies if row in digest_at}
+        replies = dict(zip(held.rows.tolist(), _replies(decider, held), strict=True))
+        found[name] = _in_turn((digest, replies.get(row)) for row, digest in digest_at.items())
     return found
 
 

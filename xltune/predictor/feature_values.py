@@ -7,6 +7,8 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from . import dates
 from .written_numbers import LARGEST, NO_NUMBER, as_number, is_number
 
@@ -56,6 +58,8 @@ class Feature:
 
     def read(self, cell: object) -> Value:
         """From a table's text, or from a Python value. A number that is not text has a decimal point."""
+        if isinstance(cell, list | tuple | np.ndarray):  # as a table's list is read
+            cell = ", ".join(map(str, cell))
         is_text = isinstance(cell, str)
         return _read(
             self if is_text else dataclasses.replace(self, decimal_mark="."), "" if cell is None else str(cell)

@@ -18,6 +18,7 @@ from xltune.settings.parsing import FLAGS, Settings, build_settings, input_paths
 log = logging.getLogger("xltune")
 Result = TypeVar("Result")
 _STAMP = ".flags.json"  # says which flags the unfinished new run has
+_DATA_FLAGS = ("_records", "train_file")  # which may be patterns
 
 
 def overwrite(settings: Settings, call: Callable[[Settings], Result]) -> Result:
@@ -89,7 +90,8 @@ def _check_old_run(settings: Settings, folders: list[str]) -> None:
     if old and not (settings.model.names_model or settings.automatic.auto):
         raise UserError("--overwrite removes the folder's model, so give --init_checkpoint or --auto.")
     for flag, value in input_paths(settings.given):
-        for path in map(files.real_path, files.expand(value, f"--{flag}") if "_records" in flag else [value]):
+        expand = files.expand if "_records" in flag else files.each_table
+        for path in map(files.real_path, expand(value, f"--{flag}") if flag.endswith(_DATA_FLAGS) else [value]):
             holds_old = "checkpoint" in flag and any(files.parts_below(path, one) for one in old)
             if holds_old or {path, f"{path}.index"} & old:
                 raise UserError(f"--overwrite would remove --{flag}={value}, which this call reads. Use a new folder.")

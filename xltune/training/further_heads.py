@@ -116,7 +116,7 @@ def _head(
             labelled=own.labelled,
             folds=own_folds,
             learnt=np.arange(len(learnt.rows)),
-        ).joined(None)
+        ).joined(found, None)
         target = dataclasses.replace(target, columns=columns)
     return dataclasses.replace(target, thresholds=found.thresholds), tested, found.logits
 

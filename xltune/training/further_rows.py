@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from xltune.processors.sides import family_of
 from xltune.runs.texts import Texts
 
 MOST_ROWS = 10_000  # of each sort, that the heads are fitted on
+_ENOUGH_ROWS = 2000  # for one target to learn from, and to be tested on
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,16 @@ class FurtherRows:
     def of(
         cls, texts: Texts, train: Split, dev: Split | None, rows: np.ndarray, featurizer: Featurizer
     ) -> "FurtherRows":
-        """`rows` are the training rows to use. `dev` is None if folds test the targets."""
+        """`rows` are a sample of the training rows. `dev` is None if folds test the targets."""
         assert train.examples
+        rows = _with_scarce_rows(rows, train.examples())
         examples = [*itertools.compress(train.examples(), np.bincount(rows))]
         examples += itertools.islice(texts.partly_labelled("train"), MOST_ROWS)
         learnt = len(examples)
         examples += [*dev.examples(), *texts.partly_labelled("dev")] if dev and dev.examples else []
         targets = [_checked(TargetRows.among(examples, *one), learnt, texts, dev) for one in enumerate(texts.further)]
+        for target in targets if "time" in texts.columns else ():
+            _check_early_and_late(target, examples)
         in_dev = len(dev.store) if dev else 0
         return cls(
             examples=examples, in_train=rows, learnt=learnt, in_dev=in_dev, targets=targets, featurizer=featurizer
@@ -107,6 +111,26 @@ class FurtherRows:
             return known.get(family_of(one), own)
 
         return np.array([*of_train[self.in_train], *map(fold_of, self.examples[len(self.in_train) :])], int)
+
+
+def _with_scarce_rows(rows: np.ndarray, examples: Iterable[Example]) -> np.ndarray:
+    """A sample of a large table has few of the latest rows, and few labels of a target that is mostly blank."""
+    table = np.array([[one.row.only_teaches, *(label is not None for label in one.row.further)] for one in examples])
+    order, enough = np.random.default_rng(0).permutation(len(table)), min(_ENOUGH_ROWS, len(rows))
+    for has_label in table[:, 1:].T:
+        for is_wanted in (has_label & table[:, 0], has_label & ~table[:, 0]):
+            if (lacking := enough - is_wanted[rows].sum()) > 0:
+                rows = np.union1d(rows, order[is_wanted[order] & ~np.isin(order, rows)][:lacking])
+    return rows
+
+
+def _check_early_and_late(target: TargetRows, examples: Sequence[Example]) -> None:
+    are_early = {examples[row].row.only_teaches for row in target.rows.tolist()}
+    if len(are_early) < 2:
+        raise UserError(
+            f"{'None of' if True in are_early else 'Only'} the latest rows have a label in the column "
+            f"{shown(target.name)}, so it cannot be scored by time. Label more rows, or leave out --time_column."
+        )
 
 
 def _checked(target: TargetRows, learnt: int, texts: Texts, dev: Split | None) -> TargetRows:

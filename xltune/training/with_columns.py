@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xltune.data.cache import Split
-from xltune.linear.blend import fit_blend
+from xltune.linear.blend import Blend, fit_blend
 from xltune.linear.calibration import Calibration, calibrate
 from xltune.linear.column_fit import fit_columns, most_column_rows
 from xltune.linear.ngram_block import NGrams, affordable_rows
@@ -24,7 +24,7 @@ from xltune.scoring.outcome import Outcome
 from xltune.training.fine_tuning import FineTuning
 from xltune.training.finishing import Tested
 
-_FOLDS = 5
+_FOLDS, _TESTED_ROWS = 5, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +38,11 @@ class Stack:
     folds: np.ndarray
     learnt: np.ndarray  # the places of those that the finished model may learn from
 
-    def joined(self, threshold: float | None) -> tuple[ColumnModel, Calibration, tuple[str, ...]]:
-        """The model, its outputs on the tested rows, and the parts that won."""
+    def joined(self, of_text: Calibration, threshold: float | None) -> tuple[ColumnModel, Calibration, tuple[str, ...]]:
+        """The model, its outputs on the tested rows, and the parts that won. If none did, the text's outputs stand."""
         fitted = fit_columns(self.features, self.values, self.of_text, self.labelled, self.folds, self.learnt)
+        if not fitted.parts:
+            return fitted.model, of_text, ()
         found = self._calibrated(fitted.logits, threshold)
         model, scale = fitted.model, np.float32(found.blend.encoder)
         model = dataclasses.replace(
@@ -76,7 +78,8 @@ def with_columns(
     """For the first target. `tested` is of the `dev` rows, or without them of the folds of the training rows."""
     task, held = trained.model.task, tested.held
     stack, places = _stack(training, tested, dev, features)
-    columns, found, parts = stack.joined(threshold)
+    of_text = Calibration(Blend(), tuple(trained.model.head.thresholds), held.logits[places], held.guesses[places])
+    columns, found, parts = stack.joined(of_text, threshold)
     examples = (dev or training.split).examples
     assert examples
     values = [one.row.values for one in _at(examples(), held.rows)]
@@ -113,6 +116,8 @@ def _stack(
     assert split.examples
     rows = np.random.default_rng([seed, 9]).permutation(affordable_rows(split.store, task, seed))
     rows = np.sort(rows[: most_column_rows(task)])
+    if not dev and len(held.rows) < len(split.store):  # a sample of a large table has few of its latest rows
+        rows = np.union1d(rows, np.random.default_rng(seed).permutation(held.rows)[:_TESTED_ROWS])
     examples, labelled, folds = _at(split.examples(), rows), labelled.at(rows), np.full(len(rows), ONLY_TEACHES)
     is_held = np.isin(rows, [] if dev else held.rows)
     of_text = np.zeros((len(rows), held.logits.shape[1]), np.float32)

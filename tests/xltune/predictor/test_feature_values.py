@@ -101,3 +101,16 @@ def test_a_python_number_has_a_decimal_point_whatever_the_file_had():
         None,
         None,
     ]
+
+
+def test_two_letters_that_could_both_mean_yes_stay_apart():
+    assert read_column(["X", "Y", "x"]) == ["x", "y", "x"] and read_column(["Y", "n", "yes"]) == [1, 0, 1]
+
+
+def test_versions_are_categories_though_some_look_like_dates():
+    versions = ["4.10.12", "4.11.12", "4.10.13", "5.1.10", "5.1", "4.1.2", "4.1.3", "4.2.0"]
+    assert read_column(versions) == versions and read_column(versions[:4], "App version") == versions[:4]
+
+
+def test_a_list_is_read_as_a_table_gives_it():
+    assert Feature("tags", "category").read(["A", "b"]) == read_column(["A, b"])[0]

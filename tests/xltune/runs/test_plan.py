@@ -149,3 +149,18 @@ def test_refusals(words, stored, message):
 def test_planning_does_not_import_tensorflow():
     code = "import sys, xltune.runs.plan.call_plan; sys.exit('tensorflow' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
+
+
+def test_a_run_is_not_scored_on_another_division_than_it_learnt_from():
+    timed = dataclasses.replace(RUN, flags=FLAGS | {"time_column": "day", "folds": 1})
+    timed = Stored(run=timed, has_checkpoints=True)
+    assert plan_of("do_eval time_column=day", timed).data.stored.table.time_column == "day"
+    with pytest.raises(UserError, match="trained without --group_column=site"):
+        plan_of("do_eval group_column=site", timed)
+    with pytest.raises(UserError, match="has --time_column=day"):
+        plan_of(NEW, timed)
+
+
+def test_groups_hold_in_the_folder_of_a_run_that_knew_no_families():
+    assert plan_of(NEW, TRAINED).data.splits_by_text
+    assert not plan_of(f"{NEW} group_column=site", TRAINED).data.splits_by_text

@@ -64,6 +64,7 @@ def test_overwrite_removes_only_the_runs_own_files_and_only_for_a_sound_command(
     for changes, message in (
         ({"train_file": out / "typo.csv"}, "typo.csv"),
         ({"train_file": table, "init_checkpoint": out}, "--overwrite would remove --init_checkpoint"),
+        ({"train_file": out / "*.csv"}, "--overwrite would remove --train_file"),
         ({"train_file": table, "init_checkpoint": tmp_path / "nowhere"}, "nowhere"),
         ({"train_file": table, "do_eval": True}, "report.html has changed since xltune wrote it"),
     ):

@@ -181,3 +181,12 @@ def test_columns_and_targets_beside_held_out_rows(tmp_path):
     sides = pd.read_csv(tmp_path / "out/split.csv")
     assert found["eval_accuracy"] > 0.8 and found["targets"]["label"]["eval_accuracy"] >= found["eval_accuracy"]
     assert found["targets"]["label"]["rows"] == (sides.side == "dev").sum() == pytest.approx(100, abs=5)
+
+
+def test_compare_tells_apart_rows_that_differ_only_in_their_columns(tmp_path):
+    table = orders(30, 4).loc[np.repeat(range(30), 6)].assign(fee=np.tile([1, 900], 90))
+    table["label"] = np.where(table.fee > 1, "bad", "good")
+    flags = {"learning_rate": 0, "probe_rows": 180, "train_steps": 1, "folds": 2, "valid_fraction": 0}
+    reviews.train(tmp_path, train_file=reviews.saved(table, tmp_path / "a.csv"), feature_columns="fee", **flags)
+    found = xltune.run(compare=[tmp_path / "out", shutil.copytree(tmp_path / "out", tmp_path / "copy")])["comparison"]
+    assert [one["eval_accuracy"] for one in found["runs"].values()] == [1, 1]

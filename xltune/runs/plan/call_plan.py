@@ -24,6 +24,7 @@ _PRETRAINING_FLAGS = {
     "train_steps": "pretrain_steps",
     "warmup_proportion": "pretrain_warmup_proportion",
 }
+_DIVIDING = ("group_column", "time_column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,7 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     """`describe` opens a model. It is called at most once, with the source that the plan then holds."""
     settings, builds_on = recall(given, stored)
     _check_stages(settings, stored)
+    _check_division(settings, stored, builds_on)
     dump, selection = plan_dump(settings, stored), choose_selection(given)
     head = _use_of_head(settings, stored, dump)
     source = choose_source(settings, stored, selection) if head != "unused" or settings.stages.do_pretrain else None
@@ -65,9 +67,8 @@ def make_plan(given: Settings, stored: Stored, describe: Callable[[ModelSource],
     data = plan_data(settings, builds_on, *((began.task, began.columns) if began else (trained, columns)))
     # A plain run that starts takes its labels from the dev file too, as the original scripts would list them.
     keeps_unseen = not settings.starts_training or bool(settings.decision.unknown_label) or settings.calibrates
-    data = dataclasses.replace(
-        data, keeps_unseen_labels=keeps_unseen, splits_by_text=splits_by_text(stored.run or stored.pretraining)
-    )
+    by_text = splits_by_text(stored.run or stored.pretraining) and not set(_DIVIDING) & set(settings.given)
+    data = dataclasses.replace(data, keeps_unseen_labels=keeps_unseen, splits_by_text=by_text)
     is_own_table = "train" in data.source_of("train").tables
     return Plan(
         settings=settings,
@@ -116,6 +117,21 @@ def _check_stages(settings: Settings, stored: Stored) -> None:
     names_both = settings.distillation.label_records and settings.data.unlabeled_file is not None
     if stages.do_label and names_both and not stages.do_pretrain:
         raise UserError("--do_label takes only one of --label_records and --unlabeled_file. Run it once for each.")
+
+
+def _check_division(settings: Settings, stored: Stored, builds_on: RunRecord | None) -> None:
+    """A model that has learnt from one division of the rows cannot be tested on another."""
+    for name in _DIVIDING if builds_on else ():
+        if builds_on and settings.given.get(name) not in (None, builds_on.flags.get(name)):
+            raise UserError(
+                f"The run in {settings.model_dir} was trained without --{name}={settings.given[name]}, so it cannot "
+                "be scored that way. Add the flag to the command that trains, with a new --output_dir or --overwrite."
+            )
+    if stored.run and not builds_on and settings.iterating.folds == 1 and settings.table.time_column is None:
+        raise UserError(
+            f"The run in {settings.model_dir} has --time_column={stored.run.flags.get('time_column')}. Add that to go "
+            "on with it, or --overwrite to start afresh."
+        )
 
 
 def _use_of_head(settings: Settings, stored: Stored, dump: DumpPlan) -> Literal["needed", "optional", "unused"]:
