@@ -121,7 +121,7 @@ def _guessing(report: Report) -> str:
 
 
 def _how_right(report: Report) -> str:
-    tested, accuracy = f"{count(report.rows, 'row')} that it had not learnt", "eval_accuracy"
+    tested, accuracy = f"{count(report.rows, 'row')} kept aside for testing", "eval_accuracy"
     if not report.labels:
         low, high = (quantity(float(end), report.spread) for end in np.quantile(report.outcome.targets, [0, 1]))
         error = _score(report, "eval_mae")
@@ -198,7 +198,7 @@ def _weak(report: Report) -> str:
     unjudged = f" Another {small:,} had too few rows to judge." if small else ""
     if not weak:
         lowest = min(judged, key=lambda one: one.f1 or 0)
-        return ("Not one." if lowest.f1 == 1 else f"Not one. The lowest is {_fault(report, lowest)}.") + unjudged
+        return ("None." if lowest.f1 == 1 else f"None. The lowest is {_fault(report, lowest)}.") + unjudged
     named = weak[:_NAMED_CLASSES]
     faults = joined([_fault(report, one) for one in named])
     if len(weak) == len(named):

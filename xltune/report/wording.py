@@ -25,10 +25,7 @@ _METRICS = {
 # Each baseline's name for someone who does not know the method, and what it does.
 _SIMPLE_METHODS = {
     "TF-IDF": ("word counting", "learns which words go with which label"),
-    "Frozen encoder": (
-        "a lightly trained model",
-        "is the model that the run began with, of which only a last step is trained",
-    ),
+    "Frozen encoder": ("a lightly trained model", "is the starting model with only its last step trained"),
 }
 
 

@@ -29,7 +29,8 @@ def test_the_page_states_the_run(report):
     )
     for phrase in (
         "Mind the split.",
-        "On 90.0% of 20 rows that it had not learnt. On new texts like these, expect 69.9% to 97.2%.",
+        "On 90.0% of 20 rows kept aside for testing. On new texts like these, expect 69.9% to 97.2%.",
+        "The bracket shows the range to expect on new texts.",
         "This model 90.0% Always answering “class1” 60.0%",
         "25.0% of the teacher's parameters and runs at 15.0 times its speed",
         "Step 10: 0.9",
