@@ -1,7 +1,7 @@
 """Times `--auto` and the Transformers Trainer from a file to a saved model, and plots test accuracy against that time.
 
     pip install matplotlib
-    python -m benchmarks.time_to_accuracy --data=DATA [--plot=docs/time-to-accuracy.png] [--develop]
+    python -m benchmarks.time_to_accuracy --data=DATA [--plot=plot.png] [--develop]
 
 Each run is a process of its own, with its models already downloaded. `--develop` scores on other training rows, and
 leaves the test files unread. Run nothing else meanwhile.

@@ -9,8 +9,8 @@ from xltune.settings.parsing import GROUPS
 _INTRO = """# Flags
 
 Generated from `xltune/settings/groups.py` by `make flags`. `--flagfile=FILE` reads flags from a file, one a line, and
-later flags win. Switch a true-or-false flag off with `--noNAME` or `--NAME=false`. `xltune.run` takes the same names
-as keyword arguments.
+later flags win. A flag without a value is a switch, which `--noNAME` or `--NAME=false` turns off. `xltune.run` takes
+the same names as keyword arguments.
 """
 _EXAMPLES = """xltune makes a text classifier from your texts, with or without labels.
 
@@ -45,13 +45,13 @@ def markdown() -> str:
     lines = [_INTRO]
     for group in GROUPS.values():
         title, note = _topic(group)
-        lines += [f"## {title}\n", *([f"{note}\n"] if note else []), "| Flag | Value | Default | Meaning |"]
-        lines.append("|---|---|---|---|")
+        lines += [f"## {title}\n", *([f"{note}\n"] if note else [])]
         for flag in flags_of(group):
-            names = ", ".join(f"`{name}`" for name in _names(flag))
+            name, *aliases = _names(flag)
+            names = ", ".join(f"`{one}`" for one in (name + _placeholder(flag), *aliases))
             by_family = [f"{f.title} {f.defaults[flag.name]}" for f in (BERT, XLNET) if flag.name in f.defaults]
             default = _default(flag) or ", ".join(by_family)
-            lines.append(f"| {names} | {_kind(flag)} | {default} | {flag.help} |")
+            lines.append(f"- {names}: {flag.help}" + (f" Default: {default}." if default else ""))
         lines.append("")
     return "\n".join(lines)
 
@@ -71,7 +71,7 @@ def full_help() -> str:
 
 
 def _entry(flag: Flag) -> str:
-    default = f" Default: {_default(flag)}." if _default(flag) and flag.default is not False else ""
+    default = f" Default: {_default(flag)}." if _default(flag) else ""
     names = ", ".join(_names(flag)) + ("" if flag.kind is bool else f" <{_kind(flag)}>")
     return f"  {names}\n{textwrap.indent(textwrap.fill(flag.help + default, 94), ' ' * 6)}".replace("`", "")
 
@@ -91,8 +91,14 @@ def _kind(flag: Flag) -> str:
     return "comma list" if typing.get_origin(flag.kind) else "path" if flag.path else _KINDS[flag.kind]
 
 
+def _placeholder(flag: Flag) -> str:
+    if flag.kind is bool:
+        return ""
+    return "=" + ("|".join(flag.choices) if flag.choices else _kind(flag).replace("comma list", "a,b").upper())
+
+
 def _default(flag: Flag) -> str:
-    return "" if flag.default is None else str(flag.default).lower().removesuffix(".0")
+    return "" if flag.default is None or flag.default is False else str(flag.default).lower().removesuffix(".0")
 
 
 if __name__ == "__main__":

@@ -474,7 +474,12 @@ class ServingFlags:
     """Serving."""
 
     serve: bool = flag(False, "Answer over HTTP with the model of `--output_dir`, until stopped.")
-    port: int | None = flag(None, "The port to listen on; 0 takes a free one. Default: 8000.", least=0, most=65535)
+    port: int | None = flag(
+        None,
+        "The port to listen on; 0 takes a free one. Default: 8000 for `--serve`, and a free one for `--do_annotate`.",
+        least=0,
+        most=65535,
+    )
     host: str = flag("127.0.0.1", "The address to serve on. The default is reached from this machine alone.")
     cors_origins: tuple[str, ...] | None = flag(None, "Sites whose pages may call the server, each with its scheme.")
     root_path: str | None = flag(None, "The sub-path, such as `/tickets`, if a proxy passes it on with each request.")

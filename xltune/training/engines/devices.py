@@ -44,7 +44,7 @@ def no_tpu(hardware: HardwareFlags, error: Exception) -> UserError:
     reason = str(getattr(error, "message", error)).strip().split("\n")[0][:200]
     return UserError(
         f"No TPU could be started at --tpu={tpu_address(hardware)} ({reason}). On a TPU VM, install "
-        "xltune[tpu] and pass --tpu=local; docs/runs.md has what TensorFlow's own engines need. Without a TPU, "
+        "xltune[tpu] and pass --tpu=local; docs/hardware.md has what TensorFlow's own engines need. Without a TPU, "
         "leave the TPU flags out."
     )
 
