@@ -83,7 +83,7 @@ def _families(
     for stream in streams:
         for one in stream():
             own = [one.row.cells.get(name, "") for name in prose] or [f"{one.text_a} {one.text_b or ''}"]
-            keys += text_digest(Example("", own[0], "\0".join(own[1:])) if "".join(own).strip() and prose else one)
+            keys += _key(one, own if prose else ())
             texts += text_digest(one) if f"{one.text_a}{one.text_b or ''}".strip() else bytes(8)
             for found, text in zip(signatures, own, strict=True):
                 found += signature(text)
@@ -116,6 +116,14 @@ def _families(
     if "time" in corpus.columns:
         is_taught |= ~_latest(np.array(times), families, latest_share, str(corpus.columns["time"]))
     return lowest[families].astype("<u8"), np.isin(families, families[is_taught]), counts
+
+
+def _key(example: Example, prose: Sequence[str]) -> bytes:
+    """Rows without any text are told apart by their feature columns."""
+    if "".join(prose).strip():
+        return text_digest(Example("", prose[0], "\0".join(prose[1:])))
+    has_only_values = example.row.values and not f"{example.text_a}{example.text_b or ''}".strip()
+    return text_digest(Example("", repr(example.row.values)) if has_only_values else example)
 
 
 def _prose_columns(stream: Stream, labels: Sequence[str]) -> list[str]:

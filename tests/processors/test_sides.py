@@ -136,3 +136,16 @@ def test_one_slip_does_not_make_a_further_targets_scores_classes():
     table = tickets(30).assign(stars=["n/a", *(str(row % 5) for row in range(29))])
     texts = texts_of(train_file=table, label_column="label,stars", is_regression=True, valid_fraction=0)
     assert (texts.task.kind, texts.further[0].kind) == ("classification", "regression")
+
+
+def test_rows_without_a_text_are_divided_by_their_columns():
+    table = tickets(60).drop(columns="subject").assign(size=range(60))
+    table.loc[:29, "body"] = ""
+    assert len(set(folds_of(table, feature_columns="size")[:30])) == 5
+
+
+def test_a_dev_row_with_only_a_further_label_is_not_one_that_is_trained_on():
+    train, new = tickets(30).assign(team=["red", "blue"] * 15), tickets(6, seed=1).assign(team="red")
+    dev = pd.concat([new[:4], new[4:].assign(label=None), train[:3].assign(label=None)])
+    texts = texts_of(train_file=train, dev_file=dev, label_column="label,team")
+    assert [one.text_a for one in texts.partly_labelled("dev")] == list(new.body[4:])

@@ -10,6 +10,7 @@ from xltune.predictor.feature_values import Feature
 from xltune.predictor.reading import is_blank
 from xltune.processors import Corpus, Example, TableOptions, Task, UserError, files, hold_out, open_tables, open_task
 from xltune.processors.corpus import SPLIT_FLAGS, Cells, Stream, parts_of
+from xltune.processors.duplicates import text_digest
 from xltune.processors.sides import with_families
 from xltune.runs.plan.data_sources import DataPlan, DataSource
 from xltune.runs.plan.known_task import named_task
@@ -73,8 +74,16 @@ class Texts:
         return (one for one in rows if not _has_further_label(one) and not is_blank(parts_of(one)))
 
     def partly_labelled(self, split: str) -> Iterator[Example]:
-        """The rows of train or dev that lack the first target's label, but have another's."""
-        return filter(_has_further_label, self._corpus_of(split).blank.get(split, tuple)())
+        """The rows of train or dev that lack the first target's label, but have another's.
+
+        As with other dev rows, one whose text or group is trained on cannot test the model.
+        """
+        rows = filter(_has_further_label, self._corpus_of(split).blank.get(split, tuple)())
+        if split != "dev" or "dev" not in self.source_of("dev").tables or not (own := list(rows)):
+            return rows
+        trained = itertools.chain(self.stream("train")(), self.partly_labelled("train"))
+        seen = {key for one in trained for key in (text_digest(one), one.row.group)} - {None}
+        return (one for one in own if not seen & {text_digest(one), one.row.group})
 
     @cached_property
     def _has_blank_rows(self) -> bool:

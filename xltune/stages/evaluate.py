@@ -172,7 +172,9 @@ def _add_baselines(call: Call, scored: Scored, origin: Origin | None) -> None:
 def _add_table_scores(call: Call, scored: Scored, split: Split, run: RunFolder) -> None:
     """What the feature columns are worth, and the scores of the further targets."""
     trained, stored = scored.trained, stored_held_out(run.path, scored.trained)
-    if stored and run.finished and run.finished.record and (worth := run.finished.record.worth):
+    measured_on = stored.get("train") or stored.get("dev")
+    is_of_these_rows = measured_on and measured_on.data == scored.held.data
+    if is_of_these_rows and run.finished and run.finished.record and (worth := run.finished.record.worth):
         scored.results["worth"] = worth
     if not (first := stored.get(further_split(0))) or first.data != scored.held.data:
         stored = {} if scored.held.is_of_folds else further_held_out(trained, split, call.texts, call.scorer)
