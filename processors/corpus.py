@@ -100,6 +100,16 @@ class Corpus:
     further: tuple[Task, ...] = ()  # the other targets, each named after its column
     blank: Mapping[str, Stream] = field(default_factory=dict)  # the rows of train and dev that lack the first label
 
+    @property
+    def has_scores(self) -> bool:
+        """Whether a label cell holds a number, and not a name."""
+        return not self.task.rules.has_labels
+
+    @property
+    def lists_labels(self) -> bool:
+        """Whether a label cell may hold several names."""
+        return self.task.rules.several_labels
+
     def split(self, name: str) -> Stream:
         """The stream of a split, or an error that says how to supply it."""
         if name in self.splits:

@@ -108,9 +108,10 @@ def test_students_and_portable_folders_of_format_2_give_their_stored_loss(name, 
     )
 
 
+@pytest.mark.parametrize("version", [3, 4])
 @pytest.mark.parametrize("name", ["auto", "auto/model", "portable"])
-def test_a_model_of_format_3_gives_its_stored_answers(name):
-    stored = ROOT / "tests" / "stored" / "format_3"
+def test_a_finished_model_gives_its_stored_answers(name, version):
+    stored = ROOT / "tests" / "stored" / f"format_{version}"
     before, model = read_json(stored / "answers.json"), xltune.load(stored / name)
     assert model.fingerprint == before["fingerprint"]
     assert model.predict_records(before["texts"]) == [pytest.approx(one, abs=1e-3) for one in before["records"]]
@@ -123,3 +124,12 @@ def test_a_run_of_format_3_gives_its_scores_and_takes_a_new_goal(tmp_path, capsy
     log = capsys.readouterr().err
     assert "is up to date" in log and "Cached" not in log and len(xltune.read_results(stored / "auto")) == 90
     assert xltune.run(**flags, target_accuracy=0.9)["eval_answered_accuracy"] > 0.9
+
+
+def test_a_run_of_format_4_gives_the_scores_of_each_target_and_takes_a_new_goal(tmp_path):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / "format_4", tmp_path / "stored")
+    before, flags = read_json(stored / "auto/eval_results.json"), {"output_dir": stored / "auto"}
+    found = xltune.run(**flags, train_file=stored / "train.csv", do_eval=True)
+    assert found["eval_accuracy"] == before["eval_accuracy"] and found["worth"] == before["worth"]
+    assert found["targets"] == {name: about(scores, 1e-4) for name, scores in before["targets"].items()}
+    assert xltune.run(**flags, target_accuracy=0.7)["eval_review_share"] <= before["eval_review_share"]

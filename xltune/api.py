@@ -53,7 +53,7 @@ def run_settings(settings: Settings, start_tensorflow: Callable[[], object] = ru
 
             results["comparison"] = compare(settings, load)
         if settings.serving.serve:
-            from xltune.stages.serve import serve
+            from xltune.stages.serve_run import serve
 
             serve(settings, load)
         if settings.needs_model:

@@ -13,8 +13,8 @@ from xltune.processors.formats.column_names import LABELLED
 from xltune.processors.labels import label_key
 from xltune.processors.options import TableOptions
 from xltune.processors.tables.columns import recorded
-from xltune.processors.tables.opening import open_files
-from xltune.processors.tables.targets import find_target
+from xltune.processors.tables.label_columns import find_target
+from xltune.processors.tables.opened_files import open_files
 from xltune.processors.tables.typed_columns import typed_columns
 
 

@@ -44,6 +44,7 @@ _FEW_ROWS_A_CLASS = 30  # with no more, and many classes, plain fine-tuning gain
 _LEAST_NGRAM_GAIN = 0.1  # if n-grams remove this share of a probe's loss, fine-tuning gains more than size does
 # What else a run spends, in units that follow the machine: graphs to build, and tokens of a small encoder.
 _GRAPHS, _READING_PASSES, _CACHE_SECONDS_A_TOKEN, _LINEAR_SECONDS = 4, 9, 4e-6, 6.0
+_GRAPHS_FOR_DEV = 8
 _HASTY_FOLDS = 5  # for a frozen encoder, if the linear models of ten would take most of the budget
 
 Planner = Callable[[Workload, float, dict[str, Any]], Recipe]
@@ -122,11 +123,12 @@ class Chooser:
         """A frozen encoder is blind to how a pair's texts relate, so pairs must have the time to be fine-tuned."""
         if {"folds", "train_steps", "num_train_epochs", "learning_rate"} & set(self._fixed):
             return True
-        return (
-            self._timed(folded_recipe, encoder).fits
-            if self._data.task.pairs
-            else self._recipe(frozen_recipe, encoder).fits
-        )
+        return self._timed(folded_recipe, encoder).fits if self._data.task.pairs else self._can_read_all(encoder)
+
+    def _can_read_all(self, encoder: Encoder) -> bool:
+        """With the encoder frozen. Holding rows out instead would itself cost the graphs that score and explain them."""
+        recipe = self._recipe(frozen_recipe, encoder)
+        return recipe.needed_seconds <= recipe.seconds + _GRAPHS_FOR_DEV * encoder.speed.graph_seconds
 
     def _encoder_and_planner(self, encoder: Encoder) -> tuple[Encoder, Planner]:
         """The time goes either to fine-tuning a small encoder, or to a large one that stays frozen."""
@@ -150,7 +152,7 @@ class Chooser:
         """Not if the user's flags ask for fine-tuning, nor for pairs or a table too large to encode whole."""
         is_asked = {"train_steps", "num_train_epochs", "learning_rate", "frozen_layers"} & set(self._fixed)
         is_small = self._data.is_whole and self._trials.is_local
-        return is_small and not (is_asked or self._data.task.pairs) and self._recipe(frozen_recipe, encoder).fits
+        return is_small and not (is_asked or self._data.task.pairs) and self._can_read_all(encoder)
 
     def _for_few_rows_a_class(self, small: Encoder) -> tuple[Encoder, Planner]:
         """Size gains most, then the contrastive step. The small encoders do not rank as their large relatives do."""

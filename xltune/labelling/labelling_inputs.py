@@ -166,7 +166,7 @@ def _with_recalled(settings: Settings, run: RunRecord | None) -> Settings:
 
 
 def _is_one_choice_of_labels(corpus: Corpus) -> bool:
-    return corpus.task.rules.has_labels and not (corpus.task.pairs or corpus.further or "time" in corpus.columns)
+    return not (corpus.has_scores or corpus.task.pairs or corpus.further or "time" in corpus.columns)
 
 
 def _names_count(settings: Settings, corpus: Corpus, classes: dict[str, str]) -> bool:

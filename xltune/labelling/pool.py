@@ -98,7 +98,7 @@ def gather(corpus: Corpus | None, sheets: Sequence[Any], reader: SheetReader, se
         digests=seen,
         table=table,
         answers=_sides_of(table, seed, may_test=not dev),
-        has_several_labels=bool(reader.options.label_separator or (corpus and corpus.task.rules.several_labels)),
+        has_several_labels=bool(reader.options.label_separator or (corpus and corpus.lists_labels)),
         seed=seed,
     )
     # A blank row of `to_label.csv` is still to be done. One of `annotations.csv` was skipped.

@@ -38,7 +38,8 @@ class Options:
 
 def run_server(open_model: Callable[[], TextPredictor], options: Options) -> None:
     """Until it is stopped. Wrong options and a port that is taken are refused before the model is opened."""
-    origins, root_path = [*map(_origin, options.cors_origins)], f"/{options.root_path.strip('/')}".rstrip("/")
+    origins = [*map(_origin, options.cors_origins)]
+    root_path = "".join(f"/{part}" for part in options.root_path.split("/") if part)
     # After each small product, NumPy's threads would spin on the cores that the model needs.
     with _listener(options.host, options.port) as listener, threadpoolctl.threadpool_limits(1, "blas"):
         model = open_model()

@@ -12,7 +12,7 @@ from xltune.model.warm_start import check_complete
 from xltune.modeling.checkpoints import Weights
 from xltune.processors import UserError
 from xltune.processors.errors import listed
-from xltune.processors.tables.opening import reading_has_changed
+from xltune.processors.tables.opened_files import reading_has_changed
 from xltune.runs.clearing import AnotherRun
 from xltune.runs.run_folder import RunFolder
 from xltune.runs.run_record import RunRecord, versions

@@ -181,7 +181,7 @@ def test_the_page_in_a_browser(tmp_path):
         assert tab.value("[document.title, document.querySelectorAll('img, b').length]") == ["Label texts", 0]
         assert not browser.complaints
 
-        with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as site:
+        with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as site:
             threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
             other = browser.open(f"http://127.0.0.1:{site.server_port}")
             other.wait_for(lambda: other.value("location.port") == str(site.server_port))

@@ -35,5 +35,5 @@ def test_less_than_a_batch_is_still_shared_among_the_callers():
 
 @pytest.mark.parametrize(("cores", "own", "callers"), [(1, 1, 1), (2, 1, 2), (3, 2, 2), (16, 8, 9)])
 def test_callers_and_the_sessions_threads_keep_within_the_cores(cores, own, callers, monkeypatch):
-    monkeypatch.setattr(onnx_predictor, "open_session", lambda _, threads: threads)
+    monkeypatch.setattr(onnx_predictor, "open_session", lambda _, threads, linked: threads)
     assert onnx_predictor.open_for_callers(b"", cores) == (own, callers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from xltune.processors import Task, UserError
-from xltune.processors.tables.opening import reading_has_changed
+from xltune.processors.tables.opened_files import reading_has_changed
 from xltune.runs.plan.data_sources import DataPlan, plan_data, splits_by_text
 from xltune.runs.plan.known_task import known_task, trained_task
 from xltune.runs.plan.model_source import Description, ModelSource, Selection, choose_selection, choose_source

@@ -15,7 +15,7 @@ from xltune.processors.rows import BadRow
 from xltune.processors.tables.columns import recorded
 from xltune.processors.tables.label_cells import LabelCells, label_cells
 from xltune.processors.tables.open_file import OpenFile, ReadLabel
-from xltune.processors.tables.opening import reading_has_changed
+from xltune.processors.tables.opened_files import reading_has_changed
 from xltune.processors.tables.task_of_labels import infer_labels
 
 
