@@ -126,7 +126,7 @@ class Chooser:
         return self._timed(folded_recipe, encoder).fits if self._data.task.pairs else self._can_read_all(encoder)
 
     def _can_read_all(self, encoder: Encoder) -> bool:
-        """With the encoder frozen. Holding rows out instead would itself cost the graphs that score and explain them."""
+        """With the encoder frozen. Holding rows out would itself cost the graphs that score and explain them."""
         recipe = self._recipe(frozen_recipe, encoder)
         return recipe.needed_seconds <= recipe.seconds + _GRAPHS_FOR_DEV * encoder.speed.graph_seconds
 
