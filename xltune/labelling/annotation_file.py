@@ -7,13 +7,23 @@ from dataclasses import replace
 from typing import Any
 
 from xltune.labelling.answers import Answer
-from xltune.labelling.label_sheets import ANSWERED_AT, GUESS, LABEL, is_sheet, own_cells, sheet_bytes, written_labels
+from xltune.labelling.label_sheets import (
+    ANSWERED_AT,
+    GUESS,
+    LABEL,
+    free_path,
+    is_sheet,
+    own_cells,
+    sheet_bytes,
+    written_labels,
+)
 from xltune.labelling.pool import Pool, labels_of
 from xltune.processors import UserError, files, marks
 from xltune.processors.duplicates import text_digest
 from xltune.runs.ownership import Written
 
 _LAST_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, ANSWERED_AT)
+_CORRECTION_COLUMNS = ("label_before", LABEL, marks.CHOSEN_AS)
 
 
 class AnnotationFile:
@@ -61,22 +71,27 @@ class AnnotationFile:
         return files.size_of(self.path), files.is_remote(self.path) or os.stat(self.path).st_mtime_ns
 
 
-def corrections_name(table: str) -> str:
-    return f"{files.name_of(files.without_end_separator(table)).partition('.')[0]}.corrections.csv"
+def corrections_path(folder: str, table: str, pool: Pool, answers: Iterable[Answer]) -> str:
+    """A file that does not say what these answers say has the corrections of another run folder, and stays."""
+    name = f"{files.name_of(files.without_end_separator(table)).partition('.')[0]}.corrections.csv"
+    return free_path(folder, name, holding=sheet_bytes(_corrected_rows(pool, answers), _CORRECTION_COLUMNS))
 
 
 def write_corrections(path: str, pool: Pool, answers: Iterable[Answer]) -> int:
     """The rows of the user's table that got another label, and how many they are. It works as a training file."""
+    if rows := _corrected_rows(pool, answers):
+        files.write_bytes(path, sheet_bytes(rows, _CORRECTION_COLUMNS))
+    elif files.exists(path):
+        Written(files.folder_of(path)).remove([files.name_of(path)])
+    return len(rows)
+
+
+def _corrected_rows(pool: Pool, answers: Iterable[Answer]) -> list[dict[str, str]]:
     now = {text_digest(answer.example): answer.labels for answer in answers if answer.labels}
-    last = ("label_before", LABEL, marks.CHOSEN_AS)
-    rows = [
+    last = _CORRECTION_COLUMNS
+    return [
         own_cells(example, pool.columns)
         | dict(zip(last, (written_labels(labels_of(example)), written_labels(labels), marks.SUSPECT), strict=True))
         for example in pool.table
         if (labels := now.get(text_digest(example))) and set(labels) != set(labels_of(example))
     ]
-    if rows:
-        files.write_bytes(path, sheet_bytes(rows, last))
-    elif files.exists(path):
-        Written(files.folder_of(path)).remove([files.name_of(path)])
-    return len(rows)

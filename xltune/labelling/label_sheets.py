@@ -30,7 +30,9 @@ def is_sheet(table: Any) -> bool:
     """Whether a training file is one of these. If it cannot be read, the ordinary reader says why."""
     if not isinstance(table, str):
         return marks.CHOSEN_AS in (marks.plain_name(str(name)) for name in table.columns)
-    if not files.exists(table) or files.is_folder(table) or files.size_of(table) > _LARGEST_SHEET:
+    if not files.exists(table) or files.is_folder(table):
+        return False
+    if files.size_of(table) > _LARGEST_SHEET and files.name_of(table) != ANNOTATIONS:  # its texts may be long
         return False
     try:
         with console.quiet():
@@ -64,11 +66,17 @@ def own_cells(example: Example, columns: Mapping[str, Any]) -> dict[str, str]:
     return rest | dict.fromkeys(names, "") | {names[0]: example.text_a}
 
 
-def free_path(folder: str, name: str) -> str:
-    """With a number in the name if the user has changed the file of that name, or the call reads it."""
+def free_path(folder: str, name: str, holding: bytes | None = None) -> str:
+    """With a number in the name if the user has changed the file of that name, or the call reads it.
+
+    With `holding`, also if that file has any other content.
+    """
     stem, written = name.removesuffix(".csv"), Written(folder)
     names = itertools.chain([name], (f"{stem}_{number}.csv" for number in itertools.count(2)))
-    return written.path(next(filter(written.may_replace, names)))
+    paths = map(written.path, filter(written.may_replace, names))
+    return next(
+        path for path in paths if holding is None or not files.exists(path) or files.read_bytes(path) == holding
+    )
 
 
 def written_labels(labels: Sequence[str]) -> str:

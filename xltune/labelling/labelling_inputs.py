@@ -208,6 +208,9 @@ def _say_what_was_read(inputs: Inputs, now: Pool) -> None:
     for path in (files.join(folder, name) for name in fnmatch.filter(files.names_in(folder), _SUGGESTED)):
         if files.real_path(path) not in given and not _is_blank_sheet(path):
             log.warning("%s has been edited, but is not used. To use its labels, give it as --train_file.", path)
+    path = files.join(folder, ANNOTATIONS)
+    if not inputs.annotations and files.exists(path) and files.real_path(path) not in given:
+        log.warning("%s is not used. If it has your answers, give it as --train_file.", path)
     if inputs.annotations and (answers := inputs.annotations.answers()):
         others = sum(text_digest(answer.example) not in now.digests for answer in answers)
         log.info("That counts %s answers in %s.", f"{len(answers) - others:,}", inputs.annotations.path)

@@ -108,6 +108,7 @@ def gather(corpus: Corpus | None, sheets: Sequence[Any], reader: SheetReader, se
 def _sides_of(table: Sequence[Example], seed: int, *, may_test: bool) -> dict[bytes, Answer]:
     """A share of the rows is kept out of the guessing, so that it can give a score, unless that would be too few."""
     testing = {text_digest(example) for example in table if lot(example, seed) % _TESTING_EVERY == 0}
+    testing -= {text_digest(example) for example in table if marks.is_marked_to_teach(example.row.cells)}
     testing = testing if may_test and len(testing) >= FEWEST_TESTING_ROWS else set()
     keyed = ((text_digest(one), one) for one in sorted(table, key=lambda example: lot(example, seed)))
     return {key: Answer(one, labels_of(one), "" if key in testing else marks.GUIDE) for key, one in keyed}

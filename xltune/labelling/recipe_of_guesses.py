@@ -26,7 +26,8 @@ _USED_UP = {"suggest", "do_annotate", "port", *(name for name, flag in FLAGS.ite
 
 def needs_guesses(pool: Pool, settings: Settings) -> bool:
     """They pay while labels are few. And the usual `--auto` cannot choose without rows to test on."""
-    may_test = len(pool.table) + sum(one.chosen_as == marks.RANDOM and one.tests for one in pool.answers.values())
+    may_test = sum(not marks.is_marked_to_teach(one.row.cells) for one in pool.table)
+    may_test += sum(one.chosen_as == marks.RANDOM and one.tests for one in pool.answers.values())
     can_be_scored = may_test >= FEWEST_TESTING_ROWS or settings.data.dev_file is not None
     return settings.automatic.auto and not (can_be_scored and (pool.is_well_labelled or not pool.open_texts))
 

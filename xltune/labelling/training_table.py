@@ -116,7 +116,8 @@ def _answered_rows(pool: Pool, weight: float, *, all_test: bool = False) -> list
     for key, example in zip(keys, pool.table, strict=True):
         answer = pool.answers[key]
         labels = labels_of(example) if answer.labels == labels_of(answer.example) else answer.labels
-        rows.append(Row(Answer(example, labels, "" if all_test else answer.chosen_as), weight * example.weight))
+        may_test = all_test and not marks.is_marked_to_teach(example.row.cells)
+        rows.append(Row(Answer(example, labels, "" if may_test else answer.chosen_as), weight * example.weight))
     in_table = set(keys)
     others = (answer for key, answer in pool.answers.items() if answer.labels and key not in in_table)
     return rows + [Row(answer, weight if answer.by == marks.PERSON else 1.0) for answer in others]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xltune.labelling import language_model, overview, recipe_of_guesses, training_table
-from xltune.labelling.annotation_file import corrections_name
+from xltune.labelling.annotation_file import corrections_path
 from xltune.labelling.answers import FEWEST_TESTING_ROWS
 from xltune.labelling.label_sheets import GUESS, LABEL, TO_LABEL, free_path, own_cells, sheet_bytes
 from xltune.labelling.labelling_inputs import Inputs, read_inputs, remember, with_listed_labels
@@ -177,7 +177,7 @@ def _annotate(
         table = inputs.tables[0]
         is_beside = isinstance(table, str) and not files.is_read_only(files.folder_of(files.real_path(table)))
         folder = files.folder_of(files.real_path(table)) if is_beside else settings.output_dir
-        path = free_path(folder, corrections_name(table if isinstance(table, str) else "train_file"))
+        path = corrections_path(folder, table if isinstance(table, str) else "train_file", inputs.pool, file.answers())
         suspects = suspects_of(inputs.pool, reader)
         if count := annotating.check_suspects(inputs.pool, suspects, file, listener, path):
             lines.append(f"{count:,} corrections: {path}")

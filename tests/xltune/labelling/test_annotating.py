@@ -15,7 +15,9 @@ from tests.support.browser import needs_browser
 from tests.support.devtools import driven
 from tests.support.pools import TOPICS, inputs_of, topic_rows, whole_reader
 from xltune.labelling import annotating
+from xltune.labelling.annotation_file import corrections_path, write_corrections
 from xltune.labelling.annotation_server import listen
+from xltune.labelling.answers import Answer
 from xltune.labelling.suspects import suspects_of
 from xltune.runs.written import guarding_writes
 
@@ -152,6 +154,17 @@ def test_a_labelled_table_gets_its_corrections_beside_it(tmp_path):
         [question["text"], "login", "billing"]
     ]
     assert table.read_bytes() == before
+
+
+def test_corrections_that_were_made_in_another_folder_stay(tmp_path):
+    ROWS.to_csv(table := tmp_path / "a.csv", index=False)
+    pool = inputs_of(tmp_path, do_annotate=True, train_file=table).pool
+    answers = [Answer(pool.table[0], ("shipping",), "suspect")]
+    path = corrections_path(str(tmp_path), str(table), pool, answers)
+    with guarding_writes():
+        assert write_corrections(path, pool, answers) == 1
+    assert corrections_path(str(tmp_path), str(table), pool, answers) == path
+    assert corrections_path(str(tmp_path), str(table), pool, []).endswith("a.corrections_2.csv")
 
 
 @needs_browser

@@ -77,6 +77,12 @@ def test_a_sheet_alone_gives_its_blank_rows_as_the_pool(tmp_path, flags):
     assert ([*pool.classes], pool.open_texts) == (["billing", "login"], 5)
 
 
+def test_the_answers_of_the_page_count_however_large_their_file_is(tmp_path, flags, monkeypatch):
+    monkeypatch.setattr("xltune.labelling.label_sheets._LARGEST_SHEET", 10)
+    sheet(tmp_path / "annotations.csv", inputs_of(tmp_path, **flags).pool, ["login"] * 6)
+    assert inputs_of(tmp_path, **flags).annotated().counts == {"login": 6}
+
+
 def test_a_mistyped_label_is_refused_with_its_row(tmp_path, flags):
     path = sheet(tmp_path / "to_label.csv", inputs_of(tmp_path, **flags).pool, ["login", "biling"])
     with pytest.raises(xltune.UserError, match=r"row 2 .*'biling'.* Did you mean 'billing'"):
@@ -95,6 +101,13 @@ def test_a_correction_replaces_a_label_and_its_row_still_tests(tmp_path):
     table = without_guesses(inputs_of(tmp_path, train_file=[ROWS, fixed]).pool, None)
     assert [row.answer.labels[0] for row in table.rows] == ["shipping", *ROWS.label[1:]]
     assert table.testing_rows == 90
+
+
+def test_rows_of_a_table_that_a_model_labelled_never_test(tmp_path):
+    marked = ROWS.assign(labelled_by=["person"] * 30 + ["llm"] * 60)
+    pool = inputs_of(tmp_path, train_file=marked, unlabeled_file=topic_rows(30, seed=1)[["text"]], labels=TOPICS).pool
+    assert not {one.example.text_a for one in pool.answers.values() if one.tests} & set(ROWS.text[30:])
+    assert without_guesses(pool, None).testing_rows == 30
 
 
 def test_texts_of_a_dev_file_are_not_guessed(tmp_path):
