@@ -9,6 +9,7 @@ from xltune.processors.errors import Notices, UserError
 
 T = TypeVar("T")
 Place = int | str  # a line number, or words such as "row 7"
+SKIP_ADVICE = "To leave out such rows, add --skip_bad_rows."
 
 
 class BadRow(Exception):
@@ -49,7 +50,7 @@ def checked_examples(
                 note = " (--skip_bad_rows applies to training data only.)" if skip_bad_rows else ""
                 raise UserError(message + note) from None
             if not skip_bad_rows and not isinstance(fault, always_skip):
-                stop = stop or f"{message} To leave out such rows, add --skip_bad_rows."
+                stop = stop or f"{message} {SKIP_ADVICE}"
             skipped += 1
             first_fault = first_fault or message
         else:

@@ -31,6 +31,13 @@ def _reading_of(record: Mapping[str, Any]) -> int:
     return int(record.get("reading", 1)) if record else _READING_VERSION
 
 
+def column_names(source: Any, options: TableOptions) -> tuple[str, ...]:
+    """Those in a table's header, without a word on how it is read."""
+    hints, notices = _hints("unlabeled", options, {}, None), Notices(silent=True)
+    sheet = read_sheet(source, options, hints, notices)
+    return find_table(sheet, True, hints, notices, is_first_file=True).names or ()
+
+
 def open_files(
     sources: Mapping[str, Any], options: TableOptions, known: Task | None, trained: Mapping[str, Any], notices: Notices
 ) -> tuple[list[OpenFile], dict[str, Any]]:

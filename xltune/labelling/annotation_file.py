@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from xltune.labelling.label_sheets import (
     ANSWERED_AT,
     GUESS,
     LABEL,
+    SheetReader,
     free_path,
     is_sheet,
     own_cells,
@@ -18,8 +20,10 @@ from xltune.labelling.label_sheets import (
     written_labels,
 )
 from xltune.labelling.pool import Pool, labels_of
-from xltune.processors import UserError, files, marks
+from xltune.processors import TableOptions, UserError, files, marks
 from xltune.processors.duplicates import text_digest
+from xltune.processors.rows import SKIP_ADVICE
+from xltune.processors.tables.opened_files import column_names
 from xltune.runs.ownership import Written
 
 _LAST_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, ANSWERED_AT)
@@ -40,10 +44,6 @@ class AnnotationFile:
     def answers(self) -> list[Answer]:
         """As the file has them now: the user may edit it while the page is open."""
         if (stamp := self._stamp_now()) != self._stamp:
-            if stamp and not is_sheet(self.path):
-                raise UserError(
-                    f'{self.path} has no column "{marks.CHOSEN_AS}", so it is not the page\'s own file. Move it.'
-                )
             self._answers, self._stamp = [*self._read(self.path)] if stamp else [], stamp
         return self._answers
 
@@ -69,6 +69,29 @@ class AnnotationFile:
         if not files.exists(self.path):
             return None
         return files.size_of(self.path), files.is_remote(self.path) or os.stat(self.path).st_mtime_ns
+
+
+def read_annotations(path: str, reader: SheetReader, *, is_for_page: bool) -> list[Answer]:
+    """Its labels do not join the reader's classes, since their texts may not be of this call."""
+    if _is_emptied(path):
+        return []
+    if not is_sheet(path, reader.options):
+        column_names(path, TableOptions())  # says why, if it cannot be read at all
+        raise UserError(f'{path} has no column "{marks.CHOSEN_AS}", so it is not the page\'s own file. Move it.')
+    options = replace(reader.options, skip_bad_rows=reader.options.skip_bad_rows and not is_for_page)
+    try:
+        return [*replace(reader, classes=dict(reader.classes), options=options).answers(path)]
+    except UserError as error:
+        if not is_for_page:
+            raise
+        raise UserError(str(error).replace(SKIP_ADVICE, "The page saves this file anew, so it skips no row.")) from None
+
+
+def _is_emptied(path: str) -> bool:
+    """Whether at most its header is left."""
+    content = files.read_bytes(path).replace(b"\0", b"")  # those of UTF-16
+    lines = [line for line in content.splitlines() if line.strip(b',;\t "')]
+    return not lines or (len(lines) == 1 and bool(re.search(rb'(?i)[,;\t]"?chosen.as"?[,;\t]', lines[0])))
 
 
 def corrections_path(folder: str, table: str, pool: Pool, answers: Iterable[Answer]) -> str:

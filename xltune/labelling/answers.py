@@ -16,6 +16,12 @@ class Answer:
     labels: tuple[str, ...]  # none: the text was skipped
     chosen_as: str = ""  # see `processors.marks`. Empty for a row of the user's own table.
     by: str = marks.PERSON
+    was_skipped: bool = False  # by a person, so that this answer of a model's stands
+
+    @property
+    def was_shown(self) -> bool:
+        """Whether a person has had the text. Then it is not put to them again."""
+        return self.by == marks.PERSON or self.was_skipped
 
     @property
     def tests(self) -> bool:

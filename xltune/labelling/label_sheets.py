@@ -1,10 +1,12 @@
 """`to_label.csv` and `annotations.csv`: a pool's own columns, with a label and with why each row was chosen."""
 
+import codecs
 import contextlib
 import dataclasses
 import difflib
 import itertools
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,30 +18,55 @@ from xltune.processors import Example, TableOptions, UserError, files, marks, op
 from xltune.processors.errors import listed, shown
 from xltune.processors.labels import label_key, label_list, label_name
 from xltune.processors.tables.columns import recorded
+from xltune.processors.tables.opened_files import column_names
 from xltune.report.prediction_files import as_text, csv_lines
+from xltune.runs.labelling_files import LABELLING
 from xltune.runs.ownership import Written
+
+log = logging.getLogger("xltune")
 
 TO_LABEL, ANNOTATIONS = "to_label.csv", "annotations.csv"
 GUESS, LABEL, ANSWERED_AT = "guess", "label", "answered_at"  # only the page writes the last
 _OWN_COLUMNS = (GUESS, LABEL, marks.CHOSEN_AS, marks.LABELLED_BY, ANSWERED_AT)
-_MODELS = (marks.LLM, marks.NAMES)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LARGEST_SHEET = 20 << 20  # bytes. No one labels more by hand, and a larger table need not be read once more to see.
 
 
-def is_sheet(table: Any) -> bool:
+def is_sheet(table: Any, options: TableOptions) -> bool:
     """Whether a training file is one of these. If it cannot be read, the ordinary reader says why."""
     if not isinstance(table, str):
-        return marks.CHOSEN_AS in (marks.plain_name(str(name)) for name in table.columns)
+        return _has_own_columns([marks.plain_name(str(name)) for name in table.columns])
     if not files.exists(table) or files.is_folder(table):
         return False
     if files.size_of(table) > _LARGEST_SHEET and files.name_of(table) != ANNOTATIONS:  # its texts may be long
         return False
-    try:
-        with console.quiet():
-            corpus = open_tables({"unlabeled": table}, TableOptions(text_column=marks.CHOSEN_AS))
-    except UserError:
-        return False
-    return [marks.plain_name(str(name)) for name in recorded(corpus.columns, "text")] == [marks.CHOSEN_AS]
+    return _as_saved(table, options) is not None
+
+
+def _has_own_columns(names: Sequence[str]) -> bool:
+    """The user may have deleted `chosen_as`. The guess before the label still tells."""
+    return marks.CHOSEN_AS in names or (GUESS, LABEL) in itertools.pairwise(names)
+
+
+def _as_saved(path: str, options: TableOptions) -> TableOptions | None:
+    """The encoding and the separator that show a sheet's columns, if any do.
+
+    The flags come first. But they may be meant for the pool alone, while the sheet is still as xltune wrote it.
+    """
+    for encoding, separator in dict.fromkeys(itertools.product([options.encoding, None], [options.separator, None])):
+        with contextlib.suppress(UserError):
+            names_encoding = files.read_bytes(path, 3).startswith(_BYTE_ORDER_MARKS)
+            own = TableOptions(encoding=None if names_encoding else encoding, separator=separator)
+            found = column_names(path, dataclasses.replace(own, text_column=marks.CHOSEN_AS))
+            names = [*map(marks.plain_name, found)]
+            if _has_own_columns(names) or (LABEL in names and _is_where_suggested(path)):
+                return own
+    return None
+
+
+def _is_where_suggested(path: str) -> bool:
+    is_named = re.match(r"to_label(_\d+)?\.", files.name_of(path))
+    return bool(is_named) and files.exists(files.join(files.folder_of(files.real_path(path)), LABELLING))
 
 
 def text_columns(columns: Mapping[str, Any]) -> list[str]:
@@ -80,7 +107,10 @@ def free_path(folder: str, name: str, holding: bytes | None = None) -> str:
 
 
 def written_labels(labels: Sequence[str]) -> str:
-    return json.dumps([*labels], ensure_ascii=False) if len(labels) > 1 else "".join(labels)
+    """A lone label is written as a list too if it could be taken for several."""
+    lone = "".join(labels)
+    is_list = len(labels) > 1 or re.search("[,;|]", lone) or label_list(lone, None) is not None
+    return json.dumps([*labels], ensure_ascii=False) if is_list else lone
 
 
 def sheet_bytes(rows: Sequence[Mapping[str, str]], last: Sequence[str]) -> bytes:
@@ -106,7 +136,14 @@ class SheetReader:
         source = table if isinstance(table, str) else "train_file"
         known = {label_key(name): name for name in (*self.added, *self.classes)}
         named = None if self.columns else self.options.text_column
-        options = TableOptions(text_column=named, header=True, joins_title=True)
+        saved = _as_saved(table, self.options) if isinstance(table, str) else None
+        options = dataclasses.replace(
+            saved or TableOptions(),
+            text_column=named,
+            header=True,
+            joins_title=True,
+            skip_bad_rows=self.options.skip_bad_rows,
+        )
         remembered = {"text": text_columns(self.columns)} if self.columns else None
         with console.quiet():
             corpus = open_tables({"unlabeled": table}, options, remembered=remembered)
@@ -116,6 +153,16 @@ class SheetReader:
             cells = {_own_name(name): _without_guard(cell) for name, cell in example.row.cells.items()}
             if LABEL not in cells:
                 raise UserError(f'{source} has lost its column "{LABEL}". Put the labels under that name.')
+            if number == 1 and marks.CHOSEN_AS not in cells:
+                log.warning(
+                    '%s has lost its column "%s", so its rows teach but give no score. If it is a table of your own, '
+                    'give it another name than to_label, and no column "%s".',
+                    source,
+                    marks.CHOSEN_AS,
+                    GUESS,
+                )
+            if marks.CHOSEN_AS not in cells or (cells.get(GUESS) and not cells[marks.CHOSEN_AS].strip()):
+                cells[marks.CHOSEN_AS] = marks.GUIDE
             written = [*self._parts(cells[LABEL], known)]
             for name in [*written, *([cells[GUESS]] if cells.get(GUESS) and not self.is_listed else [])]:
                 if label_key(name) not in known:
@@ -128,8 +175,8 @@ class SheetReader:
             yield Answer(
                 dataclasses.replace(example, text_a=text, row=dataclasses.replace(example.row, cells=cells)),
                 tuple(dict.fromkeys(known[label_key(name)] for name in written)),
-                cells.get(marks.CHOSEN_AS, "").strip().lower(),
-                by if (by := cells.get(marks.LABELLED_BY, "").strip().lower()) in _MODELS else marks.PERSON,
+                cells[marks.CHOSEN_AS].strip().lower(),
+                marks.labelled_by(cells),
             )
 
     def _parts(self, cell: str, known: Mapping[str, str]) -> Iterable[str]:

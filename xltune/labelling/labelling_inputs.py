@@ -2,22 +2,22 @@
 
 import contextlib
 import dataclasses
+import difflib
 import fnmatch
+import functools
 import logging
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from xltune import console
-from xltune.labelling.annotation_file import AnnotationFile
-from xltune.labelling.answers import Answer
+from xltune.labelling.annotation_file import AnnotationFile, read_annotations
 from xltune.labelling.class_names import has_meaning, read_classes
-from xltune.labelling.label_sheets import ANNOTATIONS, SheetReader, is_sheet
+from xltune.labelling.label_sheets import ANNOTATIONS, GUESS, SheetReader, is_sheet
 from xltune.labelling.pool import Pool, gather, is_plenty, labels_of
 from xltune.processors import Corpus, TableOptions, UserError, files, open_tables
 from xltune.processors.duplicates import text_digest
-from xltune.processors.errors import listed
+from xltune.processors.errors import listed, shown
 from xltune.runs.labelling_files import FORMAT, LABELLING, table_of
 from xltune.runs.ownership import Written
 from xltune.runs.run_record import RunRecord
@@ -64,10 +64,10 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
         return None
     settings = _with_recalled(settings, run) if is_asked or is_auto else settings
     given, has_pool = _training_files(settings), settings.data.unlabeled_file is not None
-    sheets = [table for table in given if is_sheet(table)]
+    sheets = [table for table in given if _is_sheet(table, settings)]
     tables = [table for table in given if not any(table is sheet for sheet in sheets)]
     path = files.join(settings.output_dir, ANNOTATIONS)
-    has_answers = (is_asked or is_auto) and is_sheet(path)
+    has_answers = (is_asked or is_auto) and _is_sheet(path, settings)
     is_certain = is_asked or bool(sheets) or (is_auto and has_pool and not given)
     classes = read_classes(settings.table.labels, settings.labelling.labels_file) if is_certain or is_auto else {}
     goes_on = run and not table_of(run.flags) and not has_answers  # an ordinary run is resumed as it began
@@ -98,11 +98,8 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
             return None
         known = classes or dict.fromkeys(corpus.task.labels if corpus else (), "")
         reader = SheetReader(known, options, corpus.columns if corpus else {}, is_listed=bool(classes or tables))
-
-        def read(table: str) -> Iterator[Answer]:
-            """Its labels join the classes only if their texts are of this call."""
-            return dataclasses.replace(reader, classes=dict(reader.classes)).answers(table)
-
+        named = [*known]  # before the sheets add to them
+        read = functools.partial(read_annotations, reader=reader, is_for_page=settings.stages.do_annotate)
         reader.added = [name for answer in read(path) for name in answer.labels] if has_answers and sheets else []
         pool = gather(corpus, sheets, reader, settings.training.seed, _dev_texts(settings, options))
 
@@ -113,6 +110,7 @@ def read_inputs(settings: Settings, run: RunRecord | None) -> Inputs | None:
         return None
     _check_classes(now, settings)
     _say_what_was_read(inputs, now)
+    _say_added_classes(now, named)
     return inputs
 
 
@@ -133,6 +131,10 @@ def _dev_texts(settings: Settings, options: TableOptions) -> set[bytes]:
         return {text_digest(example) for example in corpus.split("dev")()}
 
 
+def _is_sheet(table: Any, settings: Settings) -> bool:
+    return is_sheet(table, TableOptions(encoding=settings.table.encoding, separator=settings.table.separator))
+
+
 def _is_blank_sheet(path: str) -> bool:
     """One that is as `--suggest` wrote it."""
     name = files.name_of(path)
@@ -149,7 +151,7 @@ def _with_recalled(settings: Settings, run: RunRecord | None) -> Settings:
     if run and not table_of(run.flags):  # an ordinary run, whose own files are the ones to go on from
         earlier = {name: value for name, value in run.flags.items() if name in _RECALLED and settings.asks_for_labels}
     given, tables = dict(settings.given), _training_files(settings)
-    has_own_table = bool(earlier) and not all(map(is_sheet, tables))
+    has_own_table = bool(earlier) and not all(_is_sheet(table, settings) for table in tables)
     if not earlier or (settings.iterating.overwrite and (has_own_table or "unlabeled_file" in given)):
         return settings
     left_out = {"labels", "labels_file"} if {"labels", "labels_file"} & set(given) else set()
@@ -184,10 +186,9 @@ def _names_count(settings: Settings, corpus: Corpus, classes: dict[str, str]) ->
 def _check_classes(pool: Pool, settings: Settings) -> None:
     if len(pool.classes) < 2:
         raise UserError(f"There is only one class, {listed([*pool.classes])}. Give at least two with --labels.")
-    codes = [name for name, about in pool.classes.items() if not (about or has_meaning(name) or pool.counts[name])]
-    if len(codes) > len(pool.classes) / 2 and not (
-        pool.counts or settings.stages.do_annotate or settings.stages.suggest
-    ):
+    used = {name for answer in pool.answers.values() for name in answer.labels}
+    codes = [name for name, about in pool.classes.items() if not (about or has_meaning(name) or name in used)]
+    if len(codes) > len(pool.classes) / 2 and not (used or settings.stages.do_annotate or settings.stages.suggest):
         raise UserError(
             f"Labels such as {listed(codes, 3)} say nothing of their texts. Use words, or give each a description in "
             "--labels_file."
@@ -216,6 +217,21 @@ def _say_what_was_read(inputs: Inputs, now: Pool) -> None:
         log.info("That counts %s answers in %s.", f"{len(answers) - others:,}", inputs.annotations.path)
         if others:
             log.warning("Its %s other answers are of other texts. To use them, give it as --train_file.", f"{others:,}")
+
+
+def _say_added_classes(pool: Pool, named: list[str]) -> None:
+    """One may be a slip of the hand. Where sheets are all there is, their guesses stand for the names."""
+    answers = pool.answers.values()
+    named = named or sorted({one.example.row.cells.get(GUESS, "") for one in answers} - {""})
+    counts = Counter(name for one in answers for name in one.labels if name not in named)
+    for name, count in counts.items():
+        for nearest in difflib.get_close_matches(name, named, n=1, cutoff=0):
+            log.warning(
+                "The class %s comes from %s answer(s), not from the names. If it is a slip for %s, correct it.",
+                shown(name),
+                f"{count:,}",
+                shown(nearest),
+            )
 
 
 def _asking(settings: Settings) -> str:

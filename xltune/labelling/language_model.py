@@ -25,6 +25,7 @@ log = logging.getLogger("xltune")
 
 LLM_ANSWERS, KEY_VARIABLE = "llm_answers.jsonl", "OPENAI_API_KEY"
 NO_LABEL = "none of these"
+_READ_FIELDS = ("model", "reply", marks.CHOSEN_AS)  # of a kept answer
 _SHORTLIST, _EXAMPLES = 20, 8
 _TEXT_CHARACTERS, _EXAMPLE_CHARACTERS, _REPLY_CHARACTERS = 3000, 300, 500
 _ROUND = 25  # the fewest answers before the next rows are chosen
@@ -46,6 +47,8 @@ class KeptAnswers:
         try:
             self.records = [json.loads(line) for line in self._lines]
             self._by_text = {bytes.fromhex(record["text_digest"]): record for record in self.records}
+            if not all(isinstance(one[name], str) for one in self.records for name in _READ_FIELDS):
+                raise TypeError
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self.path} is damaged, or not xltune's. Restore it, or move it to ask anew.") from None
 
@@ -75,6 +78,8 @@ class LanguageModel:
             raise UserError("--llm_url needs the openai package. Run: pip install 'xltune[llm]'") from None
         self.url, self.model, self._openai = url, model, openai
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise UserError(f"{KEY_VARIABLE} has a character that no key has, such as a curly quote. Copy it again.")
         self._client = openai.OpenAI(
             base_url=url, api_key=self._key or "none", max_retries=_RETRIES, timeout=_TIMEOUT_SECONDS
         )

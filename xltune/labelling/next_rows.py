@@ -27,7 +27,7 @@ def for_a_person(learner: Learner, count: int) -> list[Pick]:
     what choosing leaves, they would lack the hard ones, and flatter the score.
     """
     sample = learner.sample
-    done = {row: answer for row, answer in learner.answered.items() if answer.by == marks.PERSON}
+    done = {row: answer for row, answer in learner.answered.items() if answer.was_shown}
     lots = {row: lot(example, sample.seed) for row, example in enumerate(sample.examples) if row not in done}
     set_aside = sorted((row for row, number in lots.items() if number % RANDOM_EVERY == 0), key=lots.__getitem__)
     drawn, chosen = (Pick(row, marks.RANDOM) for row in set_aside), _chosen(learner, lots.keys() - set(set_aside))

@@ -61,6 +61,8 @@ class Pool:
             elif answer.labels and answer.by == marks.PERSON:
                 keeps_side = earlier.by == marks.PERSON
                 merged[key] = dataclasses.replace(earlier, labels=answer.labels) if keeps_side else answer
+            if earlier and (earlier.was_shown or answer.was_shown) and not merged[key].was_shown:
+                merged[key] = dataclasses.replace(merged[key], was_skipped=True)
         added = (name for answer in merged.values() for name in answer.labels if name not in self.classes)
         return dataclasses.replace(self, answers=merged, classes={**self.classes, **dict.fromkeys(added, "")})
 
@@ -111,4 +113,7 @@ def _sides_of(table: Sequence[Example], seed: int, *, may_test: bool) -> dict[by
     testing -= {text_digest(example) for example in table if marks.is_marked_to_teach(example.row.cells)}
     testing = testing if may_test and len(testing) >= FEWEST_TESTING_ROWS else set()
     keyed = ((text_digest(one), one) for one in sorted(table, key=lambda example: lot(example, seed)))
-    return {key: Answer(one, labels_of(one), "" if key in testing else marks.GUIDE) for key, one in keyed}
+    return {
+        key: Answer(one, labels_of(one), "" if key in testing else marks.GUIDE, marks.labelled_by(one.row.cells))
+        for key, one in keyed
+    }

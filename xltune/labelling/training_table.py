@@ -115,9 +115,12 @@ def _answered_rows(pool: Pool, weight: float, *, all_test: bool = False) -> list
     rows = []
     for key, example in zip(keys, pool.table, strict=True):
         answer = pool.answers[key]
-        labels = labels_of(example) if answer.labels == labels_of(answer.example) else answer.labels
+        is_corrected = answer.labels != labels_of(answer.example)
+        labels = answer.labels if is_corrected else labels_of(example)
+        by = answer.by if is_corrected else marks.labelled_by(example.row.cells)
         may_test = all_test and not marks.is_marked_to_teach(example.row.cells)
-        rows.append(Row(Answer(example, labels, "" if may_test else answer.chosen_as), weight * example.weight))
+        own = Answer(example, labels, "" if may_test else answer.chosen_as, by)
+        rows.append(Row(own, example.weight * (weight if by == marks.PERSON else 1.0)))
     in_table = set(keys)
     others = (answer for key, answer in pool.answers.items() if answer.labels and key not in in_table)
     return rows + [Row(answer, weight if answer.by == marks.PERSON else 1.0) for answer in others]

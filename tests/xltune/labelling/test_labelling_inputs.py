@@ -9,10 +9,11 @@ import pytest
 import xltune
 from tests.support.pools import TOPICS, inputs_of, topic_rows
 from xltune.labelling.class_names import read_classes
-from xltune.labelling.label_sheets import own_cells, sheet_bytes
+from xltune.labelling.label_sheets import own_cells, sheet_bytes, written_labels
 from xltune.labelling.training_table import without_guesses
 from xltune.processors import TableOptions, open_tables
 from xltune.processors.sides import with_families
+from xltune.runs.labelling_files import LABELLING
 
 ROWS = topic_rows(90)
 AWKWARD = [
@@ -89,6 +90,65 @@ def test_a_mistyped_label_is_refused_with_its_row(tmp_path, flags):
         inputs_of(tmp_path, **flags, train_file=path)
 
 
+def answered(path, labels, **saved_as):
+    """The first rows, as the page saves them."""
+    rows = ROWS[: len(labels)].assign(guess="login", label=labels, chosen_as="random", answered_at="noon")
+    rows[["id", "text", "guess", "label", "chosen_as", "answered_at"]].to_csv(path, index=False, **saved_as)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"), [("mine.csv", ["text", "guess", "label"]), ("to_label.csv", ["text", "label"])]
+)
+def test_a_sheet_that_has_lost_its_marks_only_teaches(tmp_path, name, kept):
+    (tmp_path / LABELLING).mkdir()
+    ROWS.assign(guess="login")[kept].to_csv(tmp_path / name, index=False)
+    pool = inputs_of(tmp_path, train_file=tmp_path / name, labels=TOPICS).pool
+    assert pool.counts.total() == 90 and not any(one.tests for one in pool.answers.values())
+
+
+def test_a_bad_row_of_a_sheet_is_skipped_if_asked_but_never_by_the_page(tmp_path):
+    path = answered(tmp_path / "annotations.csv", ["login"] * 30)
+    path.write_text(path.read_text() + "Checked on Monday\n")
+    flags = {"unlabeled_file": ROWS[["text"]], "labels": TOPICS}
+    with pytest.raises(xltune.UserError, match="add --skip_bad_rows"):
+        inputs_of(tmp_path / "other", **flags, train_file=path)
+    assert inputs_of(tmp_path / "other", **flags, train_file=path, skip_bad_rows=True).pool.counts == {"login": 30}
+    with pytest.raises(xltune.UserError, match="skips no row"):
+        inputs_of(tmp_path, **flags, do_annotate=True, skip_bad_rows=True)
+
+
+@pytest.mark.parametrize(("encoding", "separator"), [("koi8-r", "~"), ("utf-8-sig", ",")])
+def test_a_sheet_is_read_by_the_flags_unless_it_is_as_xltune_wrote_it(tmp_path, encoding, separator):
+    rows = pd.DataFrame({"text": ["Где моя посылка", "Не могу войти"], "label": ["shipping", "login"]})
+    rows.assign(chosen_as="unsure").to_csv(path := tmp_path / "a.csv", index=False, encoding=encoding, sep=separator)
+    pool = inputs_of(tmp_path, train_file=path, labels=TOPICS, encoding="koi8-r", separator="~").pool
+    assert [one.example.text_a for one in pool.answers.values()] == [*rows.text]
+
+
+def test_an_emptied_file_of_answers_has_none_and_an_unreadable_one_says_why(tmp_path):
+    flags = {"unlabeled_file": ROWS[["text"]], "labels": TOPICS, "do_annotate": True}
+    for content in (b"", b"text,guess,label,chosen_as,answered_at\r\n,,,,\r\n"):
+        (tmp_path / "annotations.csv").write_bytes(content)
+        assert inputs_of(tmp_path, **flags).annotations.answers() == []
+    (tmp_path / "annotations.csv").write_bytes(b"%PDF-1.7\n")
+    with pytest.raises(xltune.UserError, match="a PDF document"):
+        inputs_of(tmp_path, **flags)
+
+
+def test_a_class_that_only_answers_have_is_pointed_out(tmp_path, caplog):
+    answered(tmp_path / "annotations.csv", ["biling", "login", "biling"])
+    inputs_of(tmp_path, unlabeled_file=ROWS[["text"]], labels=TOPICS, auto=True)
+    [message] = [one for one in caplog.messages if "not from the names" in one]
+    assert "'biling' comes from 2 answer" in message and "'billing'" in message
+
+
+@pytest.mark.parametrize("label", ["billing, login", "billing|login", "['login']"])
+def test_one_label_that_looks_like_several_stays_one(tmp_path, label):
+    path = answered(tmp_path / "a.csv", [written_labels([label]), "login"])
+    assert inputs_of(tmp_path, train_file=path, labels=TOPICS).pool.counts == {label: 1, "login": 1}
+
+
 def test_the_plain_reader_lets_only_random_rows_test(tmp_path):
     marked = ROWS.assign(chosen_as=["random", "typical", "unsure"] * 30, labelled_by=["person"] * 60 + ["llm"] * 30)
     marked["text"] = [f"{'abcdefghi'[row // 10]}{'klmnopqrst'[row % 10]} word" for row in range(90)]
@@ -108,6 +168,7 @@ def test_rows_of_a_table_that_a_model_labelled_never_test(tmp_path):
     pool = inputs_of(tmp_path, train_file=marked, unlabeled_file=topic_rows(30, seed=1)[["text"]], labels=TOPICS).pool
     assert not {one.example.text_a for one in pool.answers.values() if one.tests} & set(ROWS.text[30:])
     assert without_guesses(pool, None).testing_rows == 30
+    assert without_guesses(pool, None).sources == {"person": 30, "llm": 60, "names": 0}
 
 
 def test_texts_of_a_dev_file_are_not_guessed(tmp_path):

@@ -13,6 +13,7 @@ from xltune.labelling import language_model
 from xltune.labelling.answers import Answer
 from xltune.labelling.language_model import KeptAnswers, LanguageModel, label_in
 from xltune.labelling.learner import Learner
+from xltune.labelling.next_rows import for_a_person
 
 ROWS = topic_rows(150)
 TRUTH = dict(zip(ROWS.text, ROWS.label, strict=True))
@@ -97,6 +98,35 @@ def test_an_address_must_be_plain(url):
     with pytest.raises(xltune.UserError, match="must be an address") as refusal:
         language_model.check_address(url)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("key", ["sk-\u201cquoted\u201d", "sk-two\nlines"])
+def test_a_key_that_cannot_be_sent_is_refused_without_showing_it(monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    with chat_server(rightly) as (url, _), pytest.raises(xltune.UserError, match="OPENAI_API_KEY") as refusal:
+        LanguageModel(url, "some-model")
+    assert "sk-" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("field", ["text_digest", "model", "reply", "chosen_as"])
+def test_a_kept_answer_that_lacks_a_field_is_refused(tmp_path, field):
+    record = {"text_digest": "00", "model": "some-model", "reply": "login", "chosen_as": "unsure"}
+    for damaged in (record | {field: None}, {name: value for name, value in record.items() if name != field}):
+        (tmp_path / "llm_answers.jsonl").write_text(json.dumps(damaged))
+        with pytest.raises(xltune.UserError, match="is damaged"):
+            KeptAnswers(str(tmp_path))
+
+
+@pytest.mark.parametrize("labels", [("login",), ()])
+def test_a_skipped_row_is_not_asked_again_whatever_the_model_said(tmp_path, labels):
+    pool = inputs_of(tmp_path, unlabeled_file=ROWS[["text"]], labels=TOPICS).pool
+    sample = whole_reader(pool).sample(pool.classes)
+    said = [Answer(one, labels, "unsure", "llm") for one in sample.examples[:40]]
+    skips = [Answer(one, (), "unsure") for one in sample.examples[:30]]
+    for answers in (said + skips, skips + said):
+        now = pool.with_answers(answers)
+        assert {pick.row for pick in for_a_person(Learner(sample, now.answers), 150)} == set(range(30, 150))
+        assert {one.labels for one in now.answers.values()} == {labels}
 
 
 def test_the_prompt_has_a_shortlist_with_descriptions_and_the_nearest_rows_of_a_person(tmp_path):
