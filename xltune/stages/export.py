@@ -110,7 +110,7 @@ def _export(
             text_columns(run.columns),
             texts(_SAMPLE_TEXTS),
             quantize=options.quantize,
-            goals=_goals(folder, trained) if options.quantize else None,
+            goals=_goals(folder, trained) if options.quantize or options.trim_vocabulary else None,
             trim_to=texts(_VOCABULARY_TEXTS) if options.trim_vocabulary else None,
         )
         if files.exists(portable):

@@ -186,3 +186,13 @@ def test_a_further_target_and_its_ngrams_answer_as_before(tmp_path, monkeypatch)
     assert small.table.further[0].lexicon and small.description["precision"] == "int8"
     found, expected = (model.answers(texts).further["food"] for model in (small, xltune.load(tmp_path / "out")))
     np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=0.03)
+
+
+@pytest.mark.slow
+def test_a_trimmed_model_gets_the_goals_without_int8_too(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("xltune.export.portable.write_portable", lambda *_, goals, **__: asked.append(goals))
+    goal = {"target_recall": 0.97, "positive_label": "good", "folds": 2, "valid_fraction": 0, "calibrate": True}
+    train(tmp_path, 0.2, train_file=saved(reviews(300), tmp_path / "reviews.csv"), **goal, **FROZEN)
+    run(output_dir=tmp_path / "out", do_export=True, trim_vocabulary=True)
+    assert [one.flags.target_recall for one in asked] == [0.97]
