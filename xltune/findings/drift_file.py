@@ -54,7 +54,9 @@ def drift_of(
     """The content of the file. `examples` is empty for ready records."""
     familiarity = answers.columns["familiarity"]
     rows, unfamiliar = ~np.isnan(familiarity), signs_of(answers.columns)["unfamiliar"]
-    found = drift_of_target(decider, answers, rows, held.get("train") or held.get("dev"))
+    # A model that got its familiarity with a later goal has it for the dev rows alone.
+    usable = (held[split] for split in ("train", "dev") if split in held and held[split].familiarity is not None)
+    found = drift_of_target(decider, answers, rows, next(usable, None))
     if table.further:
         found["targets"] = {
             one.name: drift_of_target(one.decider, answers.further[one.name], rows, held.get(further_split(number)))

@@ -10,6 +10,7 @@ from xltune.findings.drift_file import drift_of, write_drift
 from xltune.findings.typical_texts import typical_texts
 from xltune.predictor.decision import Decider, Rule
 from xltune.predictor.kinds import kind_named
+from xltune.predictor.table_model import TableModel
 from xltune.processors import Example
 from xltune.processors.corpus import RowFacts
 from xltune.runs.written import guarding_writes
@@ -103,3 +104,12 @@ def test_a_column_in_other_units_is_drift(scale, drifted):
         and list(found["targets"]) == ["tags", "hours"]
     )
     assert found["columns"]["fee"]["share"] == (0.98 if drifted else 0)
+
+
+def test_folds_that_have_no_familiarity_give_way_to_the_dev_rows():
+    rng, decider = np.random.default_rng(0), Decider(kind=kind_named("classification"), labels=LABELS, rule=Rule())
+    logits, familiarity = rows(rng, 600)
+    held = {"train": held_out(logits, None), "dev": held_out(logits, familiarity)}
+    answers = decider.answers_for(logits, logits.argmax(1), familiarity, np.zeros(600, bool))
+    found = drift_of(decider, TableModel(), held, answers, [])
+    assert not found["drifted"] and found["unfamiliar"]["usual"] == pytest.approx((familiarity < 0.1).mean(), abs=0.01)
