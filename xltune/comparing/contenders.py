@@ -38,6 +38,7 @@ class Contender:
     origin: Provenance
     rows: Sequence[Example] = ()  # those of --dev_file or its own held-out ones, as it reads them
     folds: Mapping[str, HeldOut] = field(default_factory=dict)  # its outputs for these rows, if it has learnt them
+    groups: frozenset[str] = frozenset()  # of --group_column, that it was trained on
 
     @property
     def task(self) -> Task:
@@ -80,6 +81,8 @@ def with_rows(one: Contender, task: Task, settings: Settings) -> Contender:
         return one
     plan = dataclasses.replace(plan_data(settings, record, task, record.columns), keeps_unseen_labels=True)
     texts, held = Texts(plan), HeldOut.stored_in(one.origin.model_folder) if one.origin.model_folder else {}
+    if "group" in record.columns:
+        one = dataclasses.replace(one, groups=_trained_groups(one, texts))
     try:
         with console.quiet():
             if "train" not in held or texts.has("dev"):
@@ -94,6 +97,22 @@ def with_rows(one: Contender, task: Task, settings: Settings) -> Contender:
     return dataclasses.replace(one, rows=[row for row in train if text_digest(row) in tested], folds=held)
 
 
+def _trained_groups(one: Contender, texts: Texts) -> frozenset[str]:
+    """From its training table, which may have gained other rows since."""
+    cause = "An export does not keep them."
+    if not one.origin.record.is_finished_model:
+        try:
+            with console.quiet():
+                rows = list(texts.stream("train")())
+        except UserError as error:
+            cause = str(error)
+        else:
+            trained = itertools.compress(rows, np.isin(row_digests_of(rows), one.origin.trained_rows))
+            return frozenset(row.row.group for row in trained if row.row.group is not None)
+    log.warning("The groups that %s was trained on are not known, so their rows may be scored. %s", one.folder, cause)
+    return frozenset()
+
+
 def shared_rows(contenders: Sequence[Contender], source: Contender, *, of_one_file: bool) -> dict[str, list[Example]]:
     """The rows of `source` that can test every model. By folder, as each model reads them."""
     key: Callable[[Example], Any] = (lambda row: row.row.place) if of_one_file else text_digest
@@ -102,9 +121,11 @@ def shared_rows(contenders: Sequence[Contender], source: Contender, *, of_one_fi
         own, may_borrow = _in_turn((key(row), row) for row in one.rows), one.reads_as(source)
         rows = [next(own[key(row)]) if key(row) in own else row for row in source.rows]
         is_own = np.array([key(row) in own for row in source.rows], bool)
-        is_seen = np.isin(row_digests_of(rows), one.origin.trained_rows) & ~(is_own & bool(one.folds))
+        is_of_group = np.array([row.row.group in one.groups for row in rows], bool)
+        is_seen = (np.isin(row_digests_of(rows), one.origin.trained_rows) | is_of_group) & ~(is_own & bool(one.folds))
         if is_seen.any():
-            log.warning("%s was trained on %s of the rows, so those are left out.", one.folder, f"{is_seen.sum():,}")
+            seen = f"{is_seen.sum():,} of the rows" + (" or on their groups" if one.groups else "")
+            log.warning("%s was trained on %s, so those are left out.", one.folder, seen)
         is_kept &= ~is_seen & (is_own | may_borrow)
         found[one.folder] = rows
     return {folder: list(itertools.compress(rows, is_kept)) for folder, rows in found.items()}

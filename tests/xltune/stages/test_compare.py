@@ -10,9 +10,11 @@ import pytest
 import xltune
 from tests.support import ROOT, read_json
 from tests.support.reviews import reviews, saved
+from xltune.comparing.contenders import Contender, shared_rows
 from xltune.processors import Example
-from xltune.runs.provenance import write_provenance
-from xltune.runs.run_record import read_record
+from xltune.processors.corpus import RowFacts
+from xltune.runs.provenance import Provenance, write_provenance
+from xltune.runs.run_record import RunRecord, read_record
 from xltune.runs.trained_rows import row_digests_of
 
 STORED = ROOT / "tests/stored/format_3"
@@ -78,3 +80,10 @@ def test_what_cannot_be_judged_does_not_pass(table, tmp_path):
     (tmp_path / "changed_rows.csv").write_text("mine")
     with pytest.raises(xltune.UserError, match="was not written by xltune"):
         xltune.run(compare="old,new", dev_file="dev.csv")
+
+
+def test_rows_of_a_group_that_one_model_was_trained_on_are_left_out():
+    rows = [Example("", f"text {n}", row=RowFacts(place=(0, n), group=one)) for n, one in enumerate(["a", "b", None])]
+    origin = Provenance(RunRecord(model={}), row_digests_of([Example("", "another text")]))
+    old, new = Contender("old", origin, rows, groups=frozenset("a")), Contender("new", origin, rows)
+    assert shared_rows([old, new], new, of_one_file=True) == {"old": rows[1:], "new": rows[1:]}
