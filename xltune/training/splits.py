@@ -18,7 +18,7 @@ from xltune.processors.corpus import Stream
 from xltune.processors.duplicates import text_digest
 from xltune.processors.errors import listed
 from xltune.runs.texts import Texts
-from xltune.runs.trained_rows import row_digests, rows_trained_on
+from xltune.runs.trained_rows import row_digests, row_digests_of, rows_trained_on
 from xltune.settings.parsing import Settings
 from xltune.training.workers import Workers
 
@@ -98,7 +98,10 @@ class Splits:
     def trained_rows(self) -> np.ndarray:
         """The digests of all that the call's model has been trained on, or is about to be."""
         earlier = rows_trained_on(self._start)
-        return np.concatenate([earlier, row_digests(self.for_training())]) if self._trains else earlier
+        if not self._trains:
+            return earlier
+        of_further = row_digests_of(self.texts.partly_labelled("train") if self.texts.further else ())
+        return np.concatenate([earlier, row_digests(self.for_training()), of_further])
 
     def _testable(self, name: str) -> Split:
         """Without the rows that were trained on. Named tasks and their records keep them, as published scores do."""

@@ -124,7 +124,7 @@ def test_beam_takes_records_and_refuses_bare_texts(wide, tmp_path):
 
 def test_later_calls_score_every_target_and_give_each_a_cut_off(wide, tmp_path):
     folder, expected = wide[0], pd.read_csv(wide[0] / "out/predictions.csv")
-    fresh = expected[~expected.text.isin(pd.read_csv(folder / "train.csv").dropna(subset="label").text)]
+    fresh = expected[~expected.text.isin(pd.read_csv(folder / "train.csv").text)]
     found = reviews.run(model_dir=folder / "out", output_dir=tmp_path, do_eval=True, dev_file=folder / "new.csv")
     assert found["targets"]["detail"]["eval_accuracy"] == pytest.approx(
         (fresh.detail_prediction == fresh.detail).mean()
