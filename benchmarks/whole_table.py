@@ -1,6 +1,6 @@
 """Feature columns, groups, leaks and several targets, with `--auto` and its default budget.
 
-    python -m benchmarks.whole_table --data=DATA [--parts pets noise groups leaks targets scale]
+    python -m benchmarks.whole_table --data=DATA [--parts pets noise groups leaks targets single_targets scale]
 
 DATA is the folder of XLTUNE_TEST_DATA. The runs are timed, so run nothing else meanwhile.
 """
@@ -22,6 +22,8 @@ import xltune
 from benchmarks.measuring import TINY, measure, xltune_command
 from benchmarks.sets import PANEL
 from tests.support.serving import ask, serving
+
+_TARGETS = ["label", "hazard", "product-category"]
 
 
 def _run(folder: Path, **flags: Any) -> tuple[dict[str, Any], pd.DataFrame | None, float]:
@@ -101,12 +103,20 @@ def leaks(data: Path, keep: Path) -> None:
 
 
 def targets(data: Path, keep: Path) -> None:
-    folder, names = data / "tables/recalls", ["label", "hazard", "product-category"]
+    _recalls(data, keep, [_TARGETS])
+
+
+def single_targets(data: Path, keep: Path) -> None:
+    _recalls(data, keep, [[name] for name in _TARGETS])
+
+
+def _recalls(data: Path, keep: Path, runs: list[list[str]]) -> None:
+    folder = data / "tables/recalls"
     test = pd.read_csv(folder / "test.csv")
-    for given in (names, *([name] for name in names)):
+    for given in runs:
         out = keep / "-".join(given)
         seconds = _run(out, train_file=folder / "train.csv", text_column="title", label_column=",".join(given))[2]
-        found = pd.DataFrame(xltune.load(out).predict_records(test)).fillna("")
+        found = pd.DataFrame(xltune.load(out).predict_records(test)).astype(object).fillna("")
         for name, column in zip(given, ["prediction", *(f"{name}_prediction" for name in given[1:])], strict=True):
             accuracy, f1 = np.mean(found[column] == test[name]), f1_score(test[name], found[column], average="macro")
             print(
@@ -142,7 +152,7 @@ def scale(data: Path, keep: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (pets, noise, groups, leaks, targets, scale)}
+    parts = {part.__name__: part for part in (pets, noise, groups, leaks, targets, single_targets, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", choices=parts, default=[*parts])

@@ -101,7 +101,7 @@ class Chooser:
             return self._timed_encoder(None, self._opener.open(self._settings.model.init_checkpoint))
         texts = [example.text_a[:1000] for example in self._data.sample[:300]]
         return self._timed_encoder(
-            *self._opener.for_language(texts, encoders.first_english(self._data.task, self._budget))
+            *self._opener.for_language(texts, encoders.first_english(self._data.widest_task, self._budget))
         )
 
     def _show_first_score(self, encoder: Encoder) -> None:
@@ -235,7 +235,9 @@ class Chooser:
             token_seconds=work.token_seconds * factor**0.85,
             graph_seconds=work.graph_seconds * factor**0.65,
         )
-        return planner(work, self._time_left(work) - work.graph_seconds, self._fixed).fits  # it has yet to be opened
+        recipe = planner(work, self._time_left(work) - work.graph_seconds, self._fixed)  # it has yet to be opened
+        # Two folds are a last resort: each lacks half of the rows, which leaves the thresholds poor.
+        return recipe.fits and (recipe.flags.get("folds") != 2 or "folds" in self._fixed)
 
     def _timed_encoder(self, candidate: Candidate | None, origin: Origin) -> Encoder:
         return Encoder(candidate, origin, self._trials.speed(origin))
@@ -271,6 +273,7 @@ class Chooser:
             rows=data.rows,
             dev_rows=data.dev_rows or 0,
             other_rows=data.other_rows,
+            has_further_targets=bool(data.further),
             lengths=self._trials.lengths(backbone),
             layers=1 + max(spec.layer or 0 for spec in specs),
             size=parameter_count(specs) / 1e6,
@@ -293,7 +296,7 @@ class Chooser:
         tokens = (work.rows + work.dev_rows) * work.lengths.mean()
         data_seconds = _READING_PASSES * self._data.reading_seconds + _CACHE_SECONDS_A_TOKEN * tokens
         logits = (
-            (len(work.task.labels) + self._data.further_labels)
+            sum(len(task.labels) for task in (work.task, *self._data.further))
             * work.rows
             / (2e5 if work.rows <= MOST_KERNEL_ROWS else 4e4)
         )

@@ -38,6 +38,7 @@ class Workload:
     rows: int  # that are trained on
     dev_rows: int
     other_rows: int = 0  # to predict, dump or label
+    has_further_targets: bool = False
     lengths: np.ndarray  # the tokens of a sample of rows, uncut
     layers: int
     size: float  # as `Candidate.size`
@@ -200,9 +201,13 @@ def _recipe(work: Workload, seconds: float, fixed: dict[str, Any]) -> Recipe:
     if flags["learning_rate"]:
         # Familiarity, and a head that is fitted anew, need the tuned vectors of the rows that a model has learnt.
         read_again = (
-            rows if flags.get("contrastive") else min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens)))
+            rows
+            if flags.get("contrastive") or work.has_further_targets
+            else min(rows, 2000, max(200, _REGION_WORK / (work.size * tokens)))
         )
-        other += runs * read_again * row_seconds + (runs > 1) * rows * row_seconds
+        other += runs * read_again * row_seconds + (runs > 1) * rows * row_seconds * (
+            1 + runs * work.has_further_targets
+        )
         other += (1 + (runs > 1) * runs) * _GRAPHS_TO_TUNE * work.graph_seconds
     return Recipe(
         flags=flags,

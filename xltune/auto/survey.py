@@ -27,8 +27,13 @@ class Survey:
     other_rows: int
     reading_seconds: float
     valid_fraction: float = 0.0  # that is held out of `rows`
-    further_labels: int = 0  # of the other targets together
+    further: tuple[Task, ...] = ()  # the other targets
     column_fits: int = 0  # how many times other columns will be fitted
+
+    @property
+    def widest_task(self) -> Task:
+        """The target with the most labels, which depends on the encoder most."""
+        return max((self.task, *self.further), key=lambda task: len(task.labels))
 
     @property
     def is_whole(self) -> bool:
@@ -56,7 +61,7 @@ def survey(settings: Settings, texts: Texts, task: Task) -> Survey:
         dev_rows=count("dev") if texts.has("dev") else None,
         other_rows=other_rows,
         reading_seconds=reading_seconds,
-        further_labels=sum(max(1, len(one.labels)) for one in texts.further),
+        further=texts.further,
         column_fits=2 + len(texts.further) if texts.features else int(len(sample[0].row.cells) > 3),
     )
 

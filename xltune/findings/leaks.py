@@ -32,7 +32,8 @@ _LEAST_ERRORS, _LEAST_FALL = (
     0.01,
 )  # without a leak, the loss must rise by so many standard errors
 _ID = re.compile(
-    r"(?i:(^|[\W_])(id|uid|key|no|nr|number)$|user|customer|client|author|account|patient|sender|thread|session|group)"
+    r"(?i:(^|[\W_])(id|uid|key|no|nr|number)$|user|customer|client|author|account|patient|sender|thread|session|group"
+    r"|shop|store|seller|vendor|company|owner|agent|speaker)"
     r"|[a-z](Id|ID)$"
 )
 _MANY_GROUPS = 20
@@ -157,6 +158,11 @@ class LeakFinder:
             and not is_named
         ):
             return None  # a quantity, of which near values mean the same
+        has_codes = (
+            np.mean([bool(re.search(r"[\d@]", str(value))) for value in column.values if value is not None]) > 0.5
+        )
+        if explained >= _GIVES_AWAY and (not (is_named or has_codes) or bins.max() <= len(self._task.labels)):
+            return None  # more likely a finer label, or the label under another name
         groups = [
             one
             if value is None
@@ -164,9 +170,6 @@ class LeakFinder:
             for one, value in zip(self._examples, column.values, strict=True)
         ]
         without = self._logits(self._words, fold_numbers(groups, _FOLDS, self._seed, tests_all=True))
-        has_codes = (
-            np.mean([bool(re.search(r"[\d@]", str(value))) for value in column.values if value is not None]) > 0.5
-        )
         scores = self._fall(without, _LEAST_FALL if is_named or has_codes else _LEAST_FALL_OF_WORDS)
         if not scores and not (is_named and explained >= _CARRIED_BY_GROUPS):
             return None
@@ -210,7 +213,9 @@ class LeakFinder:
             f"The column {shown(name)} gives the label away: alone it has {metric_title(self._task.metric)} "
             f"{_figure(scores[0])}, and a quick model of the words without it {_figure(scores[1])}. "
             f"{'The model reads it.' if is_read else 'The model does not read it.'} "
-            f"Unless it is known before the label is, {remedy} --feature_columns.",
+            f"Unless it is known before the label is, {remedy} --feature_columns."
+            + f" If it is an id, of which new ones will come, add --group_column={typed(name)}."
+            * self._may_be_id(column),
         )
 
     def _is_set_off(self, label: str, is_own: np.ndarray) -> bool:

@@ -68,3 +68,9 @@ def test_a_column_that_would_help_is_named():
     table["amount"] = table.index % 3 + np.random.default_rng(2).normal(0, 0.7, ROWS)
     found = findings(table)
     assert found["leaks"] == [] and "amount" in found["helpful_columns"]["columns"]
+
+
+def test_a_finer_label_is_not_taken_for_a_group():
+    table = tickets(ROWS).assign(detail=[WORDS[10 + row % 30] for row in range(ROWS)])
+    (leak,) = findings(table.assign(body=table.body + " " + table.detail))["leaks"]
+    assert leak["kind"] == "column" and "--group_column=detail" in leak["message"]
