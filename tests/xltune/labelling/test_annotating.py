@@ -169,12 +169,14 @@ def test_corrections_that_were_made_in_another_folder_stay(tmp_path):
 
 @needs_browser
 @pytest.mark.slow
-def test_the_page_in_a_browser(tmp_path):
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_page_in_a_browser(tmp_path, width, scheme):
     texts = [f"<img src=x onerror=document.title='ran'> مرحبا {'x' * 90} login{number}" for number in range(40)]
     labels = [*TOPICS, "<b>bold</b>", *(f"topic_{number}" for number in range(146))]
     flags = {"unlabeled_file": pd.DataFrame({"text": texts}), "labels": labels}
     with page_of(tmp_path, **flags) as page, driven(tmp_path / "browser") as browser:
-        tab = browser.open(page.address, width=390, scheme="dark")
+        tab = browser.open(page.address, width=width, scheme=scheme)
 
         def after(*keys):
             """The text that these keys were pressed on, once the next one shows."""
@@ -184,7 +186,15 @@ def test_the_page_in_a_browser(tmp_path):
             return shown
 
         second = tab.wait_for(lambda: tab.text("#choices button:nth-child(2) bdi"))
-        assert tab.value("document.documentElement.scrollWidth") <= 390
+        assert tab.value("document.documentElement.scrollWidth") <= width
+        assert (tab.value("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == (
+            scheme == "light"
+        )
+        assert all(
+            event["request"]["url"].startswith((page.address, "data:"))
+            for event in tab.seen("Network.requestWillBeSent")
+        )
+        (tmp_path / "page.png").write_bytes(tab.picture())
         answered = [after("2"), after(*"/topic 14", "ArrowDown", "Enter"), after(*"/Jobs", "Enter"), after("s")]
         after("u")
         assert tab.text("#text") == answered[-1] and len(page.saved()) == 3
